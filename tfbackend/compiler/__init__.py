@@ -1,0 +1,1 @@
+"""Passes from a traced computation to stages of fused TensorFlow graphs."""

@@ -1,0 +1,21 @@
+"""The errors that commands report in a few lines, without a traceback."""
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used. The message names the cause and the fix."""
+
+
+class RunError(RuntimeError):
+    """A run began and could not go on."""
+
+
+class ClientError(RunError):
+    """One client's work raised."""
+
+    def __init__(self, client_id: str, cause: str) -> None:
+        super().__init__(client_id, cause)
+        self.client_id = client_id
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"The work of client {self.client_id!r} failed: {self.cause}"

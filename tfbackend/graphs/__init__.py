@@ -1,0 +1,1 @@
+"""Work on TensorFlow graphs: trace, compose, lower, optimise, load and call."""

@@ -1,0 +1,1 @@
+"""Running computations in process: contexts, executors and the shard kernel."""
