@@ -1,0 +1,1 @@
+"""Client data: tables as people save them, the client store, and shards read from it."""
