@@ -1,0 +1,35 @@
+"""What holds for every test: TensorFlow is quiet, and Python connects to this machine only."""
+
+import ipaddress
+import os
+import socket
+
+import pytest
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+def _is_this_machine(host):
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host in ("localhost", socket.gethostname())
+
+
+@pytest.fixture(autouse=True, scope="session")
+def loopback_only():
+    """Fails a test whose code looks for a download, a bucket or credentials."""
+
+    def guarded(connect):
+        def checked(self, address):
+            is_internet = self.family in (socket.AF_INET, socket.AF_INET6)
+            if is_internet and not _is_this_machine(address[0]):
+                pytest.fail(f"Tests may reach only loopback servers, not {address[0]}.")
+            return connect(self, address)
+
+        return checked
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("connect", "connect_ex"):
+            patch.setattr(socket.socket, name, guarded(getattr(socket.socket, name)))
+        yield

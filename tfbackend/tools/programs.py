@@ -1,0 +1,178 @@
+"""Finds what a command's argument names: an object in the user's code, or a package."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import inspect
+import os
+import pathlib
+import re
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from tfbackend import errors
+from tfbackend.tools import flags, user_frames
+
+if TYPE_CHECKING:
+    from tfbackend.mapreduce.package import Package
+
+_DOTTED_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
+_SPEC = re.compile(rf"(?P<source>.+\.py|{_DOTTED_NAME}):(?P<name>{_DOTTED_NAME})")
+
+# Our re-exports under common names. Nothing of ours imports them, so the user's may replace them.
+_TOP_LEVEL_PACKAGES = ("tools", "mapreduce", "beam_pipelines")
+
+
+def is_spec(text: str) -> bool:
+    """Whether `text` has the form `file.py:name` or `module:name`, and is no existing path."""
+    return _SPEC.fullmatch(text) is not None and not os.path.exists(text)
+
+
+def load_object(spec: str) -> Any:
+    """Imports what `file.py:name` or `module:name` names. A function is called for its result."""
+    match = _SPEC.fullmatch(spec)
+    if match is None:
+        raise errors.InputError(
+            f"{spec!r} does not name a Python object. Write file.py:name or module:name, as in "
+            f"{spec if spec.endswith('.py') else 'program.py'}:process."
+        )
+    source, name = match["source"], match["name"]
+    value: Any = _import_file(source) if source.endswith(".py") else _import_module(source)
+    for part in name.split("."):
+        value = _attribute(value, part, source)
+    return _call(value, spec) if _is_function(value) else value
+
+
+def load_data(text: str) -> Any:
+    """What a DATA argument stands for: the user's object, or else the path as it is."""
+    return load_object(text) if _names_code(text) else text
+
+
+def load_package(source: str, grappler_config: Any = None) -> Package:
+    """Loads a PACKAGE, or compiles a PROGRAM into one."""
+    # The user's code comes first, so that a wrong name is refused without waiting for TensorFlow.
+    program = load_object(source) if _names_code(source) else None
+
+    from tfbackend.mapreduce.package import Package
+
+    if not _names_code(source):
+        return Package.load(source)
+    try:
+        return Package.from_process(program, grappler_config=grappler_config)
+    except (TypeError, ValueError) as error:
+        raise errors.InputError(f"Cannot package {source}: {error}") from error
+
+
+def _names_code(text: str) -> bool:
+    return is_spec(text) or text.endswith(".py")
+
+
+def _import_file(filename: str) -> ModuleType:
+    path = pathlib.Path(filename).resolve()
+    if not path.is_file():
+        siblings = [str(other) for other in pathlib.Path(filename).parent.glob("*.py")]
+        raise errors.InputError(
+            f"There is no file {filename}.{flags.did_you_mean(filename, siblings)}"
+        )
+    _make_importable(path.parent)
+    user_frames.add_folder(path.parent)
+    with _running_users_code(f"Importing {filename}"):
+        return _execute(path, path.read_bytes())
+
+
+@functools.cache
+def _execute(path: pathlib.Path, source: bytes) -> ModuleType:
+    """Runs a file once, though it may hold the program, the evaluation and the data."""
+    name = path.stem
+    while name in sys.modules:
+        name += "_"
+    module = ModuleType(name)
+    module.__file__ = str(path)
+    sys.modules[name] = module
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _import_module(name: str) -> ModuleType:
+    _make_importable(pathlib.Path.cwd())
+    top_level = importlib.util.find_spec(name.partition(".")[0])
+    if top_level is None:
+        raise errors.InputError(
+            f"There is no module {name!r} here or installed. For a file, write path/to/{name}.py."
+        )
+    folders = top_level.submodule_search_locations or [os.path.dirname(top_level.origin or "")]
+    for folder in folders:
+        user_frames.add_folder(pathlib.Path(folder))
+    with _running_users_code(f"Importing {name}"):
+        return importlib.import_module(name)
+
+
+def _make_importable(folder: pathlib.Path) -> None:
+    """Lets the user's code import its siblings, as it could under `python program.py`."""
+    if sys.path[0] != str(folder):
+        sys.path.insert(0, str(folder))
+    for name in _TOP_LEVEL_PACKAGES:
+        theirs = folder / name
+        if theirs.with_suffix(".py").is_file() or (theirs / "__init__.py").is_file():
+            _forget_unless_from(name, folder)
+        elif any(theirs.glob("**/*.py")):
+            # An installed package hides a folder that has no `__init__.py`, so join the two.
+            search_path = importlib.import_module(name).__path__
+            if str(theirs) not in search_path:
+                search_path.insert(0, str(theirs))
+
+
+def _forget_unless_from(package: str, folder: pathlib.Path) -> None:
+    origin = getattr(sys.modules.get(package), "__file__", None)
+    if origin is None or folder in pathlib.Path(origin).resolve().parents[:2]:
+        return
+    for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+        del sys.modules[name]
+
+
+def _attribute(owner: Any, name: str, source: str) -> Any:
+    if hasattr(owner, name):
+        return getattr(owner, name)
+    defined = [
+        other
+        for other, value in getattr(owner, "__dict__", {}).items()
+        if not other.startswith("_") and not inspect.ismodule(value)
+    ]
+    hint = flags.did_you_mean(name, defined) or f" It has: {', '.join(defined[-12:]) or 'nothing'}."
+    raise errors.InputError(f"{source} defines no {name!r}.{hint}")
+
+
+def _is_function(value: Any) -> bool:
+    """Computations are callable too, but they are what a function here should return."""
+    cached = hasattr(value, "cache_info")
+    return inspect.isroutine(value) or isinstance(value, functools.partial) or cached
+
+
+def _call(function: Any, spec: str) -> Any:
+    try:
+        inspect.signature(function).bind()
+    except TypeError as error:
+        raise errors.InputError(
+            f"{spec} is a Python function that needs arguments ({error}). Name a function of no "
+            "arguments, or decorate it with `tff.federated_computation` and its types."
+        ) from None
+    with _running_users_code(f"Calling {spec}"):
+        return function()
+
+
+@contextlib.contextmanager
+def _running_users_code(activity: str) -> Iterator[None]:
+    try:
+        yield
+    except SystemExit as error:
+        raise errors.InputError(
+            f"{activity} ended the process. Put the code that should run only in a script under "
+            '`if __name__ == "__main__":`.'
+        ) from error
+    except Exception as error:
+        raise errors.InputError(f"{user_frames.summary(error)}\n{activity} failed.") from error

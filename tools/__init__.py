@@ -1,0 +1,1 @@
+"""The commands as modules: `python -m tools.package` is `tfbackend package`."""
