@@ -1,0 +1,1 @@
+"""Types, building blocks, intrinsics and contexts. Nothing here imports TensorFlow."""
