@@ -1,0 +1,317 @@
+"""Checks a runner's options, and starts jobs on it."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import importlib.util
+import logging
+import os
+import re
+import shutil
+import tempfile
+import urllib.parse
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options import pipeline_options as beam_options
+from apache_beam.runners.portability import portable_runner
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+from tfbackend import errors, storage
+from tfbackend.beam_pipelines import beam_jobs, jobs, runners, worker_wheel
+
+_LOGGER = logging.getLogger(__name__)
+
+Build = Callable[[beam.Pipeline], object]
+
+# Beam's DirectRunner downloads Prism and picks an engine by itself. Ours is always the same one.
+_EMBEDDED_NAMES = ("fnapi", "fnapirunner", "direct", "directrunner")
+_THIS_MACHINE = re.compile(r"\[?(auto|local)\]?|local\[.*\]|embed|localhost|127\.0\.0\.1|::1")
+_DATAFLOW_NEEDS = {
+    "project": "--project=PROJECT",
+    "region": "--region=REGION",
+    "temp_location": "--temp_location=gs://BUCKET/tmp",
+}
+_ASSUMED_CLUSTER_WORKERS = 16
+_WORKER_LINGER_MILLISECONDS = 600_000
+
+
+class Launcher:
+    """One runner with its options checked. Close it, or use `with`, to stop what it started.
+
+    Nothing is contacted before a job starts.
+
+    Attributes:
+        options: A copy of the options, with this library's defaults.
+        name: The runner's class name.
+    """
+
+    def __init__(self, options: runners.Options = None) -> None:
+        self.options = _parse(options)
+        self._runner = _create_runner(self._view(beam_options.StandardOptions).runner)
+        self.name = type(self._runner).__name__
+        self._resources = contextlib.ExitStack()
+        self._has_job_server = False
+        self._has_wheel = False
+
+        self._view(beam_options.StandardOptions).runner = None
+        # Workers need nothing from the user's script, whose globals may not even pickle.
+        self._view(beam_options.SetupOptions).save_main_session = False
+        portable = self._view(beam_options.PortableOptions)
+        if not int(portable.environment_cache_millis):
+            # Otherwise Flink restarts workers between steps, and each imports TensorFlow again.
+            portable.environment_cache_millis = _WORKER_LINGER_MILLISECONDS
+        test = self._view(beam_options.TestOptions)
+        if str(test.dry_run).lower() in ("false", "0"):  # To Beam, any text is true.
+            test.dry_run = False
+        self._check_options()
+        FileSystems.set_options(self.options)
+
+    def __enter__(self) -> Launcher:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stops the job server, if one was started, and deletes the staged wheel."""
+        self._resources.close()
+
+    @property
+    def is_embedded(self) -> bool:
+        return isinstance(self._runner, FnApiRunner)
+
+    @property
+    def is_dataflow(self) -> bool:
+        return "Dataflow" in self.name
+
+    @property
+    def is_dry_run(self) -> bool:
+        return bool(self._view(beam_options.TestOptions).dry_run)
+
+    @property
+    def runs_in_this_process(self) -> bool:
+        """Whether the workers are threads of this process that live no longer than their job."""
+        mode = self._view(beam_options.DirectOptions).direct_running_mode
+        return self.is_embedded and mode != "multi_processing"
+
+    @property
+    def workers(self) -> int:
+        """How many workers the options ask for, or a guess where the runner decides."""
+        if self.is_embedded:
+            return self._view(beam_options.DirectOptions).direct_num_workers or runners.core_count()
+        if self.is_dataflow:
+            pool = self._view(beam_options.WorkerOptions)
+            return pool.max_num_workers or pool.num_workers or _ASSUMED_CLUSTER_WORKERS
+        parallelism = self._view(beam_options.FlinkRunnerOptions).parallelism
+        if parallelism > 0:
+            return parallelism
+        return _ASSUMED_CLUSTER_WORKERS if self.is_remote else runners.core_count()
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether workers run on other machines or in containers, apart from this one's files."""
+        if self.is_dataflow:
+            return True
+        if not isinstance(self._runner, portable_runner.PortableRunner):
+            return False
+        portable = self._view(beam_options.PortableOptions)
+        masters = {
+            "FlinkRunner": self._view(beam_options.FlinkRunnerOptions).flink_master,
+            "SparkRunner": self._view(beam_options.SparkRunnerOptions).spark_master_url,
+            "PrismRunner": "local",
+        }
+        master = masters.get(self.name)
+        if not portable.environment_type:
+            # Beam's default is a container, unless the runner is embedded in its job server.
+            return master is None or not master.startswith(("[", "local[")) and master != "local"
+        if portable.environment_type in ("PROCESS", "EXTERNAL"):
+            return not all(map(_is_this_machine, filter(None, [master, portable.job_endpoint])))
+        return portable.environment_type == "DOCKER"
+
+    def check_reach(self, paths: Mapping[str, storage.Path]) -> None:
+        """Refuses paths that workers could not open. Each key says what its path is for."""
+        debug = self._view(beam_options.DebugOptions)
+        if not self.is_remote or debug.lookup_experiment(runners.SHARED_FILESYSTEM):
+            return
+        local = [
+            f"  {role}: {os.fspath(path)}" for role, path in paths.items() if storage.is_local(path)
+        ]
+        if local:
+            scheme = "gs://" if self.is_dataflow else "gs://, s3:// or hdfs://"
+            raise errors.InputError(
+                "\n".join(
+                    [
+                        f"The workers of {self.name} cannot reach this machine's files:",
+                        *local,
+                        f"Use {scheme} paths. If every worker mounts these paths under the same "
+                        "names, pass --shared_filesystem.",
+                    ]
+                )
+            )
+
+    def pipeline(self, build: Build) -> beam.Pipeline:
+        """A pipeline for this runner, with the steps that `build` adds to it."""
+        self._stage_library()
+        try:
+            pipeline = beam.Pipeline(self._runner, copy.deepcopy(self.options))
+        except ValueError as error:
+            raise errors.InputError(str(error)) from error
+        build(pipeline)
+        return pipeline
+
+    def start(self, pipeline: beam.Pipeline) -> jobs.Job:
+        """Submits a pipeline made by `pipeline`, and returns at once."""
+        self._start_job_server(pipeline)
+        return beam_jobs.BeamJob(pipeline)
+
+    def run(self, build: Build) -> Any:
+        """Runs the steps that `build` adds to a pipeline, and returns Beam's result.
+
+        An `InputError` or `RunError` on a worker is raised here as the same kind.
+        """
+        job = self.start(self.pipeline(build))
+        try:
+            job.wait()
+        finally:
+            job.stop()
+        return job.result()
+
+    def _view(self, group: type) -> Any:
+        return self.options.view_as(group)
+
+    def _check_options(self) -> None:
+        if self._view(beam_options.StandardOptions).streaming:
+            raise errors.InputError("These are batch jobs. Leave out --streaming.")
+        if self._view(beam_options.GoogleCloudOptions).template_location:
+            raise errors.InputError(
+                "A template cannot follow a job's progress or resume it. Leave out "
+                "--template_location; to check a job without submitting it, pass --dry_run=true."
+            )
+        if self.is_dataflow:
+            self._check_dataflow_options()
+        elif self.name in ("FlinkRunner", "SparkRunner", "PrismRunner", "PortableRunner"):
+            self._check_job_server_options()
+
+    def _check_dataflow_options(self) -> None:
+        # Left to itself, Beam would run gcloud for a region and create a bucket for its files.
+        cloud = self._view(beam_options.GoogleCloudOptions)
+        missing = [flag for name, flag in _DATAFLOW_NEEDS.items() if not getattr(cloud, name)]
+        if missing:
+            raise errors.InputError(f"Dataflow also needs {' '.join(missing)}.")
+        for name in ("temp_location", "staging_location"):
+            location = getattr(cloud, name)
+            if location and not re.fullmatch(r"gs://[^/]+/.*", location):
+                raise errors.InputError(f"--{name} must be gs://BUCKET/FOLDER, not {location}.")
+        if not _is_installed("google.cloud.storage"):
+            raise errors.InputError(
+                "Dataflow needs Beam's Google Cloud libraries. In the project's folder, run: "
+                'pip install ".[gcp]"'
+            )
+
+    def _check_job_server_options(self) -> None:
+        if self._view(beam_options.PortableOptions).job_endpoint:
+            return
+        if self.name == "PortableRunner":
+            raise errors.InputError("PortableRunner needs --job_endpoint=HOST:PORT.")
+        files = {
+            "flink_job_server_jar": beam_options.FlinkRunnerOptions,
+            "spark_job_server_jar": beam_options.SparkRunnerOptions,
+            "prism_location": beam_options.PrismRunnerOptions,
+        }
+        for name, group in files.items():
+            path = getattr(self._view(group), name)
+            if path and storage.is_local(path) and not os.path.exists(path):
+                raise errors.InputError(f"--{name} names {path}, which does not exist.")
+        java = self._view(beam_options.JobServerOptions).job_server_java_launcher
+        if self.name != "PrismRunner" and shutil.which(java) is None:
+            raise errors.InputError(
+                f"{self.name} starts a job server with `{java}`, which was not found. Install "
+                "Java 17, or pass --job_endpoint for a server that is already running."
+            )
+
+    def _stage_library(self) -> None:
+        """Sends remote workers a wheel of this library, unless the options provide for it."""
+        if self._has_wheel or not self.is_remote:
+            return
+        self._has_wheel = True
+        setup = self._view(beam_options.SetupOptions)
+        packages = list(setup.extra_packages or [])
+        if any(os.path.basename(path).startswith("tfbackend-") for path in packages):
+            return
+        if image := self._container_image():
+            _LOGGER.warning("The workers' image, %s, must hold this version of tfbackend.", image)
+            return
+        folder = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="tfbackend-"))
+        setup.extra_packages = [*packages, worker_wheel.build(folder)]
+
+    def _container_image(self) -> str | None:
+        portable = self._view(beam_options.PortableOptions)
+        image = self._view(beam_options.WorkerOptions).sdk_container_image
+        if portable.environment_type in (None, "DOCKER"):
+            image = image or portable.lookup_environment_option("docker_container_image")
+            image = image or portable.environment_config
+        return image
+
+    def _start_job_server(self, pipeline: beam.Pipeline) -> None:
+        """Starts one server for all our jobs. Beam would start one for each, and stop none."""
+        needs_server = (
+            isinstance(self._runner, portable_runner.PortableRunner)
+            and not self._view(beam_options.PortableOptions).job_endpoint
+        )
+        if self._has_job_server or not needs_server:
+            return
+        # Creating a server completes the options, for this job and for those that follow.
+        server = self._runner.default_job_server(pipeline.options)
+        self.options = copy.deepcopy(pipeline.options)
+        self._resources.callback(server.stop)
+        try:
+            server.start()  # It sets a signal handler, which a job's own thread could not.
+        except (RuntimeError, ValueError, OSError) as error:
+            raise errors.RunError(f"The job server of {self.name} did not start: {error}") from error
+        self._runner.default_job_server = lambda options: server
+        self._has_job_server = True
+
+
+def _parse(options: runners.Options) -> beam_options.PipelineOptions:
+    if isinstance(options, beam_options.PipelineOptions):
+        return copy.deepcopy(options)
+    if isinstance(options, str) or not isinstance(options, Sequence | None):
+        raise TypeError(f"Expected PipelineOptions or a list of Beam's flags, not {options!r}.")
+    parsed = beam_options.PipelineOptions(list(options or []))
+    try:
+        parsed.get_all_options()
+    except SystemExit:  # How argparse refuses a value, once it has said why.
+        raise errors.InputError(f"Beam refused its options: {' '.join(options or [])}") from None
+    return parsed
+
+
+def _create_runner(name: Any) -> Any:
+    if isinstance(name, beam.runners.PipelineRunner):
+        return name
+    if name is None or name.lower() in _EMBEDDED_NAMES:
+        return FnApiRunner()
+    try:
+        return beam.runners.create_runner(name)
+    except (ValueError, ImportError, AttributeError) as error:
+        raise errors.InputError(
+            f"There is no runner {name!r} here. Use {runners.INLINE}, {runners.EMBEDDED} (the "
+            "default), PrismRunner, FlinkRunner, SparkRunner, DataflowRunner or PortableRunner."
+        ) from error
+
+
+def _is_this_machine(address: str) -> bool:
+    if _THIS_MACHINE.fullmatch(address):
+        return True
+    host = urllib.parse.urlsplit(address if "://" in address else f"//{address}").hostname
+    return bool(_THIS_MACHINE.fullmatch(host or ""))
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:  # One of its parents is missing.
+        return False
