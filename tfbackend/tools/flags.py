@@ -110,7 +110,7 @@ class Parser(argparse.ArgumentParser):
         return args
 
     def _read_switch(self, word: str) -> dict[str, bool]:
-        """The setting that `--flag`, `--noflag` or `--flag=false` makes; nothing for other words."""
+        """The setting that `--flag`, `--noflag` or `--flag=false` makes, if `word` is one."""
         name, equals, value = word.partition("=")
         negated = name not in self.flags and name.startswith("--no") and not equals
         action = self.flags.get("--" + name.removeprefix("--no") if negated else name)

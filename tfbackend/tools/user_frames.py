@@ -18,7 +18,7 @@ def add_folder(folder: pathlib.Path) -> None:
 
 
 def trace(error: BaseException) -> str:
-    """The user's frames as Python prints them, from the error or its cause; '' if there are none."""
+    """The user's frames in the error or its cause, as Python prints them, or ''."""
     cause: BaseException | None = error
     while cause is not None:
         frames = [

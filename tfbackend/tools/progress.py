@@ -1,0 +1,147 @@
+"""What a run shows in the terminal: its progress on stderr, and a closing summary on stdout."""
+
+from __future__ import annotations
+
+import json
+import math
+import shlex
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from tfbackend import storage
+from tfbackend.tools import metrics
+
+if TYPE_CHECKING:
+    from tfbackend.beam_pipelines.runs import Run
+
+_MOST_PLAIN_LINES = 100
+_LONGEST_SILENCE_SECONDS = 10
+_MOST_SUMMARY_ROWS = 8
+_WIDEST_VALUE = 72
+_BAR = "round {n_fmt}/{total_fmt} |{bar}| {remaining} left{postfix}"
+
+
+class Progress:
+    """A bar on a terminal and plain lines elsewhere, with the main metrics and the time left.
+
+    Args:
+        total: The number of the last round.
+        done: How many rounds were committed before this launch.
+    """
+
+    def __init__(self, total: int, done: int = 0) -> None:
+        self._total = total
+        self._done = done
+        self._bar: Any = None
+        self._evaluated: list[metrics.Record] = []
+        self._first: tuple[int, float] | None = None
+        self._last_line_time = -math.inf
+
+    def __enter__(self) -> Self:
+        if sys.stderr.isatty() and self._done < self._total:
+            import tqdm
+
+            self._bar = tqdm.tqdm(
+                total=self._total, initial=self._done, bar_format=_BAR, dynamic_ncols=True
+            )
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def update(self, record: metrics.Record) -> None:
+        """Shows a committed round."""
+        if self._bar is None:
+            self._print_line(record)
+            return
+        if "eval" in record:  # The bar keeps the newest evaluation until there is another.
+            self._evaluated = [record]
+        self._bar.set_postfix_str(", ".join(_figures([*self._evaluated, record])), refresh=False)
+        self._bar.update(record["round"] - self._bar.n)
+
+    def _print_line(self, record: metrics.Record) -> None:
+        number, now = record["round"], time.monotonic()
+        self._first = self._first or (number, now)
+        is_due = (
+            number % math.ceil(self._total / _MOST_PLAIN_LINES) == 0
+            or now - self._last_line_time > _LONGEST_SILENCE_SECONDS
+        )
+        if not (is_due or number == self._total or "eval" in record):
+            return
+        self._last_line_time = now
+        parts = [metrics.count(record["clients"], "client"), *_figures([record])]
+        first_number, first_time = self._first
+        if first_number < number < self._total:  # The first round also compiles: leave it out.
+            pace = (now - first_time) / (number - first_number)
+            parts.append(f"{metrics.format_seconds(pace * (self._total - number))} left")
+        print(f"round {number}/{self._total}: {', '.join(parts)}", file=sys.stderr, flush=True)
+
+
+def print_summary(run: Run) -> None:
+    """Prints how a run ended, and the command to try next."""
+    records = run.records
+    seconds = metrics.format_seconds(sum(record["seconds"] for record in records))
+    print(f"{metrics.count(len(records), 'round')} in {seconds}, saved in {run.path}")
+    rows = _summary_rows(records) if records else []
+    width = max((len(label) for label, _ in rows), default=0)
+    for label, value in rows:
+        print(f"  {label:<{width}}  {value}")
+
+    path = shlex.quote(str(run.path))
+    print(f"Report: {storage.join(run.path, 'report.html')}")
+    if run.package.model_export is not None:
+        print(f"Next: tfbackend export {path} --out saved_model")
+    else:
+        print(f"Next: tfbackend describe {path}")
+
+
+def _figures(records: Sequence[metrics.Record]) -> list[str]:
+    """The main metrics' newest values, each with its name."""
+    figures = []
+    for name, metric in metrics.headline(metrics.collect(records), most=3):
+        values = [metrics.format_number(metrics.last(metric.training))] if metric.training else []
+        if metric.evaluation:
+            values.append(f"(eval {metrics.format_number(metrics.last(metric.evaluation))})")
+        figures.append(" ".join([_printable(name), *values]))
+    if failed := records[-1].get("failed_clients"):
+        figures.append(f"{failed} failed")
+    if privacy := records[-1].get("privacy"):
+        figures.append(f"epsilon {metrics.format_epsilon(privacy)}")
+    return figures
+
+
+def _summary_rows(records: Sequence[metrics.Record]) -> list[tuple[str, str]]:
+    rows = []
+    newest = records[-1]
+    evaluated = [record for record in records if "eval" in record][-1:]
+    for name, metric in metrics.headline(metrics.collect([*evaluated, newest]), _MOST_SUMMARY_ROWS):
+        for prefix, curve in (("", metric.training), ("eval ", metric.evaluation)):
+            if curve:
+                rows.append((prefix + _printable(name), metrics.format_number(metrics.last(curve))))
+    if not rows and (others := list(metrics.leaves(newest.get("output")))):
+        for path, leaf in others[:_MOST_SUMMARY_ROWS]:
+            text = json.dumps(leaf, ensure_ascii=False)
+            cut = text if len(text) <= _WIDEST_VALUE else text[: _WIDEST_VALUE - 3] + "..."
+            rows.append((_printable(metrics.name(path)), _printable(cut)))
+    if failed := sum(record.get("failed_clients", 0) for record in records):
+        rows.append(("failed clients", f"{failed:,}"))
+    if privacy := newest.get("privacy"):
+        rows.append(("epsilon", _privacy_spent(privacy)))
+        if released := privacy.get("not_private"):
+            rows.append(("not private", _printable("; ".join(released))))
+    return rows
+
+
+def _privacy_spent(privacy: metrics.Record) -> str:
+    text = metrics.format_epsilon(privacy)
+    if privacy.get("delta") is not None:
+        text += f" at delta {privacy['delta']:g}"
+    return f"{text} (sampling: {privacy['sampling']})" if privacy.get("sampling") else text
+
+
+def _printable(text: str) -> str:
+    """Keeps a name from moving the cursor or forging a line."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,71 @@
+"""Writes a run's numbers as TensorBoard scalars, with TensorFlow alone."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from typing import Any
+
+from tfbackend import storage
+from tfbackend.tools import metrics
+
+FOLDER = "tensorboard"
+
+
+class ScalarWriter:
+    """Keeps RUN/tensorboard equal to `metrics.jsonl`. A tag is the number's path in its line.
+
+    The first update starts the folder afresh from the committed rounds. So a resumed run shows each
+    round once, those from before `--tensorboard` was given too.
+    """
+
+    def __init__(self, run_path: storage.Path) -> None:
+        self._run_path = run_path
+        self._folder = storage.join(run_path, FOLDER)
+        self._name = f"events.out.tfevents.{time.time_ns() // 10**9}.tfbackend"
+        self._writer: Any = None
+        # A bucket has no append, so its file grows on the local disk and is copied over.
+        self._spool = None if storage.is_local(run_path) else tempfile.TemporaryDirectory()
+        self._local_folder = self._spool.name if self._spool else self._folder
+
+    def update(self, record: metrics.Record) -> None:
+        """Writes a committed round."""
+        if self._writer is None:
+            self._start(before=record["round"])
+        self._write_scalars(record)
+        self._writer.flush()
+        if self._spool:
+            storage.copy_file(
+                os.path.join(self._local_folder, self._name), storage.join(self._folder, self._name)
+            )
+
+    def _start(self, before: int) -> None:
+        import tensorflow as tf
+
+        from tfbackend.beam_pipelines import runs
+
+        for name in storage.list_names(self._folder):
+            if name.endswith(".tfbackend"):
+                storage.delete(storage.join(self._folder, name))
+        os.makedirs(self._local_folder, exist_ok=True)
+        self._writer = tf.io.TFRecordWriter(os.path.join(self._local_folder, self._name))
+        self._write(file_version="brain.Event:2")
+        # Tells a TensorBoard that is already open to drop what it read from the older file.
+        self._write(session_log={"status": "START"})
+        if before > 1:
+            for record in runs.load_run(self._run_path).records[: before - 1]:
+                self._write_scalars(record)
+
+    def _write_scalars(self, record: metrics.Record) -> None:
+        fields = {key: value for key, value in record.items() if key not in ("round", "failures")}
+        values = [
+            {"tag": metrics.name(path), "simple_value": number}
+            for path, number in metrics.numbers(fields).items()
+        ]
+        self._write(step=record["round"], summary={"value": values})
+
+    def _write(self, **fields: Any) -> None:
+        import tensorflow as tf
+
+        self._writer.write(tf.compat.v1.Event(wall_time=time.time(), **fields).SerializeToString())
