@@ -1,0 +1,255 @@
+"""Which columns feed which fields of a program's client type."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tfbackend import errors
+from tfbackend.data import cells, names, schemas
+from tfbackend.data.options import DataOptions
+from tfbackend.language import types
+
+
+class Takes(enum.Enum):
+    """What of a client its value is made from."""
+
+    ROWS = "a sequence of its rows, or of batches of them"
+    ONE_ROW = "its only row"
+    ID = "its id"
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """One tensor of a record.
+
+    Attributes:
+      path: The names that lead to it, with positions for unnamed fields.
+      type: Its declared type, which is that of a batch under `--batch_size`.
+      row_shape: The shape that one row gives it.
+      columns: The columns that it is read from; several make one vector.
+    """
+
+    path: tuple[str, ...]
+    type: types.TensorType
+    row_shape: cells.Shape
+    columns: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+    @property
+    def cell_shape(self) -> cells.Shape:
+        """The shape of a cell in each of its columns."""
+        return self.row_shape if len(self.columns) == 1 else ()
+
+    def __str__(self) -> str:
+        return f"the field {self.name!r} ({self.type})" if self.path else f"the value ({self.type})"
+
+
+def takes(client_type: types.Type) -> Takes:
+    """What a program with that client type is given."""
+    if isinstance(client_type, types.SequenceType):
+        return Takes.ROWS
+    is_tensor = isinstance(client_type, types.TensorType)
+    return Takes.ID if is_tensor and client_type == types.TensorType(np.str_) else Takes.ONE_ROW
+
+
+def record_type(client_type: types.Type) -> types.Type:
+    """The type of one element of a client's value, or of the value if it is no sequence."""
+    return client_type.element if isinstance(client_type, types.SequenceType) else client_type
+
+
+def declared(client_type: types.Type, batch_size: int | None) -> list[Field]:
+    """The fields of a client type, in leaf order and as yet without columns."""
+    if batch_size is not None and takes(client_type) is not Takes.ROWS:
+        raise errors.InputError(
+            f"--batch_size needs a program whose clients hold sequences, not {client_type}."
+        )
+    fields = []
+    for path, leaf in _leaves(record_type(client_type), ()):
+        if not isinstance(leaf, types.TensorType):
+            raise errors.InputError(
+                f"Clients of type {client_type} cannot be read from data. Change the program to "
+                "take one client value: a sequence of records of tensors (the client's rows), "
+                "one such record (its only row), or a string (its id)."
+            )
+        field = Field(path, leaf, leaf.shape)
+        if batch_size is not None and leaf.shape is not None:
+            if not leaf.shape or leaf.shape[0] not in (None, batch_size):
+                raise errors.InputError(
+                    f"--batch_size {batch_size} does not suit {field}, whose first dimension would "
+                    "have to be the batch. Leave the flag out if the program takes single rows."
+                )
+            field = Field(path, leaf, leaf.shape[1:])
+        fields.append(field)
+    return fields
+
+
+def match(
+    client_type: types.Type,
+    schema: pa.Schema,
+    client_column: str | None,
+    options: DataOptions,
+    table: str,
+) -> list[Field]:
+    """The fields with their columns, of which `client_column` may be one. `table` is for errors."""
+    fields = declared(client_type, options.batch_size)
+    if takes(client_type) is Takes.ID:
+        return []
+    columns = schemas.user_columns(schema)
+    chooser = _Chooser(fields, columns, client_column, table)
+    stated = chooser.stated(options.columns)
+    matched = []
+    for number, field in enumerate(fields):
+        chosen = stated.get(number) or [chooser.by_name(field)]
+        matched.append(dataclasses.replace(field, columns=tuple(chosen)))
+        _check_shape(matched[-1], schema, options.batch_size)
+    return matched
+
+
+def _leaves(
+    leaf: types.Type, path: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], types.Type]]:
+    if not isinstance(leaf, types.StructType):
+        yield path, leaf
+        return
+    for position, (name, child) in enumerate(leaf.items()):
+        yield from _leaves(child, (*path, name or str(position)))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Chooser:
+    """Chooses among a table's columns for some fields."""
+
+    fields: list[Field]
+    columns: list[str]
+    client_column: str | None
+    table: str
+
+    @property
+    def _offered(self) -> list[str]:
+        return self.columns if self.client_column is None else [self.client_column, *self.columns]
+
+    def by_name(self, field: Field) -> str:
+        """The column for a field that `--columns` does not mention."""
+        found = names.find(field.name, self._offered) if field.path else None
+        last_names = [other.path[-1:] for other in self.fields]
+        if found is None and len(field.path) > 1 and last_names.count(field.path[-1:]) == 1:
+            found = names.find(field.path[-1], self._offered)
+        if found is not None:
+            return found
+        if len(self.fields) == len(self.columns) == 1:
+            return self.columns[0]
+        if self.columns == [str(position) for position in range(len(self.fields))]:
+            return self.columns[self.fields.index(field)]  # Rows that were tuples.
+        if not field.path or field.path[-1].isdigit():
+            example = ",".join(self.columns[: len(self.fields)])
+            raise errors.InputError(
+                f"The program does not name {field}, so say which column it takes, as in "
+                f"--columns {example}. The columns of {self.table} are: "
+                f"{names.listed(self._offered)}."
+            )
+        advice = f"The program needs it for {field}; --columns {field.name}=COLUMN takes another."
+        return names.require(field.name, self._offered, self.table, advice)
+
+    def stated(self, entries: Sequence[str]) -> dict[int, list[str]]:
+        """The columns that `--columns` gives to fields, by the fields' positions."""
+        unnamed: list[list[str]] = []
+        chosen: dict[int, list[str]] = {}
+        current = None
+        for item in (item for entry in entries for item in self._items(entry, ",")):
+            name, equals, rest = item.partition("=")
+            if equals and item not in self._offered:
+                current = chosen.setdefault(self._position(name), [])
+                current.extend(self._columns(rest))
+            elif current is None:
+                unnamed.append(self._columns(item))
+            else:
+                current.extend(self._columns(item))
+        return chosen | self._in_order(unnamed, chosen) if unnamed else chosen
+
+    def _items(self, text: str, separator: str) -> list[str]:
+        if names.find(text, self._offered) is not None:
+            return [text]
+        return [item.strip() for item in text.split(separator)]
+
+    def _columns(self, item: str) -> list[str]:
+        columns = []
+        for name in self._items(item, "+"):
+            matched = [] if name in self._offered else names.expand(name, self.columns)
+            if not any(wildcard in name for wildcard in "*?[") or not matched:
+                matched = [names.require(name, self._offered, self.table, "--columns names it.")]
+            columns += matched
+        return columns
+
+    def _position(self, name: str) -> int:
+        field_names = [field.name for field in self.fields]
+        found = names.find(name.strip(), field_names)
+        if found is None:
+            raise errors.InputError(
+                f"--columns names the field {name!r}, but the program's fields are: "
+                f"{names.listed([name for name in field_names if name])}."
+            )
+        return field_names.index(found)
+
+    def _in_order(
+        self, items: list[list[str]], taken: dict[int, list[str]]
+    ) -> dict[int, list[str]]:
+        """Deals columns to the remaining fields: an item each, or else as many as each holds."""
+        free = [number for number in range(len(self.fields)) if number not in taken]
+        if len(items) == len(free):
+            return dict(zip(free, items, strict=True))
+        columns = [column for item in items for column in item]
+        if len(free) == 1:
+            return {free[0]: columns}
+        sizes = [_size(self.fields[number].row_shape) or 1 for number in free]
+        if sum(sizes) != len(columns):
+            raise errors.InputError(
+                f"--columns gives {len(columns)} columns for {len(free)} fields: "
+                f"{', '.join(str(self.fields[number]) for number in free)}. Give one item for each "
+                "field, with + between the columns of a vector, as in --columns a+b,label."
+            )
+        ends = np.cumsum(sizes).tolist()
+        return {
+            n: columns[end - size : end] for n, size, end in zip(free, sizes, ends, strict=True)
+        }
+
+
+def _size(shape: cells.Shape) -> int | None:
+    if shape is None or None in shape:
+        return None
+    return math.prod(size or 0 for size in shape)
+
+
+def _check_shape(field: Field, schema: pa.Schema, batch_size: int | None) -> None:
+    """Refuses columns that could not give the field its shape, whatever their cells hold."""
+    shape, count = field.row_shape, len(field.columns)
+    if shape is None:
+        return
+    could_be_batch = batch_size is None and shape[:1] == (None,)
+    advice = cells.BATCH_ADVICE if could_be_batch else "Choose its columns with --columns."
+    if count > 1:
+        if shape != (None,) and _size(shape) != count:
+            raise errors.InputError(f"{count} columns do not make {field}. {advice}")
+        return
+    (column,) = field.columns
+    held = schema.field(column).type if column in schema.names else schemas.TEXT
+    depth = schemas.innermost(held)[1]
+    if cells.holds_one_value(shape) or pa.types.is_null(held):
+        return
+    if held == schemas.TEXT:  # It may spell out a list of numbers.
+        fits = field.type.dtype.kind not in "US" and (None not in shape or len(shape) == 1)
+    else:
+        fits = depth == len(shape) if None in shape else depth > 0
+    if not fits:
+        raise errors.InputError(
+            f"Column {column!r} holds {schemas.type_name(held)}, which does not make {field}. "
+            f"{advice}"
+        )

@@ -1,0 +1,120 @@
+"""Rows that know where they came from, so that a bad cell is named by file, line and column."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tfbackend import errors
+from tfbackend.data import cells, names, numerals, schemas
+from tfbackend.data.fields import Field
+from tfbackend.data.manifest import Source
+from tfbackend.data.options import DataOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class TracedRows:
+    """Rows with an `ORIGIN` column.
+
+    Attributes:
+      batch: The rows.
+      sources: The files that they came from, by number. There are none for a Python object.
+      ids: Gives each row's client id. It is called only when they are needed.
+      options: What the user has said of their cells.
+    """
+
+    batch: pa.RecordBatch
+    sources: Mapping[int, Source]
+    ids: Callable[[], pa.Array]
+    options: DataOptions
+
+    def converted(self, field: Field, column: str) -> pa.Array:
+        """One of a field's columns in the field's dtype. The client column gives the ids."""
+        given = self.batch[column] if column in self._columns else self.ids()
+        comma_rows = functools.partial(self._comma_rows, column) if self._comma_sources else None
+        marks = numerals.Marks(self.options.decimal_mark, comma_rows)
+        filler = self.options.filler(column)
+        with self.locating(column):
+            return cells.convert(given, field.type.dtype, field.cell_shape, marks, filler)
+
+    def tensors(self, field: Field) -> tuple[np.ndarray, np.ndarray]:
+        """A field's values for all the rows, end to end, and its shape in each row."""
+        vectors = []
+        for column in field.columns:
+            converted = self.converted(field, column)
+            with self.locating(column):
+                values, shapes = cells.tensors(converted, field.cell_shape)
+            vectors.append(cells.to_numpy(values, field.type.dtype))
+        if len(vectors) == 1:
+            return vectors[0], shapes
+        shape = [len(vectors) if size is None else size for size in field.row_shape or (None,)]
+        shapes = np.broadcast_to(shape, (self.batch.num_rows, len(shape)))
+        return np.stack(vectors).T.ravel(), shapes
+
+    def typed(self, fields: Sequence[Field], keep_unused: bool) -> pa.RecordBatch:
+        """The rows with the fields' columns checked, and in the fields' dtypes."""
+        versions: dict[str, list[pa.Array]] = {}
+        for field in fields:
+            for column in field.columns:
+                converted = self.converted(field, column)
+                with self.locating(column):
+                    cells.tensors(converted, field.cell_shape)
+                versions.setdefault(column, []).append(converted)
+        arrays = {}
+        for name, given in zip(self.batch.schema.names, self.batch.columns, strict=True):
+            if len({array.type for array in versions.get(name, ())}) == 1:
+                arrays[name] = versions[name][0]
+            elif keep_unused or name in versions or name in (schemas.CLIENT, schemas.ORIGIN):
+                arrays[name] = given  # Unused, or read as two types.
+        return pa.record_batch(arrays)
+
+    def place(self, row: int) -> str:
+        """Where a row came from, such as `events.csv, line 12`."""
+        origin = self._origins[row]
+        line = schemas.line_of(origin)
+        if not self.sources:
+            return f"Client {names.quoted(self.ids()[row].as_py())}, element {line}"
+        source = self.sources[int(schemas.source_of(origin))]
+        return f"{source.path}, {source.unit} {line}"
+
+    @contextlib.contextmanager
+    def locating(self, column: str) -> Iterator[None]:
+        """Reports an error about a cell of that column with the cell's place."""
+        try:
+            yield
+        except numerals.CellError as error:
+            message = f"{self.place(error.row)}, column {column!r}: {error.problem}"
+            if isinstance(error, cells.EmptyCellError):
+                message += (
+                    f" Say what that means with --fill_empty {shlex.quote(column + '=VALUE')}, or "
+                    f"leave such rows out with --drop_empty {shlex.quote(column)} when partitioning."
+                )
+            raise errors.InputError(message) from None
+        except cells.FillerError as error:
+            raise errors.InputError(f"--fill_empty for column {column!r}: {error}") from None
+
+    @functools.cached_property
+    def _columns(self) -> frozenset[str]:
+        return frozenset(self.batch.schema.names)
+
+    @functools.cached_property
+    def _origins(self) -> np.ndarray:
+        return self.batch[schemas.ORIGIN].to_numpy()
+
+    @functools.cached_property
+    def _comma_sources(self) -> dict[int, Source]:
+        return {number: source for number, source in self.sources.items() if source.decimal_comma}
+
+    def _comma_rows(self, column: str) -> np.ndarray:
+        numbers = [
+            number
+            for number, source in self._comma_sources.items()
+            if names.fold(column) not in source.point_columns
+        ]
+        return np.isin(schemas.source_of(self._origins), numbers)

@@ -1,0 +1,180 @@
+"""Arrow types as a store keeps them, and one schema for tables that differ."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfbackend import errors
+from tfbackend.data import names
+
+# Our own columns. Readers strip the spaces around a user's names, so none can clash with these.
+CLIENT = " client"
+ORIGIN = " origin"
+
+TEXT = pa.large_string()
+BYTES = pa.large_binary()
+
+_LINE_BITS = 40
+
+
+def origins(source: int, lines: np.ndarray) -> pa.Array:
+    """The `ORIGIN` of rows: the number of their file and their line in it, as one integer."""
+    return pa.array((source << _LINE_BITS) | lines.astype(np.int64))
+
+
+def source_of(origin: np.ndarray) -> np.ndarray:
+    """The file numbers in some origins."""
+    return origin >> _LINE_BITS
+
+
+def line_of(origin: np.ndarray) -> np.ndarray:
+    """The line numbers in some origins."""
+    return origin & ((1 << _LINE_BITS) - 1)
+
+
+def user_columns(schema: pa.Schema) -> list[str]:
+    """The names of the columns that came from the user."""
+    return [name for name in schema.names if name not in (CLIENT, ORIGIN)]
+
+
+def is_list(arrow_type: pa.DataType) -> bool:
+    """Whether the type is a list, of fixed size or not."""
+    return isinstance(arrow_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def innermost(arrow_type: pa.DataType) -> tuple[pa.DataType, int]:
+    """The type inside any lists, and how many lists deep it lies."""
+    depth = 0
+    while is_list(arrow_type):
+        arrow_type, depth = arrow_type.value_type, depth + 1
+    return arrow_type, depth
+
+
+def type_name(arrow_type: pa.DataType) -> str:
+    """A type as messages show it, such as `text` or `float32[784]`."""
+    sizes = []
+    while is_list(arrow_type):
+        sizes.append(str(getattr(arrow_type, "list_size", "?")))
+        arrow_type = arrow_type.value_type
+    known = {TEXT: "text", BYTES: "bytes", pa.null(): "empty"}
+    if pa.types.is_floating(arrow_type):
+        known[arrow_type] = f"float{arrow_type.bit_width}"
+    return known.get(arrow_type, str(arrow_type)) + (f"[{','.join(sizes)}]" if sizes else "")
+
+
+def stored_columns(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    """A typed source's column as a store keeps it. A record's fields become columns `a.b`."""
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    if pa.types.is_struct(array.type):
+        for field, child in zip(array.type, array.flatten(), strict=True):
+            yield from stored_columns(f"{name}.{field.name}", child)
+    else:
+        yield name.strip(), array.cast(_widened(array.type))
+
+
+def _widened(arrow_type: pa.DataType) -> pa.DataType:
+    """The type with 64-bit offsets, so that no amount of text or lists overflows it."""
+    if pa.types.is_dictionary(arrow_type):
+        return _widened(arrow_type.value_type)
+    if pa.types.is_fixed_size_list(arrow_type):
+        return pa.list_(_widened(arrow_type.value_type), arrow_type.list_size)
+    if is_list(arrow_type):
+        return pa.large_list(_widened(arrow_type.value_type))
+    if arrow_type in (pa.string(), pa.string_view()):
+        return TEXT
+    if arrow_type in (pa.binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(arrow_type):
+        return BYTES
+    return arrow_type
+
+
+def row_bytes(rows: pa.RecordBatch) -> np.ndarray:
+    """About how many bytes each row takes."""
+    sizes = np.zeros(rows.num_rows, np.int64)
+    for column in rows.columns:
+        sizes += _cell_bytes(column)
+    return sizes
+
+
+def _cell_bytes(array: pa.Array) -> np.ndarray | int:
+    if array.type in (TEXT, BYTES):
+        return pc.binary_length(array).fill_null(0).to_numpy() + 8
+    if not is_list(array.type):
+        return max(1, array.nbytes // max(1, len(array)))
+    lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
+    inner = _cell_bytes(array.flatten())
+    if isinstance(inner, int):
+        return lengths * inner + 8
+    totals, ends = np.concatenate([[0], np.cumsum(inner)]), np.cumsum(lengths)
+    return totals[ends] - totals[ends - lengths] + 8
+
+
+def unify(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    """A schema with the columns of all, in order of appearance, in types that hold each one's."""
+    types: dict[str, pa.DataType] = {}
+    for schema in schemas:
+        for name, field in zip(_spellings(schema.names, list(types)), schema, strict=True):
+            types[name] = _common_type(name, types.get(name, field.type), field.type)
+    return pa.schema(types)
+
+
+def conform(rows: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Rows in a schema from `unify`. A column that they lack is empty."""
+    if rows.schema == schema:
+        return rows
+    given = dict(zip(_spellings(rows.schema.names, schema.names), rows.columns, strict=True))
+    arrays = []
+    for field in schema:
+        array = given.get(field.name, pa.nulls(rows.num_rows, field.type))
+        try:
+            arrays.append(array.cast(field.type))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise _type_clash(field.name, array.type, field.type) from error
+    return pa.record_batch(arrays, schema)
+
+
+def concatenate(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Batches as one, in their unified schema."""
+    schema = unify({batch.schema: None for batch in batches})
+    return pa.concat_batches([conform(batch, schema) for batch in batches])
+
+
+def _spellings(given: list[str], known: list[str]) -> list[str]:
+    """Names respelled as the known columns that they stand for, such as `Age` as `age`."""
+    unclaimed = collections.defaultdict(list)
+    for name in set(known) - set(given) - {CLIENT, ORIGIN}:
+        unclaimed[names.fold(name)].append(name)
+    exact = {*known, CLIENT, ORIGIN}
+    spellings = []
+    for name in given:
+        alike = [] if name in exact else unclaimed.pop(names.fold(name), [])
+        spellings.append(alike[0] if len(alike) == 1 else name)
+    return spellings
+
+
+def _common_type(name: str, first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    if first == second or pa.types.is_null(second):
+        return first
+    if pa.types.is_null(first):
+        return second
+    if is_list(first) and is_list(second):
+        return pa.large_list(_common_type(name, first.value_type, second.value_type))
+    if is_list(first) or is_list(second):
+        raise _type_clash(name, first, second)
+    try:
+        both = [pa.schema({name: first}), pa.schema({name: second})]
+        return pa.unify_schemas(both, promote_options="permissive").field(0).type
+    except (pa.ArrowTypeError, pa.ArrowInvalid):
+        return TEXT  # It loses nothing, and is parsed later as the program declares.
+
+
+def _type_clash(name: str, first: pa.DataType, second: pa.DataType) -> errors.InputError:
+    return errors.InputError(
+        f"Column {name!r} holds {type_name(first)} in some rows and {type_name(second)} in others, "
+        "and no type keeps both exactly. Save it with one type throughout."
+    )

@@ -1,0 +1,190 @@
+"""Clients from a store as the kernel's arrays, with no Python for each row or client."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, overload
+
+import numpy as np
+import pyarrow as pa
+
+from tfbackend import errors, storage
+from tfbackend.data import cells, fields, names, schemas
+from tfbackend.data.fields import Field, Takes
+from tfbackend.data.options import DataOptions
+from tfbackend.data.rows import TracedRows
+from tfbackend.data.store import ClientStore, Indices
+from tfbackend.graphs.columns import Column, Layout, Packed, Sequences, Shard, splits_of
+from tfbackend.language import arrays, leaves, types
+
+# What `shards` reads at a time. A larger client comes alone.
+PIECE_BYTES = 32 << 20
+_CLIENT_OVERHEAD_BYTES = 64
+
+
+class ShardReader:
+    """Reads a store's clients as values of a program's client type. Safe to share among threads.
+
+    Attributes:
+      store: The store.
+      client_type: The type of one client's value.
+    """
+
+    def __init__(
+        self, store_path: storage.Path, client_type: types.Type, options: DataOptions | None = None
+    ) -> None:
+        """Raises `InputError` if the store's columns cannot make that type."""
+        self.store = ClientStore.open(store_path)
+        self.client_type = client_type
+        stored, options = self.store.manifest, options or DataOptions()
+        self._options = dataclasses.replace(
+            options,
+            fill_empty=(*stored.fill_empty, *options.fill_empty),
+            decimal_mark=options.decimal_mark or stored.decimal_mark,
+        )
+        self._takes = fields.takes(client_type)
+        self._sources = dict(enumerate(stored.sources))
+        self._fields = fields.match(
+            client_type,
+            self.store.schema,
+            stored.client_column,
+            self._options,
+            f"The store {self.store.path}",
+        )
+        used = {column for field in self._fields for column in field.columns}
+        self._columns = [
+            name for name in self.store.schema.names if name in used | {schemas.ORIGIN}
+        ]
+        if self._takes is Takes.ONE_ROW and self.store.num_rows != len(self.store):
+            self._check_single_rows(self.store.checked(None))
+
+    def read(self, indices: Indices) -> Shard:
+        """The clients at those indices, in that order. The arrays may be read-only."""
+        chosen = self.store.checked(indices)
+        return Shard(_Ids(self.store, chosen), self._leaves(chosen))
+
+    def shards(self, indices: Indices, piece_bytes: int = PIECE_BYTES) -> Iterator[Shard]:
+        """As `read`, in pieces of about equal size, so that memory does not grow with a cohort."""
+        chosen = self.store.checked(indices)
+        if not len(chosen):
+            return
+        sizes = self.store.byte_counts(chosen) + _CLIENT_OVERHEAD_BYTES
+        bounds = splits_of(sizes)
+        pieces = -(-bounds[-1] // piece_bytes)
+        piece_of = bounds[:-1] // -(-bounds[-1] // pieces)
+        starts_piece = (np.diff(piece_of) > 0) | (sizes[1:] > piece_bytes)
+        for piece in np.split(chosen, np.flatnonzero(starts_piece) + 1):
+            yield self.read(piece)
+
+    def values(self, indices: Indices) -> list[Any]:
+        """The clients as the plain Python values that a computation takes. This is the slow way."""
+        record_type = fields.record_type(self.client_type)
+
+        def record(tensors: Sequence[np.ndarray]) -> Any:
+            return leaves.pack_value([arrays.from_array(np.array(t)) for t in tensors], record_type)
+
+        shard = self.read(indices)
+        first = shard.leaves[0] if shard.leaves else None
+        if isinstance(first, Sequences):
+            return [[record(element) for element in first[n]] for n in range(len(shard))]
+        columns = [leaf for leaf in shard.leaves if isinstance(leaf, Column)]
+        return [record([column[n] for column in columns]) for n in range(len(shard))]
+
+    def _leaves(self, chosen: np.ndarray) -> list[Packed]:
+        if self._takes is Takes.ID:
+            return [Column(cells.to_numpy(self.store.id_array(chosen), np.dtype(np.str_)))]
+        counts = self.store.row_counts(chosen)
+
+        @functools.cache
+        def ids() -> pa.Array:
+            return self.store.id_array(np.repeat(chosen, counts))
+
+        rows = TracedRows(self.store.rows(chosen, self._columns), self._sources, ids, self._options)
+        if self._takes is Takes.ONE_ROW:
+            self._check_single_rows(chosen)
+            return [_column(field, *rows.tensors(field)) for field in self._fields]
+        batch_size = self._options.batch_size
+        if batch_size is None:
+            columns = [_column(field, *rows.tensors(field)) for field in self._fields]
+            return [Sequences(splits_of(counts), tuple(columns))]
+        offsets, batch_splits = _batches(counts, batch_size)
+        columns = [_batched_column(field, rows, batch_splits) for field in self._fields]
+        return [Sequences(offsets, tuple(columns))]
+
+    def _check_single_rows(self, chosen: np.ndarray) -> None:
+        counts = self.store.row_counts(chosen)
+        if (counts != 1).any():
+            first = int((counts != 1).argmax())
+            (client,) = self.store.client_ids(chosen[first : first + 1])
+            raise errors.InputError(
+                f"Client {names.quoted(client)} has {counts[first]} rows, but the program takes "
+                f"{self.client_type}, which is one row. To take all of a client's rows, declare "
+                "its value as a tff.SequenceType."
+            )
+
+
+def _batches(counts: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds of each client among the batches, and of each batch among the rows."""
+    batch_counts = -(-counts // batch_size)
+    offsets, row_offsets = splits_of(batch_counts), splits_of(counts)
+    within_client = np.arange(offsets[-1]) - np.repeat(offsets[:-1], batch_counts)
+    starts = np.repeat(row_offsets[:-1], batch_counts) + within_client * batch_size
+    return offsets, np.append(starts, row_offsets[-1])
+
+
+def _batched_column(field: Field, rows: TracedRows, splits: np.ndarray) -> Column:
+    values, row_shapes = rows.tensors(field)
+    sizes, first_shapes = np.diff(splits), row_shapes[splits[:-1]]
+    if field.row_shape is None or None in field.row_shape:
+        uneven = (row_shapes != np.repeat(first_shapes, sizes, axis=0)).any(axis=1)
+        if uneven.any():
+            raise errors.InputError(
+                f"{rows.place(int(uneven.argmax()))}: the rows of one batch differ in the shape of "
+                f"{field}. Let the program take single rows and pad them with `padded_batch`."
+            )
+    fixed_size = field.type.shape[0] if field.type.shape else None
+    if fixed_size is not None and (sizes != fixed_size).any():
+        short = int((sizes != fixed_size).argmax())
+        raise errors.InputError(
+            f"{rows.place(int(splits[short]))} starts a last batch of {sizes[short]} rows, too few "
+            f"for {field}. Declare the batch dimension as None."
+        )
+    return _column(field, values, np.column_stack([sizes, first_shapes]))
+
+
+def _column(field: Field, values: np.ndarray, shapes: np.ndarray) -> Column:
+    """Tensors that lie end to end, in the layout of the field's type."""
+    layout, (count, rank) = Layout.of(field.type), shapes.shape
+    known = [size for size in field.type.shape or () if size is not None]
+    if layout is Layout.STACKED:
+        return Column(values.reshape(count, *known))
+    if layout is Layout.ROWS:
+        splits = splits_of(shapes[:, 0])
+        return Column(values.reshape(splits[-1], *known), splits)
+    shape_column = Column(shapes.ravel(), np.arange(count + 1, dtype=np.int64) * rank)
+    return Column(values, splits_of(shapes.prod(axis=1)), shape_column)
+
+
+class _Ids(Sequence[str]):
+    """Client ids that become Python strings only if they are looked at."""
+
+    def __init__(self, store: ClientStore, indices: np.ndarray) -> None:
+        self._store = store
+        self._indices = indices
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._store.client_ids(self._indices))
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[str]: ...
+    def __getitem__(self, index: int | slice) -> str | Sequence[str]:
+        if isinstance(index, slice):
+            return _Ids(self._store, self._indices[index])
+        return self._store.client_ids([self._indices[index]])[0]
