@@ -1,0 +1,140 @@
+"""Keras metrics as pure functions of their totals."""
+
+import collections
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+NamedMetrics = collections.OrderedDict[str, keras.metrics.Metric]
+
+
+class MeanLoss(keras.metrics.Mean):
+    """The mean over examples of a loss that the forward pass has already computed."""
+
+    def __init__(self, name: str = "loss", dtype: Any = "float32") -> None:
+        super().__init__(name=name, dtype=dtype)
+
+    def update_state(self, loss: tf.Tensor, num_examples: tf.Tensor) -> None:
+        count = tf.cast(num_examples, self.dtype)
+        self.total.assign_add(tf.cast(loss, self.dtype) * count)
+        self.count.assign_add(count)
+
+
+def arguments_for(metric: keras.metrics.Metric, labels: Any, output: Any) -> tuple[Any, Any]:
+    """What `metric.update_state` takes from a batch's labels and its `BatchOutput`."""
+    if isinstance(metric, MeanLoss):
+        return output.loss, output.num_examples
+    return labels, output.predictions
+
+
+class FunctionalMetrics:
+    """A Keras metric, or a mapping of them, whose totals are passed in and out."""
+
+    def __init__(self, metrics: Any, container: type = tuple) -> None:
+        self._metrics = metrics
+        self._container = container
+        self.functions = (self.initialize, self.update, self.finalize)
+
+    def initialize(self) -> Any:
+        return self._each(lambda metric, _: self._totals(metric.stateless_reset_state()), None)
+
+    def update(self, state: Any, labels: Any, batch_output: Any, sample_weight: Any = None) -> Any:
+        if not hasattr(batch_output, "predictions"):
+            raise ValueError(f"`batch_output` must be a BatchOutput; got {batch_output!r}.")
+        weighting = {} if sample_weight is None else {"sample_weight": sample_weight}
+
+        def update_one(metric: keras.metrics.Metric, totals: Any) -> Any:
+            arguments = arguments_for(metric, labels, batch_output)
+            return self._totals(metric.stateless_update_state(totals, *arguments, **weighting))
+
+        return self._each(update_one, state)
+
+    def finalize(self, state: Any) -> Any:
+        return self._each(_result, state)
+
+    def _totals(self, values: Iterable[Any]) -> Any:
+        return self._container(tf.convert_to_tensor(value) for value in values)
+
+    def _each(self, fn: Callable[[keras.metrics.Metric, Any], Any], state: Any) -> Any:
+        if not isinstance(self._metrics, Mapping):
+            return fn(self._metrics, state)
+        return collections.OrderedDict(
+            (name, fn(metric, None if state is None else state[name]))
+            for name, metric in self._metrics.items()
+        )
+
+
+def create_functional_metric_fns(metrics_constructor: Any) -> tuple[Callable[..., Any], ...]:
+    """Returns `FunctionalModel`'s three `metrics_fns` for Keras metrics.
+
+    Args:
+        metrics_constructor: A function of no arguments (a metric's class is one) that returns a
+            metric or a mapping of names to metrics; or a mapping of names to such functions.
+    """
+    return FunctionalMetrics(construct(metrics_constructor)).functions
+
+
+def create_keras_metric_finalizer(metric: Any) -> Callable[[Any], Any]:
+    """Returns the function from a Keras metric's totals to its value.
+
+    Args:
+        metric: The metric, or a function of no arguments that returns it. It is never changed.
+    """
+    if not isinstance(metric, keras.metrics.Metric):
+        metric = _checked(construct(metric))
+    return lambda totals: _result(metric, totals)
+
+
+def construct(constructor: Any) -> Any:
+    """Calls a `metrics_constructor`, giving a metric or an ordered mapping of them."""
+    if isinstance(constructor, Mapping):
+        return collections.OrderedDict(
+            (name, _checked(construct(each))) for name, each in constructor.items()
+        )
+    if isinstance(constructor, keras.metrics.Metric) or not callable(constructor):
+        raise TypeError(
+            "Expected a function that returns Keras metrics, such as the class "
+            f"`keras.metrics.Accuracy` itself; got {constructor!r}."
+        )
+    with tf.init_scope():
+        metrics = constructor()
+    if isinstance(metrics, Mapping):
+        return collections.OrderedDict((name, _checked(each)) for name, each in metrics.items())
+    return _checked(metrics)
+
+
+def by_name(metrics: Iterable[keras.metrics.Metric]) -> NamedMetrics:
+    """Names a model's metrics, the same way however many models were built before it."""
+    if not isinstance(metrics, list | tuple):
+        raise TypeError(f"`metrics` must be a list of Keras metrics; got {metrics!r}.")
+    named: NamedMetrics = collections.OrderedDict()
+    unnamed: collections.Counter[str] = collections.Counter()
+    for metric in map(_checked, metrics):
+        name, stem = metric.name, re.sub(r"_\d+$", "", metric.name)
+        if name != stem and stem.replace("_", "") == type(metric).__name__.lower():
+            # Keras numbers those it names itself ("auc_3") across the whole process.
+            while (name := f"{stem}_{unnamed[stem]}" if unnamed[stem] else stem) in named:
+                unnamed[stem] += 1
+        if name in named:
+            raise ValueError(f"Two metrics are called {name!r}. Give each its own `name`.")
+        named[name] = metric
+    return named
+
+
+def _checked(metric: Any) -> keras.metrics.Metric:
+    if not isinstance(metric, keras.metrics.Metric):
+        raise TypeError(f"Expected an instance of a Keras metric; got {metric!r}.")
+    return metric
+
+
+def _result(metric: keras.metrics.Metric, totals: Any) -> Any:
+    # A metric may return one of its variables, which has the right value only inside the scope.
+    if len(totals) != len(metric.variables):
+        raise ValueError(
+            f"The metric {metric.name!r} keeps {len(metric.variables)} totals; got {len(totals)}."
+        )
+    with keras.StatelessScope(list(zip(metric.variables, totals, strict=True))):
+        return tf.nest.map_structure(tf.convert_to_tensor, metric.result())

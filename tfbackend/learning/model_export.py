@@ -1,0 +1,34 @@
+"""What a trained model needs in order to serve predictions without the user's Python."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from tfbackend.language.computation import Computation
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelExport:
+    """A model's prediction graph and, for a Keras model, its architecture.
+
+    Attributes:
+        predict: A TensorFlow computation `<weights, x> -> predictions`, in inference mode.
+            `weights` has the type that the process's `get_model_weights` returns.
+        keras_config: The result of `keras.Model.to_json`, or None where there is no such model.
+        keras_weight_order: For each of the Keras model's `weights`, its position among the
+            leaves of the process's model weights (the trainable ones, then the others).
+    """
+
+    predict: Computation
+    keras_config: str | None = None
+    keras_weight_order: tuple[int, ...] = ()
+
+    def to_keras(self, weight_leaves: Sequence[Any]) -> Any:
+        """Rebuilds the Keras model, holding the given leaves of the process's model weights."""
+        import keras
+
+        if self.keras_config is None:
+            raise ValueError("This model did not come from a Keras model that has a config.")
+        model = keras.models.model_from_json(self.keras_config)
+        model.set_weights([weight_leaves[position] for position in self.keras_weight_order])
+        return model

@@ -1,0 +1,109 @@
+"""One client's loop over its batches: the only place where a model meets a dataset."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfbackend.language import leaves, types
+from tfbackend.learning.models import batches, core
+from tfbackend.learning.models.weights import ModelWeights
+
+# (trainable, memory, gradients, num_examples) -> (trainable, memory)
+Step = Callable[[Any, Any, Any, tf.Tensor], tuple[Any, Any]]
+
+
+class Outcome(NamedTuple):
+    """Where a client's loop ended. `memory` is whatever its step kept."""
+
+    weights: ModelWeights
+    memory: Any
+    metrics: Any
+    num_examples: tf.Tensor
+
+
+class ClientLoop:
+    """Traces a model's pass over one batch, once, and folds it over datasets.
+
+    Attributes:
+        model: The model.
+        data_type: The type of one client's data.
+        statistics: The positions of the non-trainable leaves that training moves and that can be
+            averaged, such as BatchNorm's.
+    """
+
+    def __init__(self, model: core.ModelCore, training: bool) -> None:
+        self.model = model
+        self.data_type = types.SequenceType(batches.as_type(model.input_spec))
+        self._seeds_per_batch = 0
+
+        def run_batch(weights: ModelWeights, local: Any, key: Any, batch: Any) -> core.BatchResult:
+            seeds = core.Seeds(key)
+            result = model.run(weights, local, batch, seeds, training)
+            self._seeds_per_batch = seeds.taken
+            return result
+
+        with tf.init_scope():
+            self._run_batch = core.trace(
+                run_batch,
+                core.specs_of(model.initial_weights),
+                core.specs_of(model.initial_local()),
+                tf.TensorSpec([2], tf.int64),
+                batches.as_specs(model.input_spec),
+            )
+        changed = self._run_batch.structured_outputs.changed
+        self._changed = sorted(changed)
+        self.statistics = [i for i in self._changed if changed[i].dtype.is_floating]
+
+    def run(
+        self, weights: ModelWeights, dataset: Any, step: Step | None = None, memory: Any = ()
+    ) -> Outcome:
+        """Passes over each batch in turn and, if there is a `step`, gives it the gradients."""
+        batch_type = self.data_type.element
+        fixed = tf.nest.flatten(weights.non_trainable)
+
+        def with_changes(trainable: Any, changed: list[tf.Tensor]) -> ModelWeights:
+            merged = list(fixed)
+            for position, value in zip(self._changed, changed, strict=True):
+                merged[position] = value
+            return ModelWeights(trainable, tf.nest.pack_sequence_as(weights.non_trainable, merged))
+
+        def advance(state: Any, batch: Any) -> Any:
+            trainable, memory, changed, local, keys, count = state
+            key = keys[0] if keys else tf.zeros([2], tf.int64)
+            # tf.data has turned the spec's lists into tuples.
+            batch = leaves.pack_value(leaves.flatten_value(batch, batch_type), batch_type)
+            result = self._run_batch(with_changes(trainable, changed), local, key, batch)
+            if step is not None:
+                trainable, memory = step(trainable, memory, result.gradients, result.num_examples)
+            return (
+                trainable,
+                memory,
+                [result.changed[position] for position in self._changed],
+                result.local,
+                [core.Seeds.advance(key, self._seeds_per_batch) for key in keys],
+                count + tf.cast(result.num_examples, tf.float32),
+            )
+
+        start = (
+            weights.trainable,
+            memory,
+            [fixed[position] for position in self._changed],
+            self.model.initial_local(),
+            [core.draw_key()] if self._seeds_per_batch else [],
+            0.0,
+        )
+        trainable, memory, changed, local, _, count = _reduce(dataset, start, advance)
+        final = with_changes(trainable, changed)
+        return Outcome(final, memory, self.model.report(final, local), count)
+
+
+def _reduce(dataset: Any, start: Any, advance: Callable[[Any, Any], Any]) -> Any:
+    """`dataset.reduce` over any structure: by itself it would take a list for one tensor."""
+    first = tuple(core.as_tensors(tf.nest.flatten(start)))
+
+    @tf.autograph.experimental.do_not_convert
+    def advance_flat(flat: tuple[tf.Tensor, ...], batch: Any) -> tuple[tf.Tensor, ...]:
+        return tuple(tf.nest.flatten(advance(tf.nest.pack_sequence_as(start, flat), batch)))
+
+    return tf.nest.pack_sequence_as(start, dataset.reduce(first, advance_flat))

@@ -1,0 +1,63 @@
+"""From whatever the user gave as a model to its functional core."""
+
+import warnings
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfbackend.graphs import specs
+from tfbackend.language import types
+from tfbackend.learning.model_export import ModelExport
+from tfbackend.learning.models import batches, core
+from tfbackend.learning.models.functional import FunctionalModel
+from tfbackend.learning.models.keras_model import KerasModel
+from tfbackend.learning.models.variable import VariableModel
+from tfbackend.learning.models.variable_core import VariableCore
+from tfbackend.learning.models.weights import ModelWeights
+from tfbackend.tracing.tensorflow import tensorflow_computation
+
+
+def core_of(model_fn: Any) -> core.ModelCore:
+    """Takes a `FunctionalModel`, or a function that returns a `VariableModel`, called once."""
+    with tf.init_scope():
+        model = _model_of(model_fn)
+        if isinstance(model, FunctionalModel | KerasModel):
+            return model.to_core()
+        return VariableCore(model)
+
+
+def weights_type_from_model(model: Any) -> types.Type:
+    """The type of a model's `ModelWeights`. Takes a model, or a function that returns one."""
+    with tf.init_scope():
+        model = _model_of(model)
+        if isinstance(model, FunctionalModel):
+            return model.to_core().weights_type
+    return specs.tensorflow_to_type(core.specs_of(ModelWeights.from_model(model)))
+
+
+def export_of(model: core.ModelCore) -> ModelExport | None:
+    """The model's prediction graph, or None with a warning if it has none that we can trace."""
+    try:
+        x_spec, _ = batches.split_batch(batches.as_specs(model.input_spec))
+
+        @tensorflow_computation(model.weights_type, batches.as_type(x_spec))
+        def predict(weights: ModelWeights, x: Any) -> Any:
+            return model.predict(weights, x)
+
+    except Exception as error:  # Training never calls this code of the user's, and must go on.
+        warnings.warn(f"This model cannot be exported for predictions: {error}", stacklevel=2)
+        return None
+    return ModelExport(predict, *model.keras_architecture())
+
+
+def _model_of(model_fn: Any) -> FunctionalModel | VariableModel:
+    is_factory = callable(model_fn) and not isinstance(model_fn, keras.Layer | VariableModel)
+    model = model_fn() if is_factory else model_fn
+    if isinstance(model, FunctionalModel | VariableModel):
+        return model
+    hint = " Wrap it with `learning.models.from_keras_model`." * isinstance(model, keras.Layer)
+    raise TypeError(
+        "`model_fn` must be a FunctionalModel, or a function of no arguments that returns a "
+        f"VariableModel; got {type(model).__name__}.{hint}"
+    )

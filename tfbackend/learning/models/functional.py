@@ -1,0 +1,211 @@
+"""Models given as pure functions, and their conversions from Keras and to variables."""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfbackend.learning.metrics import keras_metrics
+from tfbackend.learning.models import batches, core, keras_core
+from tfbackend.learning.models.keras_model import build_for, checked_loss
+from tfbackend.learning.models.measured_model import ModelWithKerasMetrics
+from tfbackend.learning.models.variable import BatchOutput, VariableModel
+from tfbackend.learning.models.weights import ModelWeights
+
+_NO_METRICS = keras_metrics.FunctionalMetrics(collections.OrderedDict()).functions
+
+
+class FunctionalModel:
+    """A model with no variables: its weights and its metrics' state are passed in and out.
+
+    Args:
+        initial_weights: The pair (trainable, non-trainable), each a structure of NumPy arrays.
+        predict_on_batch_fn: `(weights, x, training) -> predictions`.
+        loss_fn: `(predictions, labels, sample_weight) -> mean loss`.
+        metrics_fns: `initialize() -> state`, `update(state, labels, batch_output, sample_weight)
+            -> state` and `finalize(state) -> metrics`. The states are summed over clients.
+        input_spec: The specs of one batch: `(features, labels)`, or a mapping with `x` and `y`.
+    """
+
+    def __init__(
+        self,
+        *,
+        initial_weights: Any,
+        predict_on_batch_fn: Callable[..., Any],
+        loss_fn: Callable[..., Any],
+        metrics_fns: Sequence[Callable[..., Any]] = _NO_METRICS,
+        input_spec: Any,
+    ) -> None:
+        if not isinstance(initial_weights, Sequence) or len(initial_weights) != 2:
+            raise TypeError("`initial_weights` must be the pair (trainable, non_trainable).")
+        if any(tf.is_tensor(weight) for weight in tf.nest.flatten(initial_weights)):
+            raise TypeError("`initial_weights` must be NumPy arrays, not tensors or variables.")
+        if len(metrics_fns) != 3 or not all(map(callable, metrics_fns)):
+            raise TypeError("`metrics_fns` must be three functions: initialize, update, finalize.")
+        if not callable(predict_on_batch_fn) or not callable(loss_fn):
+            raise TypeError("`predict_on_batch_fn` and `loss_fn` must be functions.")
+        self._initial_weights = initial_weights
+        self._predict = predict_on_batch_fn
+        self._loss = loss_fn
+        self._initialize_metrics, self._update_metrics, self._finalize_metrics = metrics_fns
+        self._input_spec = input_spec
+
+    @property
+    def initial_weights(self) -> Any:
+        return self._initial_weights
+
+    @property
+    def input_spec(self) -> Any:
+        return self._input_spec
+
+    def predict_on_batch(self, model_weights: Any, x: Any, training: bool = True) -> Any:
+        return self._predict(model_weights, x, training)
+
+    def loss(self, output: Any, label: Any, sample_weight: Any = None) -> Any:
+        return self._loss(output, label, sample_weight)
+
+    def initialize_metrics_state(self) -> Any:
+        return core.as_tensors(self._initialize_metrics())
+
+    def update_metrics_state(
+        self, state: Any, labels: Any, batch_output: BatchOutput, sample_weight: Any = None
+    ) -> Any:
+        return self._update_metrics(state, labels, batch_output, sample_weight)
+
+    def finalize_metrics(self, state: Any) -> Any:
+        return self._finalize_metrics(state)
+
+    def to_core(self) -> core.ModelCore:
+        """The form that the algorithms use; not part of the public interface."""
+        return _FunctionalCore(self)
+
+
+class _FunctionalCore(core.ModelCore):
+    def __init__(self, model: FunctionalModel) -> None:
+        self._model = model
+        self.initial_weights = ModelWeights(*tf.nest.map_structure(_array, model.initial_weights))
+        self.input_spec = model.input_spec
+        self.metric_finalizers = model.finalize_metrics
+
+    def initial_local(self) -> Any:
+        return self._model.initialize_metrics_state()
+
+    def run(
+        self, weights: ModelWeights, local: Any, batch: Any, seeds: core.Seeds, training: bool
+    ) -> core.BatchResult:
+        with tf.GradientTape() as tape:
+            if training:
+                tape.watch(weights.trainable)
+            output = _forward(self._model, weights, batch, training)
+        gradients = tape.gradient(output.loss, weights.trainable) if training else ()
+        local = self._model.update_metrics_state(local, batches.split_batch(batch)[1], output)
+        return core.BatchResult(gradients, {}, local, output.num_examples)
+
+    def predict(self, weights: ModelWeights, x: Any) -> Any:
+        return self._model.predict_on_batch(weights, x, training=False)
+
+
+def _array(weight: Any) -> np.ndarray:
+    """Python's numbers become float32 and int32, as everywhere in TensorFlow."""
+    return np.asarray(weight if hasattr(weight, "dtype") else tf.constant(weight))
+
+
+def _forward(model: FunctionalModel, weights: Any, batch: Any, training: bool) -> BatchOutput:
+    x, y = batches.split_batch(batch)
+    predictions = model.predict_on_batch(weights, x, training=training)
+    return BatchOutput(model.loss(predictions, y), predictions, batches.batch_size(predictions))
+
+
+def functional_model_from_keras(
+    keras_model: keras.Model | Callable[[], keras.Model],
+    loss_fn: Any,
+    input_spec: Any,
+    metrics_constructor: Any = None,
+) -> FunctionalModel:
+    """Returns a Keras model as a `FunctionalModel`.
+
+    In the built-in algorithms its regularisers, BatchNorm and dropout work as they do with
+    `from_keras_model`.
+
+    Args:
+        keras_model: The model, or a function of no arguments that returns it.
+        loss_fn: A Keras loss.
+        input_spec: The specs of one batch: `(features, labels)`, or a mapping with `x` and `y`.
+        metrics_constructor: As for `learning.metrics.create_functional_metric_fns`.
+    """
+    with tf.init_scope():
+        if not isinstance(keras_model, keras.Layer) and callable(keras_model):
+            keras_model = keras_model()
+        metrics = keras_metrics.construct(metrics_constructor or collections.OrderedDict())
+        build_for(input_spec, keras_model, tf.nest.flatten(metrics))
+        if keras_core.hides_variables(keras_model):
+            raise ValueError(
+                "This model has a layer whose `call` is a `tf.function`, or that keeps metrics "
+                "of its own, so it cannot run without variables. Use `from_keras_model`."
+            )
+        return _FromKeras(
+            keras_model, loss_fn, keras_metrics.FunctionalMetrics(metrics), input_spec
+        )
+
+
+class _FromKeras(FunctionalModel):
+    def __init__(
+        self,
+        model: keras.Model,
+        loss_fn: Any,
+        metrics: keras_metrics.FunctionalMetrics,
+        input_spec: Any,
+    ) -> None:
+        self._core = keras_core.KerasCore(model, checked_loss(loss_fn), metrics, input_spec, tuple)
+
+        def predict(weights: Any, x: Any, training: bool) -> Any:
+            return self._core.forward(weights, x, core.Seeds(), training).predictions
+
+        def loss(output: Any, label: Any, sample_weight: Any) -> tf.Tensor:
+            if sample_weight is None:
+                return loss_fn(label, output)
+            return loss_fn(label, output, sample_weight=sample_weight)
+
+        super().__init__(
+            initial_weights=tuple(self._core.initial_weights),
+            predict_on_batch_fn=predict,
+            loss_fn=loss,
+            metrics_fns=metrics.functions,
+            input_spec=input_spec,
+        )
+
+    def to_core(self) -> core.ModelCore:
+        return self._core
+
+
+def model_from_functional(
+    functional_model: FunctionalModel,
+    metric_constructors: Sequence[Callable[[], keras.metrics.Metric]] = (),
+) -> VariableModel:
+    """Gives a `FunctionalModel` variables. It reports `loss`, and the given Keras metrics."""
+    if not isinstance(functional_model, FunctionalModel):
+        raise TypeError(f"Expected a FunctionalModel; got {type(functional_model).__name__}.")
+    metrics = [keras_metrics.MeanLoss(), *(construct() for construct in metric_constructors)]
+    return _WithVariables(functional_model, keras_metrics.by_name(metrics))
+
+
+class _WithVariables(ModelWithKerasMetrics):
+    def __init__(self, model: FunctionalModel, metrics: keras_metrics.NamedMetrics) -> None:
+        self._model = model
+        trainable, non_trainable = model.initial_weights
+        weights = ModelWeights(
+            tf.nest.map_structure(tf.Variable, trainable),
+            tf.nest.map_structure(lambda value: tf.Variable(value, trainable=False), non_trainable),
+        )
+        super().__init__(weights, metrics, model.input_spec)
+
+    def predict_on_batch(self, x: Any, training: bool = True) -> Any:
+        return self._model.predict_on_batch(core.as_tensors(self._weights), x, training)
+
+    def forward_pass(self, batch_input: Any, training: bool = True) -> BatchOutput:
+        output = _forward(self._model, core.as_tensors(self._weights), batch_input, training)
+        self._update_metrics(batches.split_batch(batch_input)[1], output)
+        return output

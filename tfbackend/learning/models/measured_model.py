@@ -1,0 +1,58 @@
+"""The half of a `VariableModel` that holds variables and Keras metrics."""
+
+import collections
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfbackend.learning.metrics import keras_metrics
+from tfbackend.learning.models.variable import BatchOutput, VariableModel
+from tfbackend.learning.models.weights import ModelWeights
+
+
+class ModelWithKerasMetrics(VariableModel):
+    """Leaves `forward_pass` and `predict_on_batch` to subclasses."""
+
+    def __init__(
+        self, weights: ModelWeights, metrics: keras_metrics.NamedMetrics, input_spec: Any
+    ) -> None:
+        self._weights = weights
+        self._metrics = metrics
+        self._input_spec = input_spec
+
+    @property
+    def trainable_variables(self) -> Any:
+        return self._weights.trainable
+
+    @property
+    def non_trainable_variables(self) -> Any:
+        return self._weights.non_trainable
+
+    @property
+    def local_variables(self) -> list[tf.Variable]:
+        return [v.value for metric in self._metrics.values() for v in metric.variables]
+
+    @property
+    def input_spec(self) -> Any:
+        return self._input_spec
+
+    def report_local_unfinalized_metrics(self) -> collections.OrderedDict[str, Any]:
+        return collections.OrderedDict(
+            (name, [tf.convert_to_tensor(variable) for variable in metric.variables])
+            for name, metric in self._metrics.items()
+        )
+
+    def metric_finalizers(self) -> collections.OrderedDict[str, Callable[[Any], Any]]:
+        return collections.OrderedDict(
+            (name, keras_metrics.create_keras_metric_finalizer(metric))
+            for name, metric in self._metrics.items()
+        )
+
+    def reset_metrics(self) -> None:
+        for metric in self._metrics.values():
+            metric.reset_state()
+
+    def _update_metrics(self, labels: Any, output: BatchOutput) -> None:
+        for metric in self._metrics.values():
+            metric.update_state(*keras_metrics.arguments_for(metric, labels, output))

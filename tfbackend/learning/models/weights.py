@@ -1,0 +1,62 @@
+"""A model's weights as a value."""
+
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfbackend.language.structure import Struct
+
+
+class ModelWeights(NamedTuple):
+    """The weights that an optimizer changes, and the others (frozen ones, moving statistics)."""
+
+    trainable: Any
+    non_trainable: Any
+
+    @classmethod
+    def from_model(cls, model: Any) -> "ModelWeights":
+        """Returns the variables of a Keras model or a `VariableModel`."""
+        if isinstance(model, keras.Model):
+            # Unlike `non_trainable_variables`, these leave out dropout's seeds.
+            return cls(
+                [weight.value for weight in model.trainable_weights],
+                [weight.value for weight in model.non_trainable_weights],
+            )
+        if not hasattr(model, "trainable_variables"):
+            raise TypeError(f"Expected a Keras model or a VariableModel; got {model!r}.")
+        variables = cls(model.trainable_variables, model.non_trainable_variables)
+        return tf.nest.map_structure(tf_variable, variables)
+
+    @classmethod
+    def from_tff_result(cls, struct: Struct) -> "ModelWeights":
+        """Converts a `Struct` with the fields `trainable` and `non_trainable`."""
+        return cls(list(struct.trainable), list(struct.non_trainable))
+
+    def assign_weights_to(self, model: Any) -> None:
+        """Writes these weights into a Keras model or a `VariableModel`; all of them or none."""
+        assignments = []
+        for kind, variables, values in zip(self._fields, self.from_model(model), self, strict=True):
+            variables, values = tf.nest.flatten(variables), tf.nest.flatten(values)
+            expected = [tuple(variable.shape) for variable in variables]
+            actual = [tuple(np.shape(value)) for value in values]
+            if expected != actual:
+                raise ValueError(
+                    f"The model's {kind} weights have the shapes {expected}, but these have "
+                    f"{actual}. Build it as it was for training, with the same layers frozen."
+                )
+            assignments += zip(variables, values, strict=True)
+        for variable, value in assignments:
+            variable.assign(value)
+
+    def convert_variables_to_arrays(self) -> "ModelWeights":
+        """Returns a copy that holds NumPy arrays."""
+        if not tf.executing_eagerly():
+            raise ValueError("Weights can be converted to arrays only outside a traced function.")
+        return tf.nest.map_structure(np.array, self)
+
+
+def tf_variable(variable: Any) -> Any:
+    """Unwraps a Keras variable, which a gradient tape cannot watch."""
+    return variable.value if isinstance(variable, keras.Variable) else variable

@@ -1,0 +1,100 @@
+"""An iterative process that trains or evaluates a model."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tfbackend.aggregators.privacy import Privacy
+from tfbackend.language import types
+from tfbackend.language.computation import Computation
+from tfbackend.language.placements import CLIENTS, SERVER
+from tfbackend.learning import signatures
+from tfbackend.learning.model_export import ModelExport
+from tfbackend.templates.iterative import IterativeProcess
+
+
+class LearningProcessOutput(NamedTuple):
+    """What a round returns."""
+
+    state: Any
+    metrics: Any
+
+
+class LearningProcess(IterativeProcess):
+    """A process whose state holds a model, and whose rounds take the clients' data.
+
+    Args:
+        initialize_fn: `( -> S@SERVER)`.
+        next_fn: `(<S@SERVER, {D}@CLIENTS> -> LearningProcessOutput(S@SERVER, M@SERVER))`.
+        get_model_weights: `(S -> W)`.
+        set_model_weights: `(<S, W> -> S)`.
+        get_hparams_fn: `(S -> H)`. By default there are no hyperparameters.
+        set_hparams_fn: `(<S, H> -> S)`.
+        privacy: The mechanism of a differentially private process.
+        model_export: How to predict with `W`; or a function that works it out when first needed.
+    """
+
+    def __init__(
+        self,
+        initialize_fn: Computation,
+        next_fn: Computation,
+        get_model_weights: Computation,
+        set_model_weights: Computation,
+        *,
+        get_hparams_fn: Computation | None = None,
+        set_hparams_fn: Computation | None = None,
+        privacy: Privacy | None = None,
+        model_export: ModelExport | Callable[[], ModelExport | None] | None = None,
+    ) -> None:
+        super().__init__(initialize_fn, next_fn)
+        state_type = signatures.member_at(SERVER, self.state_type, "A learning process's state")
+        _check_next(next_fn)
+        signatures.check_getter(get_model_weights, state_type, "get_model_weights")
+        signatures.check_setter(set_model_weights, state_type, "set_model_weights")
+        self._get_model_weights = get_model_weights
+        self._set_model_weights = set_model_weights
+        self._get_hparams, self._set_hparams = signatures.hparams_accessors(
+            state_type, get_hparams_fn, set_hparams_fn
+        )
+        self.privacy = privacy
+        self._model_export = functools.cache(
+            model_export if callable(model_export) else lambda: model_export
+        )
+
+    @property
+    def get_model_weights(self) -> Computation:
+        """Reads the model's weights out of a state."""
+        return self._get_model_weights
+
+    @property
+    def set_model_weights(self) -> Computation:
+        """Returns a state with other model weights."""
+        return self._set_model_weights
+
+    @property
+    def get_hparams(self) -> Computation:
+        """Reads the hyperparameters out of a state."""
+        return self._get_hparams
+
+    @property
+    def set_hparams(self) -> Computation:
+        """Returns a state with other hyperparameters."""
+        return self._set_hparams
+
+    @property
+    def model_export(self) -> ModelExport | None:
+        """The model's prediction graph, where the process knows it."""
+        return self._model_export()
+
+
+def _check_next(next_fn: Computation) -> None:
+    _, data = signatures.parameters(next_fn, ("the state", "the clients' data"), "next_fn")
+    signatures.member_at(CLIENTS, data, "The second argument of next_fn")
+    result = signatures.function_type(next_fn, "next_fn").result
+    if getattr(result, "python_container", None) is not LearningProcessOutput:
+        raise TypeError(
+            "next_fn must return `learning.templates.LearningProcessOutput(state, metrics)`; "
+            f"it returns {types.brief(result)}."
+        )
+    assert isinstance(result, types.StructType)
+    signatures.member_at(SERVER, result[1], "The metrics that next_fn returns")

@@ -1,0 +1,105 @@
+"""Client work that trains locally and sends the weights it started with, less those it reached."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfbackend.language.computation import Computation
+from tfbackend.language.placements import SERVER
+from tfbackend.learning.models import conversion, core
+from tfbackend.learning.models.client_loop import ClientLoop, Outcome
+from tfbackend.learning.models.functional import FunctionalModel
+from tfbackend.learning.models.weights import ModelWeights
+from tfbackend.learning.optimizers.base import Optimizer, check_optimizer
+from tfbackend.learning.options import ClientWeighting, LoopImplementation
+from tfbackend.learning.templates import parts
+from tfbackend.learning.templates.training import Training
+from tfbackend.tracing import operators
+from tfbackend.tracing.federated import federated_computation
+from tfbackend.tracing.tensorflow import tensorflow_computation
+
+
+def build_model_delta_client_work(
+    model_fn: Any,
+    optimizer: Optimizer,
+    client_weighting: ClientWeighting,
+    metrics_aggregator: Callable[..., Computation] | None = None,
+    *,
+    loop_implementation: LoopImplementation = LoopImplementation.DATASET_REDUCE,
+) -> parts.ClientWorkProcess:
+    """FedAvg's client work, for `compose_learning_process`.
+
+    An update is shaped like the trainable weights, so moving statistics stay as they are on the
+    server. The state holds the optimizer's hyperparameters. The arguments are as for
+    `build_weighted_fed_avg`.
+    """
+    check_optimizer(optimizer, "optimizer")
+    model = conversion.core_of(model_fn)
+    training = Training(model, client_weighting, metrics_aggregator, moves_statistics=False)
+    return delta_work(training, optimizer, model_fn)
+
+
+def build_functional_model_delta_client_work(
+    *,
+    model: FunctionalModel,
+    optimizer: Optimizer,
+    client_weighting: ClientWeighting,
+    metrics_aggregator: Callable[..., Computation] | None = None,
+    loop_implementation: LoopImplementation = LoopImplementation.DATASET_REDUCE,
+) -> parts.ClientWorkProcess:
+    """`build_model_delta_client_work` for a `FunctionalModel`. It has no state."""
+    if not isinstance(model, FunctionalModel):
+        raise TypeError(f"`model` must be a FunctionalModel; got {type(model).__name__}.")
+    return build_model_delta_client_work(model, optimizer, client_weighting, metrics_aggregator)
+
+
+def delta_work(training: Training, optimizer: Optimizer, model_fn: Any) -> parts.ClientWorkProcess:
+    """As in TFF, the state holds the hyperparameters unless the model is a `FunctionalModel`."""
+    if isinstance(model_fn, FunctionalModel):
+        return training.client_work(
+            lambda _, weights, dataset: descend(training.loop, optimizer, weights, dataset)
+        )
+
+    @tensorflow_computation
+    def first_hparams() -> Any:
+        specs = core.specs_of(training.model.initial_weights.trainable)
+        return optimizer.get_hparams(optimizer.initialize(specs))
+
+    hparams_type = first_hparams.type_signature.result
+    return training.client_work(
+        lambda hparams, weights, data: descend(training.loop, optimizer, weights, data, hparams),
+        start=lambda: operators.federated_eval(first_hparams, SERVER),
+        get_hparams_fn=federated_computation(lambda state: state, hparams_type),
+        set_hparams_fn=federated_computation(
+            lambda state, hparams: hparams, hparams_type, hparams_type
+        ),
+    )
+
+
+def descend(
+    loop: ClientLoop,
+    optimizer: Optimizer,
+    weights: ModelWeights,
+    dataset: Any,
+    hparams: Any = None,
+    proximal_strength: float = 0.0,
+) -> tuple[Any, Outcome]:
+    """One optimizer step for each batch, from a fresh optimizer state."""
+    state = optimizer.initialize(core.specs_of(weights.trainable))
+    if hparams is not None:
+        state = optimizer.set_hparams(state, hparams)
+
+    def pulled_back(gradient: Any, weight: tf.Tensor, start: tf.Tensor) -> Any:
+        if gradient is None:
+            return None
+        return tf.convert_to_tensor(gradient) + proximal_strength * (weight - start)
+
+    def step(trainable: Any, state: Any, gradients: Any, _: tf.Tensor) -> tuple[Any, Any]:
+        if proximal_strength:
+            gradients = tf.nest.map_structure(pulled_back, gradients, trainable, weights.trainable)
+        state, trainable = optimizer.next(state, trainable, gradients)
+        return trainable, state
+
+    outcome = loop.run(weights, dataset, step, state)
+    return tf.nest.map_structure(tf.subtract, weights.trainable, outcome.weights.trainable), outcome

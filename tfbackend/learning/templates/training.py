@@ -1,0 +1,97 @@
+"""What all client work that trains a model shares: weighting, rejection and metrics."""
+
+import collections
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfbackend.language import types
+from tfbackend.language.computation import Computation
+from tfbackend.learning import finite
+from tfbackend.learning.metrics.aggregators import sum_then_finalize
+from tfbackend.learning.models.client_loop import ClientLoop, Outcome
+from tfbackend.learning.models.core import ModelCore
+from tfbackend.learning.models.weights import ModelWeights
+from tfbackend.learning.options import ClientWeighting
+from tfbackend.learning.templates import parts
+from tfbackend.learning.templates.statistics import Statistics
+from tfbackend.tracing import operators
+from tfbackend.tracing.tensorflow import tensorflow_computation
+
+# TensorFlow code: (settings, weights, dataset) -> (the trainable weights' update, the outcome)
+LocalUpdate = Callable[[Any, ModelWeights, Any], tuple[Any, Outcome]]
+
+
+class Training:
+    """A model with the choices about how its clients' results count.
+
+    Args:
+        model: The model.
+        weighting: What a client's update weighs.
+        metrics_aggregator: As for `build_weighted_fed_avg`.
+        moves_statistics: Whether updates include the changes of moving statistics.
+    """
+
+    def __init__(
+        self,
+        model: ModelCore,
+        weighting: ClientWeighting,
+        metrics_aggregator: Callable[..., Computation] | None,
+        moves_statistics: bool = True,
+    ) -> None:
+        if not isinstance(weighting, ClientWeighting):
+            raise TypeError(f"`client_weighting` must be a ClientWeighting; got {weighting!r}.")
+        if not tf.nest.flatten(model.initial_weights.trainable):
+            raise ValueError("The model has no trainable weights. Is it built, and not all frozen?")
+        self.model = model
+        self.loop = ClientLoop(model, training=True)
+        positions = tuple(self.loop.statistics) if moves_statistics else ()
+        self.statistics = Statistics(positions, model.variances)
+        self._weighting = weighting
+        self._metrics_aggregator = metrics_aggregator or sum_then_finalize
+
+    def run(
+        self, local_update: LocalUpdate, settings: Any, weights: Any, data: Any
+    ) -> tuple[Any, collections.OrderedDict[str, Any]]:
+        """In a federated computation: returns the `ClientResult`s and the unzipped measurements.
+
+        `settings` is a value at the server that each client's `local_update` is given.
+        """
+
+        @tensorflow_computation(
+            settings.type_signature.member, self.model.weights_type, self.loop.data_type
+        )
+        def client_update(settings: Any, weights: ModelWeights, dataset: Any) -> Any:
+            update, outcome = local_update(settings, weights, dataset)
+            update = self.statistics.join(update, weights, outcome.weights)
+            by_examples = self._weighting is ClientWeighting.NUM_EXAMPLES
+            result = parts.ClientResult(update, outcome.num_examples if by_examples else 1.0)
+            accepted = finite.all_finite(update)
+            result, metrics = finite.zeros_unless(accepted, (result, outcome.metrics))
+            return result, metrics, tf.cast(tf.logical_not(accepted), tf.int32)
+
+        result, metrics, rejected = operators.federated_map(
+            client_update, (operators.federated_broadcast(settings), weights, data)
+        )
+        metrics_type: types.Type = metrics.type_signature.member
+        aggregate = self._metrics_aggregator(self.model.metric_finalizers, metrics_type)
+        return result, collections.OrderedDict(
+            train=aggregate(metrics), rejected_clients=operators.federated_sum(rejected)
+        )
+
+    def client_work(
+        self,
+        local_update: LocalUpdate,
+        start: Callable[[], Any] = parts.nothing_at_server,
+        **accessors: Computation,
+    ) -> parts.ClientWorkProcess:
+        """The process whose state, which rounds leave as it is, is the clients' settings."""
+
+        def step(state: Any, weights: Any, data: Any) -> tuple[Any, Any, Any]:
+            result, measurements = self.run(local_update, state, weights, data)
+            return state, result, operators.federated_zip(measurements)
+
+        return parts.build_client_work(
+            start, step, self.model.weights_type, self.loop.data_type, **accessors
+        )
