@@ -250,8 +250,9 @@ def update_struct(structure: Any, **kwargs: Any) -> Any:
     if contents is None or type(structure) in (tuple, list):
         raise TypeError(f"A {type(structure).__name__} has no named fields to update.")
     names = [name for name, _ in contents]
+    error = KeyError if isinstance(structure, (Struct, Mapping)) else TypeError
     for name in kwargs:
         if name not in names:
-            raise KeyError(f"No field is named {name!r}. The fields are {names}.")
+            raise error(f"No field is named {name!r}. The fields are {names}.")
     updated = [(name, kwargs.get(name, old) if name else old) for name, old in contents]
     return containers.build(Struct if isinstance(structure, Struct) else type(structure), updated)

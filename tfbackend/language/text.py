@@ -13,6 +13,7 @@ class Break(enum.Enum):
     IN = 1
     SAME = 0
     OUT = -1
+    SPACE = None  # No new line, but a space in text that is not indented.
 
 
 def render(
@@ -37,6 +38,8 @@ def render(
                 return "".join(pieces)[:limit] + "..."
         elif not isinstance(part, Break):
             pending.extend(reversed(parts_of(part)))
+        elif part.value is None:
+            pieces.append("" if indented else " ")
         elif indented:
             depth += part.value
             pieces.append("\n" + "  " * depth)

@@ -1,0 +1,70 @@
+"""Pointing at the user's code in errors, and keeping ours out of their tracebacks."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from types import FrameType, TracebackType
+from typing import ParamSpec, TypeVar
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+_OWN_PACKAGE = __name__.partition(".")[0]
+_LIBRARIES = frozenset([_OWN_PACKAGE, "tensorflow", "keras", "contextlib", "functools"])
+_MISTAKES = (TypeError, ValueError, LookupError, AttributeError)
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def current_line() -> str | None:
+    """Where the user's code called us, such as "file.py:12"."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and _package(frame) in _LIBRARIES:
+        frame = frame.f_back
+    if frame is None:
+        return None
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+def blame(error: BaseException) -> None:
+    """Drops our frames from the traceback, and adds the user's line to a message of ours.
+
+    Re-raise with a bare `raise`, which adds no frame. Set TFBACKEND_TRACEBACK=1 to keep all.
+    """
+    entries = []
+    entry = error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    # Once an error has been blamed, its last frame is the user's, or there is none.
+    is_ours = bool(entries) and _package(entries[-1].tb_frame) == _OWN_PACKAGE
+    if is_ours and "_has_line" not in vars(error) and (line := current_line()):
+        vars(error)["_has_line"] = True
+        if len(error.args) == 1 and isinstance(error.args[0], str):
+            error.args = (f"{error.args[0]}\n  in {line}",)
+    if os.environ.get("TFBACKEND_TRACEBACK"):
+        return
+    kept = None
+    for entry in reversed(entries):
+        if _package(entry.tb_frame) != _OWN_PACKAGE:
+            kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    error.__traceback__ = kept
+
+
+def entry_point(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Marks a function that users call while they write a program: its errors are theirs."""
+
+    @functools.wraps(function)
+    def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        try:
+            return function(*args, **kwargs)
+        except _MISTAKES as error:
+            blame(error)
+            raise
+
+    return call

@@ -1,0 +1,94 @@
+"""Visiting and rewriting trees, without recursion."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+
+from tfbackend.language import blocks, scopes, trampoline
+
+Transform = Callable[[blocks.Node], tuple[blocks.Node, bool]]
+"""Takes a node, and returns the node to put in its place and whether that is a change."""
+
+
+def nodes(block: blocks.Node) -> Iterator[blocks.Node]:
+    """The nodes of a tree, parents first. One that occurs in several places comes once."""
+    pending, seen = [blocks.check(block)], set()
+    while pending:
+        node = pending.pop()
+        if id(node) not in seen:
+            seen.add(id(node))
+            yield node
+            pending.extend(reversed(list(node.children())))
+
+
+def transform_postorder(comp: blocks.Node, transform: Transform) -> tuple[blocks.Node, bool]:
+    """Applies `transform` to every node, children first. Returns the tree and whether it changed."""
+
+    def visit(node: blocks.Node) -> trampoline.Steps[tuple[blocks.Node, bool]]:
+        node, changed_below = yield from _visit_children(node, visit)
+        node, changed = transform(node)
+        return node, changed or changed_below
+
+    return trampoline.run(visit(blocks.check(comp)))
+
+
+def transform_preorder(comp: blocks.Node, transform: Transform) -> tuple[blocks.Node, bool]:
+    """As `transform_postorder`, but parents first. Nothing below a changed node is visited."""
+
+    def visit(node: blocks.Node) -> trampoline.Steps[tuple[blocks.Node, bool]]:
+        node, changed = transform(node)
+        return (node, True) if changed else (yield from _visit_children(node, visit))
+
+    return trampoline.run(visit(blocks.check(comp)))
+
+
+def _visit_children(
+    node: blocks.Node, visit: Callable[[blocks.Node], object]
+) -> trampoline.Steps[tuple[blocks.Node, bool]]:
+    children, any_changed = [], False
+    for child in node.children():
+        new_child, changed = yield visit(child)
+        children.append(new_child)
+        any_changed |= bool(changed)
+    return (node.with_children(children) if any_changed else node), any_changed
+
+
+def free_names(block: blocks.Node) -> set[str]:
+    """The names that the tree refers to without binding them."""
+    free: set[str] = set()
+    bound: scopes.Scopes[bool] = scopes.Scopes()
+
+    def visit(node: blocks.Node) -> trampoline.Steps[None]:
+        if isinstance(node, blocks.Reference) and not bound.get(node.name):
+            free.add(node.name)
+        elif isinstance(node, blocks.Lambda):
+            with bound.nested():
+                bound.bind(node.parameter_name or "", True)
+                yield visit(node.result)
+        elif isinstance(node, blocks.Block):
+            with bound.nested():
+                for name, value in node.locals:
+                    yield visit(value)
+                    bound.bind(name, True)
+                yield visit(node.result)
+        else:
+            for child in node.children():
+                yield visit(child)
+
+    trampoline.run(visit(block))
+    return free
+
+
+def unique_name_generator(comp: blocks.Node | None, prefix: str = "_var") -> Iterator[str]:
+    """Yields distinct names that start with `prefix` and that do not occur in `comp`."""
+    taken: set[str | None] = set()
+    for node in () if comp is None else nodes(comp):
+        if isinstance(node, blocks.Reference):
+            taken.add(node.name)
+        elif isinstance(node, blocks.Lambda):
+            taken.add(node.parameter_name)
+        elif isinstance(node, blocks.Block):
+            taken.update(name for name, _ in node.locals)
+    names = (f"{prefix}{number}" for number in itertools.count(1))
+    return (name for name in names if name not in taken)
