@@ -1,0 +1,125 @@
+"""The two kinds of aggregation factory, and the parts that every factory is assembled from."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+from tfbackend.aggregators.privacy import Privacy
+from tfbackend.language import types
+from tfbackend.language.computation import Computation
+from tfbackend.language.placements import CLIENTS, SERVER
+from tfbackend.templates.aggregation import AggregationProcess
+from tfbackend.templates.measured import MeasuredProcessOutput
+from tfbackend.tracing import operators
+from tfbackend.tracing.federated import federated_computation
+
+
+class UnweightedAggregationFactory(abc.ABC):
+    """Makes processes that aggregate one value from each client."""
+
+    @abc.abstractmethod
+    def create(self, value_type: types.Type) -> AggregationProcess:
+        """Returns a process whose `next` takes its state and `{value_type}@CLIENTS`."""
+
+
+class WeightedAggregationFactory(abc.ABC):
+    """Makes processes that aggregate a value and a weight from each client."""
+
+    @abc.abstractmethod
+    def create(self, value_type: types.Type, weight_type: types.Type) -> AggregationProcess:
+        """Returns a process whose `next` takes its state, the values and the weights."""
+
+
+AggregationFactory = UnweightedAggregationFactory | WeightedAggregationFactory
+
+
+class AccountedProcess(AggregationProcess):
+    """An aggregation process that knows its privacy mechanism, if it has one."""
+
+    def __init__(
+        self, initialize_fn: Computation, next_fn: Computation, privacy: Privacy | None
+    ) -> None:
+        super().__init__(initialize_fn, next_fn)
+        self.privacy = privacy
+
+
+def build_process(
+    start: Callable[[], Any],
+    step: Callable[..., tuple[Any, Any, Any]],
+    value_type: types.Type,
+    weight_type: types.Type | None = None,
+    *,
+    privacy: Privacy | None = None,
+) -> AccountedProcess:
+    """Traces two Python functions into an aggregation process.
+
+    Args:
+      start: Returns the first state.
+      step: Takes the state, the value and, given a `weight_type`, the weight. Returns the new
+        state, the result and the measurements. Each of these, like the first state, is a value
+        at the server or a structure of them, which may be empty.
+      value_type: What each client holds.
+      weight_type: The clients' weights, for a weighted process.
+      privacy: The mechanism, for a private process.
+    """
+
+    def output(*arguments: Any) -> MeasuredProcessOutput:
+        return MeasuredProcessOutput(*map(_at_server, step(*arguments)))
+
+    initialize = federated_computation(lambda: _at_server(start()))
+    parameters = [initialize.type_signature.result, types.FederatedType(value_type, CLIENTS)]
+    # The lambdas give the parameters the names that users see in the signature.
+    if weight_type is None:
+        next_fn = federated_computation(lambda state, value: output(state, value), *parameters)
+    else:
+        parameters.append(types.FederatedType(weight_type, CLIENTS))
+        next_fn = federated_computation(
+            lambda state, value, weight: output(state, value, weight), *parameters
+        )
+    return AccountedProcess(initialize, next_fn, privacy)
+
+
+def _at_server(value: Any) -> Any:
+    if isinstance(getattr(value, "type_signature", None), types.FederatedType):
+        return value
+    return operators.federated_zip(value) if value else operators.federated_value(value, SERVER)
+
+
+class _WeightedWrapper(WeightedAggregationFactory):
+    def __init__(self, create: Callable[..., AggregationProcess]) -> None:
+        self._create = create
+
+    def create(self, value_type: types.Type, weight_type: types.Type) -> AggregationProcess:
+        return self._create(value_type, weight_type)
+
+
+class _UnweightedWrapper(UnweightedAggregationFactory):
+    def __init__(self, create: Callable[..., AggregationProcess]) -> None:
+        self._create = create
+
+    def create(self, value_type: types.Type) -> AggregationProcess:
+        return self._create(value_type)
+
+
+def wrap_factory(
+    inner: AggregationFactory, create: Callable[..., AggregationProcess]
+) -> AggregationFactory:
+    """Returns a factory, weighted if `inner` is, that calls `create(value_type, *weight_type)`."""
+    if isinstance(inner, WeightedAggregationFactory):
+        return _WeightedWrapper(create)
+    if isinstance(inner, UnweightedAggregationFactory):
+        return _UnweightedWrapper(create)
+    raise TypeError(
+        "inner_agg_factory must be an aggregation factory, such as SumFactory() or "
+        f"MeanFactory(); got {inner!r}."
+    )
+
+
+def check_unweighted(factory: object, name: str) -> UnweightedAggregationFactory:
+    """Returns the argument called `name` if it is an unweighted factory."""
+    if not isinstance(factory, UnweightedAggregationFactory):
+        raise TypeError(
+            f"{name} must be an UnweightedAggregationFactory, such as SumFactory(); "
+            f"got {factory!r}."
+        )
+    return factory

@@ -1,0 +1,106 @@
+"""Ready-made aggregators for model updates, with bounds that adapt by themselves."""
+
+import math
+from collections.abc import Callable
+
+from tfbackend.aggregators.differential_privacy import DifferentiallyPrivateFactory
+from tfbackend.aggregators.factory import (
+    AggregationFactory,
+    UnweightedAggregationFactory,
+    WeightedAggregationFactory,
+)
+from tfbackend.aggregators.mean import MeanFactory, UnweightedMeanFactory
+from tfbackend.aggregators.quantile import PrivateQuantileEstimationProcess
+from tfbackend.aggregators.robust import clipping_factory, zeroing_factory
+from tfbackend.aggregators.secure import SecureSumFactory
+
+_MAX_SECURE_WEIGHT = 2.0**20 - 1
+
+
+def robust_aggregator(
+    *,
+    zeroing: bool = True,
+    clipping: bool = True,
+    weighted: bool = True,
+    debug_measurements_fn: Callable[[AggregationFactory], AggregationFactory] | None = None,
+) -> AggregationFactory:
+    """Returns a mean that withstands corrupt and outsized updates.
+
+    Args:
+      zeroing: Whether to zero an update whose largest entry is far beyond other clients'.
+      clipping: Whether to clip updates to the 80th percentile of their norms.
+      weighted: Whether the mean takes weights.
+      debug_measurements_fn: Wraps the mean, inside the zeroing and clipping, to measure it.
+    """
+    mean: AggregationFactory = MeanFactory() if weighted else UnweightedMeanFactory()
+    if debug_measurements_fn is not None:
+        kind = WeightedAggregationFactory if weighted else UnweightedAggregationFactory
+        mean = debug_measurements_fn(mean)
+        if not isinstance(mean, kind):
+            raise TypeError(
+                f"With weighted={weighted}, debug_measurements_fn must return a factory of the "
+                f"kind {kind.__name__}; got {mean!r}."
+            )
+    return _guarded(mean, zeroing=zeroing, clipping=clipping, secure=False)
+
+
+def dp_aggregator(
+    noise_multiplier: float, clients_per_round: float, zeroing: bool = True
+) -> AggregationFactory:
+    """Returns an unweighted, differentially private mean with adaptive clipping.
+
+    Args:
+      noise_multiplier: As in `DifferentiallyPrivateFactory.gaussian_adaptive`.
+      clients_per_round: The expected size of a cohort; over ten times `noise_multiplier`.
+      zeroing: Whether to zero outsized updates first. Its bound and its count get no noise, so
+        epsilon does not cover them, and a run says so.
+    """
+    mean = DifferentiallyPrivateFactory.gaussian_adaptive(noise_multiplier, clients_per_round)
+    return _guarded(mean, zeroing=zeroing, clipping=False, secure=False)
+
+
+def secure_aggregator(
+    *, zeroing: bool = True, clipping: bool = True, weighted: bool = True
+) -> AggregationFactory:
+    """Returns `robust_aggregator` with a secure sum in the place of every sum.
+
+    Entries are clipped to an adaptive bound and quantized, and weights are capped at 2**20 - 1.
+    """
+    bound = PrivateQuantileEstimationProcess.no_noise(
+        initial_estimate=50.0,
+        target_quantile=0.95,
+        learning_rate=1.0,
+        multiplier=2.0,
+        secure_estimation=True,
+    )
+    values = SecureSumFactory(bound)
+    mean: AggregationFactory
+    if weighted:
+        mean = MeanFactory(values, SecureSumFactory(_MAX_SECURE_WEIGHT, 0.0))
+    else:
+        mean = UnweightedMeanFactory(values, SecureSumFactory(1, 0))
+    return _guarded(mean, zeroing=zeroing, clipping=clipping, secure=True)
+
+
+def _guarded(
+    factory: AggregationFactory, *, zeroing: bool, clipping: bool, secure: bool
+) -> AggregationFactory:
+    """Puts adaptive zeroing, and after it adaptive clipping, in front of `factory`."""
+    counter = SecureSumFactory(1, 0) if secure else None
+    if clipping:
+        norm = PrivateQuantileEstimationProcess.no_noise(
+            initial_estimate=1.0, target_quantile=0.8, learning_rate=0.2, secure_estimation=secure
+        )
+        factory = clipping_factory(norm, factory, clipped_count_sum_factory=counter)
+    if zeroing:
+        # This bound sits well above nearly every client, and can grow tenfold in a round.
+        norm = PrivateQuantileEstimationProcess.no_noise(
+            initial_estimate=10.0,
+            target_quantile=0.98,
+            learning_rate=math.log(10),
+            multiplier=2.0,
+            increment=1.0,
+            secure_estimation=secure,
+        )
+        factory = zeroing_factory(norm, factory, zeroed_count_sum_factory=counter)
+    return factory

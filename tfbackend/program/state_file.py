@@ -1,0 +1,125 @@
+"""The file that holds one version of a program's state.
+
+It is a zip archive. `manifest.json` gives the format's version and describes each leaf. Python's
+own scalars stand in the manifest; the bytes of leaf number N are the member `N`.
+"""
+
+import json
+import zipfile
+from typing import Any
+
+import numpy as np
+
+from tfbackend import storage
+from tfbackend.errors import InputError
+from tfbackend.language import dtypes
+from tfbackend.program.named_leaves import Path, is_serializable, named_leaves, replace_leaves
+
+FORMAT_VERSION = 1
+_MANIFEST = "manifest.json"
+_Entry = dict[str, Any]
+
+
+def write(path: str, state: Any) -> None:
+    """Writes the file whole, or not at all."""
+    with storage.open_write(path, durable=True) as stream, zipfile.ZipFile(stream, "w") as archive:
+        entries = []
+        for number, (leaf_path, leaf) in enumerate(named_leaves(state)):
+            entry, data = _encode(leaf, leaf_path)
+            entries.append({"path": leaf_path, **entry})
+            archive.writestr(str(number), data)
+        manifest = {"format_version": FORMAT_VERSION, "leaves": entries}
+        archive.writestr(_MANIFEST, json.dumps(manifest))
+
+
+def read(path: str, structure: Any) -> Any:
+    """Returns the saved leaves in the containers of `structure`, matched by name."""
+    if not storage.is_file(path):
+        raise InputError(
+            f"{path} is a folder, not a program state of tfbackend. States saved by TensorFlow "
+            "Federated cannot be loaded; choose another root_dir."
+        )
+    try:
+        with storage.open_read(path) as stream, zipfile.ZipFile(stream) as archive:
+            manifest = json.loads(archive.read(_MANIFEST))
+            if manifest["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {manifest['format_version']}, and this tfbackend "
+                    f"reads up to {FORMAT_VERSION}. Upgrade tfbackend."
+                )
+            saved = {
+                tuple(entry["path"]): (entry, archive.read(str(number)))
+                for number, entry in enumerate(manifest["leaves"])
+            }
+    except (zipfile.BadZipFile, KeyError, json.JSONDecodeError) as error:
+        raise InputError(
+            f"{path} is damaged, or is not a program state ({error}). Remove it to go on from the "
+            "version before."
+        ) from error
+    wanted = {leaf_path for leaf_path, _ in named_leaves(structure)}
+    if different := sorted(wanted ^ saved.keys()):
+        holder = "the structure asked for" if different[0] in wanted else "the saved state"
+        raise InputError(
+            f"{path} is the state of another program: only {holder} has "
+            f"{_spell(different[0])}. Use the same program, or another root_dir."
+        )
+    return replace_leaves(structure, lambda leaf_path, like: _decode(*saved[leaf_path], like))
+
+
+def _spell(path: Path) -> str:
+    return "/".join(path) or "a lone value"
+
+
+def _encode(leaf: Any, path: Path) -> tuple[_Entry, bytes]:
+    if hasattr(leaf, "numpy"):  # A TensorFlow tensor or variable.
+        leaf = leaf.numpy()
+    if isinstance(leaf, bytes):
+        return {"kind": "bytes"}, leaf
+    if isinstance(leaf, np.ndarray | np.generic) and not isinstance(leaf, str):
+        return _encode_array(leaf, path)
+    if leaf is None or isinstance(leaf, int | float | str):
+        return {"kind": "python", "value": leaf}, b""
+    if is_serializable(leaf):
+        return {"kind": "object"}, leaf.to_bytes()
+    raise TypeError(
+        f"The program state cannot be saved: {_spell(path)} is a {type(leaf).__name__}. Use "
+        "arrays, numbers, text or None, or give its class to_bytes() and from_bytes(data)."
+    )
+
+
+def _encode_array(array: Any, path: Path) -> tuple[_Entry, bytes]:
+    if array.dtype == object:
+        items = array.ravel().tolist()
+        is_text = all(isinstance(item, str) for item in items)
+        if not is_text and not all(isinstance(item, bytes) for item in items):
+            raise TypeError(
+                f"The program state cannot be saved: {_spell(path)} is an array of objects that "
+                "are not all bytes or all text. Give it a numeric dtype, or make it a list."
+            )
+        pieces = [item.encode() for item in items] if is_text else items
+        sizes = [len(piece) for piece in pieces]
+        entry = {"kind": "strings", "shape": array.shape, "sizes": sizes, "text": is_text}
+        return entry, b"".join(pieces)
+    dtype = "bfloat16" if array.dtype == dtypes.BFLOAT16 else array.dtype.str
+    kind = "array" if isinstance(array, np.ndarray) else "scalar"
+    return {"kind": kind, "dtype": dtype, "shape": array.shape}, array.tobytes()
+
+
+def _decode(entry: _Entry, data: bytes, like: Any) -> Any:
+    match entry["kind"]:
+        case "python":
+            return entry["value"]
+        case "bytes":
+            return data
+        case "object":
+            return type(like).from_bytes(data) if is_serializable(like) else data
+        case "strings":
+            ends = np.cumsum(entry["sizes"], dtype=np.int64)
+            pieces = [
+                data[end - size : end] for end, size in zip(ends, entry["sizes"], strict=True)
+            ]
+            items = [piece.decode() if entry["text"] else piece for piece in pieces]
+            return np.array(items, dtype=object).reshape(entry["shape"])
+        case kind:
+            array = np.frombuffer(data, entry["dtype"]).reshape(entry["shape"]).copy()
+            return array[()] if kind == "scalar" else array
