@@ -23,7 +23,7 @@ def nodes(block: blocks.Node) -> Iterator[blocks.Node]:
 
 
 def transform_postorder(comp: blocks.Node, transform: Transform) -> tuple[blocks.Node, bool]:
-    """Applies `transform` to every node, children first. Returns the tree and whether it changed."""
+    """Applies `transform` to each node, children first. Returns a tree and whether it changed."""
 
     def visit(node: blocks.Node) -> trampoline.Steps[tuple[blocks.Node, bool]]:
         node, changed_below = yield from _visit_children(node, visit)
@@ -54,30 +54,39 @@ def _visit_children(
     return (node.with_children(children) if any_changed else node), any_changed
 
 
-def free_names(block: blocks.Node) -> set[str]:
-    """The names that the tree refers to without binding them."""
-    free: set[str] = set()
-    bound: scopes.Scopes[bool] = scopes.Scopes()
+class FreeNames:
+    """Finds the names that trees refer to without binding them. Each function is read once."""
 
-    def visit(node: blocks.Node) -> trampoline.Steps[None]:
-        if isinstance(node, blocks.Reference) and not bound.get(node.name):
-            free.add(node.name)
+    def __init__(self) -> None:
+        # The node is kept so that its id is not reused.
+        self._of_functions: dict[int, tuple[blocks.Node, set[str]]] = {}
+
+    def __call__(self, block: blocks.Node) -> set[str]:
+        free: set[str] = set()
+        trampoline.run(self._visit(block, scopes.Scopes(), free))
+        return free
+
+    def _visit(
+        self, node: blocks.Node, bound: scopes.Scopes[bool], free: set[str]
+    ) -> trampoline.Steps[None]:
+        if isinstance(node, blocks.Reference):
+            if not bound.get(node.name):
+                free.add(node.name)
         elif isinstance(node, blocks.Lambda):
-            with bound.nested():
-                bound.bind(node.parameter_name or "", True)
-                yield visit(node.result)
+            if id(node) not in self._of_functions:
+                inner: set[str] = set()
+                yield self._visit(node.result, scopes.Scopes(), inner)
+                self._of_functions[id(node)] = (node, inner - {node.parameter_name})
+            free.update(name for name in self._of_functions[id(node)][1] if not bound.get(name))
         elif isinstance(node, blocks.Block):
             with bound.nested():
                 for name, value in node.locals:
-                    yield visit(value)
+                    yield self._visit(value, bound, free)
                     bound.bind(name, True)
-                yield visit(node.result)
+                yield self._visit(node.result, bound, free)
         else:
             for child in node.children():
-                yield visit(child)
-
-    trampoline.run(visit(block))
-    return free
+                yield self._visit(child, bound, free)
 
 
 def unique_name_generator(comp: blocks.Node | None, prefix: str = "_var") -> Iterator[str]:
