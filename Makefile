@@ -23,6 +23,11 @@ test: $(VENV)/has-test
 test-slow: $(VENV)/has-test
 	$(PYTEST) -n 2 -m slow --ignore tests/runners
 
+# Prism, Flink and Dataflow's dry run. Needs Go, Maven and Java 17.
+test-runners: $(VENV)/has-test $(VENV)/has-gcp
+	$(BIN)/python -m tests.runners.install
+	$(PYTEST) tests/runners
+
 # The tests, with each dependency at the lower bound that pyproject.toml gives it.
 test-lowest: build/lowest.txt
 	$(MAKE) test VENV=.venv-lowest CONSTRAINTS=$<

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
-from tfbackend import errors
+from tfbackend import __version__, errors
 from tfbackend.tools import flags, user_frames
 
 COMMANDS = ("package", "run", "partition", "describe", "verify", "export", "report", "serve")
@@ -111,9 +111,7 @@ def _dispatch(argv: Sequence[str]) -> int:
         print(_overview())
         return 0
     if name == "--version":
-        from importlib import metadata
-
-        print("tfbackend", metadata.version("tfbackend"))
+        print("tfbackend", __version__)
         return 0
     if name not in COMMANDS:
         raise errors.InputError(

@@ -55,17 +55,24 @@ def load_data(text: str) -> Any:
 
 def load_package(source: str, grappler_config: Any = None) -> Package:
     """Loads a PACKAGE, or compiles a PROGRAM into one."""
-    # The user's code comes first, so that a wrong name is refused without waiting for TensorFlow.
-    program = load_object(source) if _names_code(source) else None
+    if _names_code(source):
+        return compile_program(source, grappler_config)
 
     from tfbackend.mapreduce.package import Package
 
-    if not _names_code(source):
-        return Package.load(source)
+    return Package.load(source)
+
+
+def compile_program(spec: str, grappler_config: Any = None) -> Package:
+    """Compiles a PROGRAM."""
+    program = load_object(spec)  # First, so that a wrong name need not wait for TensorFlow.
+
+    from tfbackend.mapreduce.package import Package
+
     try:
         return Package.from_process(program, grappler_config=grappler_config)
     except (TypeError, ValueError) as error:
-        raise errors.InputError(f"Cannot package {source}: {error}") from error
+        raise errors.InputError(f"Cannot package {spec}: {error}") from error
 
 
 def _names_code(text: str) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from tfbackend import storage
-from tfbackend.tools import metrics
+from tfbackend.tools import metrics, report
 
 if TYPE_CHECKING:
     from tfbackend.beam_pipelines.runs import Run
@@ -91,7 +91,7 @@ def print_summary(run: Run) -> None:
         print(f"  {label:<{width}}  {value}")
 
     path = shlex.quote(str(run.path))
-    print(f"Report: {storage.join(run.path, 'report.html')}")
+    print(f"Report: {storage.join(run.path, report.FILE)}")
     if run.package.model_export is not None:
         print(f"Next: tfbackend export {path} --out saved_model")
     else:
