@@ -67,11 +67,13 @@ def record_type(client_type: types.Type) -> types.Type:
 
 
 def declared(client_type: types.Type, batch_size: int | None) -> list[Field]:
-    """The fields of a client type, in leaf order and as yet without columns."""
+    """The fields that rows must fill, in leaf order and as yet without columns."""
     if batch_size is not None and takes(client_type) is not Takes.ROWS:
         raise errors.InputError(
             f"--batch_size needs a program whose clients hold sequences, not {client_type}."
         )
+    if takes(client_type) is Takes.ID:
+        return []
     fields = []
     for path, leaf in _leaves(record_type(client_type), ()):
         if not isinstance(leaf, types.TensorType):
@@ -93,15 +95,14 @@ def declared(client_type: types.Type, batch_size: int | None) -> list[Field]:
 
 
 def match(
-    client_type: types.Type,
+    fields: Sequence[Field],
     schema: pa.Schema,
     client_column: str | None,
     options: DataOptions,
     table: str,
 ) -> list[Field]:
     """The fields with their columns, of which `client_column` may be one. `table` is for errors."""
-    fields = declared(client_type, options.batch_size)
-    if takes(client_type) is Takes.ID:
+    if not fields:
         return []
     columns = schemas.user_columns(schema)
     chooser = _Chooser(fields, columns, client_column, table)
@@ -128,7 +129,7 @@ def _leaves(
 class _Chooser:
     """Chooses among a table's columns for some fields."""
 
-    fields: list[Field]
+    fields: Sequence[Field]
     columns: list[str]
     client_column: str | None
     table: str

@@ -30,14 +30,12 @@ class Source:
     Attributes:
       path: As the user gave it.
       unit: What its rows are counted in: lines, rows or records.
-      decimal_comma: Whether some of its numbers can only be read with a decimal comma.
-      point_columns: In such a file, the columns that plainly have a decimal point nonetheless.
+      comma_columns: The folded names of the columns that it shows to have a decimal comma.
     """
 
     path: str
     unit: str
-    decimal_comma: bool = False
-    point_columns: Sequence[str] = ()
+    comma_columns: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)

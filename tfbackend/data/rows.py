@@ -25,18 +25,18 @@ class TracedRows:
     Attributes:
       batch: The rows.
       sources: The files that they came from, by number. There are none for a Python object.
-      ids: Gives each row's client id. It is called only when they are needed.
       options: What the user has said of their cells.
+      look_up_ids: Gives each row's client id, for rows that have no `CLIENT` column.
     """
 
     batch: pa.RecordBatch
     sources: Mapping[int, Source]
-    ids: Callable[[], pa.Array]
     options: DataOptions
+    look_up_ids: Callable[[], pa.Array] | None = None
 
     def converted(self, field: Field, column: str) -> pa.Array:
         """One of a field's columns in the field's dtype. The client column gives the ids."""
-        given = self.batch[column] if column in self._columns else self.ids()
+        given = self.batch[column] if column in self._columns else self._ids
         comma_rows = functools.partial(self._comma_rows, column) if self._comma_sources else None
         marks = numerals.Marks(self.options.decimal_mark, comma_rows)
         filler = self.options.filler(column)
@@ -79,7 +79,7 @@ class TracedRows:
         origin = self._origins[row]
         line = schemas.line_of(origin)
         if not self.sources:
-            return f"Client {names.quoted(self.ids()[row].as_py())}, element {line}"
+            return f"Client {names.quoted(self._ids[row].as_py())}, element {line}"
         source = self.sources[int(schemas.source_of(origin))]
         return f"{source.path}, {source.unit} {line}"
 
@@ -92,8 +92,8 @@ class TracedRows:
             message = f"{self.place(error.row)}, column {column!r}: {error.problem}"
             if isinstance(error, cells.EmptyCellError):
                 message += (
-                    f" Say what that means with --fill_empty {shlex.quote(column + '=VALUE')}, or "
-                    f"leave such rows out with --drop_empty {shlex.quote(column)} when partitioning."
+                    f" Say what that means with --fill_empty {shlex.quote(column + '=VALUE')}, "
+                    f"or partition with --drop_empty {shlex.quote(column)} to leave such rows out."
                 )
             raise errors.InputError(message) from None
         except cells.FillerError as error:
@@ -104,17 +104,21 @@ class TracedRows:
         return frozenset(self.batch.schema.names)
 
     @functools.cached_property
+    def _ids(self) -> pa.Array:
+        return self.batch[schemas.CLIENT] if self.look_up_ids is None else self.look_up_ids()
+
+    @functools.cached_property
     def _origins(self) -> np.ndarray:
         return self.batch[schemas.ORIGIN].to_numpy()
 
     @functools.cached_property
     def _comma_sources(self) -> dict[int, Source]:
-        return {number: source for number, source in self.sources.items() if source.decimal_comma}
+        return {number: source for number, source in self.sources.items() if source.comma_columns}
 
     def _comma_rows(self, column: str) -> np.ndarray:
         numbers = [
             number
             for number, source in self._comma_sources.items()
-            if names.fold(column) not in source.point_columns
+            if names.fold(column) in source.comma_columns
         ]
         return np.isin(schemas.source_of(self._origins), numbers)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
@@ -47,7 +46,7 @@ class ShardReader:
         self._takes = fields.takes(client_type)
         self._sources = dict(enumerate(stored.sources))
         self._fields = fields.match(
-            client_type,
+            fields.declared(client_type, options.batch_size),
             self.store.schema,
             stored.client_column,
             self._options,
@@ -97,11 +96,10 @@ class ShardReader:
             return [Column(cells.to_numpy(self.store.id_array(chosen), np.dtype(np.str_)))]
         counts = self.store.row_counts(chosen)
 
-        @functools.cache
         def ids() -> pa.Array:
             return self.store.id_array(np.repeat(chosen, counts))
 
-        rows = TracedRows(self.store.rows(chosen, self._columns), self._sources, ids, self._options)
+        rows = TracedRows(self.store.rows(chosen, self._columns), self._sources, self._options, ids)
         if self._takes is Takes.ONE_ROW:
             self._check_single_rows(chosen)
             return [_column(field, *rows.tensors(field)) for field in self._fields]

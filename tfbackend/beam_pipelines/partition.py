@@ -1,0 +1,199 @@
+"""From a user's data to a client store."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from tfbackend import errors, storage
+from tfbackend.beam_pipelines import runners
+from tfbackend.data import draft as drafts
+from tfbackend.data import fields, manifest, names, objects
+from tfbackend.data.assignment import Findings, Typing
+from tfbackend.data.options import DataOptions
+from tfbackend.data.readers import tables as table_files
+from tfbackend.data.readers.reading import TableFile
+from tfbackend.data.shards import ShardReader
+from tfbackend.language import types
+
+_LOGGER = logging.getLogger(__name__)
+
+
+def partition(
+    tables: storage.Path | Sequence[storage.Path],
+    out: storage.Path,
+    options: DataOptions | None = None,
+    *,
+    client_type: types.Type | None = None,
+    pipeline_options: runners.Options = None,
+) -> str | None:
+    """Groups the rows of tables by client, and writes them as a store.
+
+    A store in `out` is replaced once the new one is whole. Any other folder in use is refused.
+
+    Args:
+      tables: Files, globs or folders. A client's rows keep the order in which these list them.
+      out: The store's folder.
+      options: How to read the tables, such as `DataOptions(client_column="user")`.
+      client_type: A program's type for one client. Its columns are then checked and typed now.
+      pipeline_options: Beam's options or flags. Without any, a small input needs no Beam job.
+
+    Returns:
+      The store's absolute path, or `None` if Beam's `--dry_run` asked only for the job's check.
+
+    Raises:
+      InputError: A table cannot be read, or does not fit `client_type`.
+    """
+    options = options or DataOptions()
+    paths = [tables] if isinstance(tables, str | os.PathLike) else list(tables)
+    out_path = storage.absolute(out)
+    typing = None
+    if client_type is not None:
+        typing = Typing(fields.declared(client_type, options.batch_size), keep_unused=True)
+    elif options.columns or options.batch_size is not None:
+        raise errors.InputError(
+            "--columns and --batch_size fit columns to a program. Give them together with "
+            "--package, or later to `tfbackend run`."
+        )
+    if pipeline_options and not runners.is_inline(pipeline_options):
+        from tfbackend.beam_pipelines import partition_job
+
+        if partition_job.rehearse(paths, drafts.Draft(out_path, options, typing), pipeline_options):
+            return None
+    found = _Tables.find(paths)
+    with drafts.Draft(out_path, options, typing).begun() as draft:
+        _commit(draft, _sort_tables(draft, found, pipeline_options))
+    return out_path
+
+
+def prepare_store(
+    data: Any,
+    out: storage.Path,
+    client_type: types.Type,
+    options: DataOptions | None = None,
+    pipeline_options: runners.Options = None,
+    replace: bool = False,
+) -> str:
+    """The path of a store with `data`, from which a program with that client type can read.
+
+    Args:
+      data: A store, which is used as it is. Or what is written to `out`: tables; a `ClientData`;
+        a mapping from id to data; ids alone, for a program that takes a string; or a function
+        that returns any of these.
+      out: A folder of ours. A store of the same data that is there already is used again.
+      client_type: The program's type for one client. Only the columns that it needs are kept.
+      options: How to read the data.
+      pipeline_options: As for `partition`.
+      replace: Whether a store of other data in `out` is replaced. If not, it is an error.
+    """
+    options = options or DataOptions()
+    if callable(data) and not hasattr(data, "client_ids"):
+        data = data()
+    paths = _as_paths(data, client_type)
+    if paths is not None and len(paths) == 1 and manifest.is_store(paths[0]):
+        reader = ShardReader(paths[0], client_type, options)
+        _check_suits_store(options, reader.store.manifest)
+        return reader.store.path
+    typing = Typing(fields.declared(client_type, options.batch_size), keep_unused=False)
+    out_path = storage.absolute(out)
+    found = None if paths is None else _Tables.find(paths)
+    earlier = manifest.Manifest.read(out_path) if manifest.is_store(out_path) else None
+    if not (found and earlier and earlier.inputs == found.signature(options, typing)):
+        with drafts.Draft(out_path, options, typing).begun() as draft:
+            if found is None:
+                finished = _sort_object(draft, data, client_type)
+            else:
+                finished = _sort_tables(draft, found, pipeline_options)
+            if earlier is None or replace:
+                _commit(draft, finished)
+            else:
+                _keep_if_same(earlier, finished, out_path)
+    return ShardReader(out_path, client_type, options).store.path
+
+
+@dataclasses.dataclass(frozen=True)
+class _Tables:
+    """The files to read, and what was passed over in finding them."""
+
+    files: list[TableFile]
+    notes: list[str]
+
+    @classmethod
+    def find(cls, paths: Sequence[storage.Path]) -> _Tables:
+        notes: list[str] = []
+        return cls(table_files.find(paths, notes), notes)
+
+    def signature(self, options: DataOptions, typing: Typing | None) -> str:
+        """Changes when a file does, or the way to read it, and costs no reading."""
+        stamps = [(file.path, file.size, storage.modified(file.path)) for file in self.files]
+        wanted = typing and [typing.keep_unused, *map(str, typing.fields)]
+        return hashlib.sha256(json.dumps([stamps, options.to_json(), wanted]).encode()).hexdigest()
+
+
+def _as_paths(data: Any, client_type: types.Type) -> list[storage.Path] | None:
+    if isinstance(data, str | os.PathLike):
+        return [data]
+    if not isinstance(data, list | tuple) or not data:
+        return None
+    if not all(isinstance(item, str | os.PathLike) for item in data):
+        return None
+    may_be_ids = fields.takes(client_type) is fields.Takes.ID and isinstance(data[0], str)
+    is_named_as_table = table_files.is_named_as_table(data[0]) and storage.match(data[0])
+    return None if may_be_ids and not is_named_as_table else list(data)
+
+
+def _check_suits_store(options: DataOptions, stored: manifest.Manifest) -> None:
+    asked, used = options.client_column, stored.client_column
+    if options.split or (asked is not None and names.fold(asked) != names.fold(used or "")):
+        raise errors.InputError(
+            f"The store has its clients already{f', from the column {used!r}' if used else ''}. "
+            "Leave out --client_column and --split, or give the tables instead."
+        )
+
+
+def _sort_tables(
+    draft: drafts.Draft, tables: _Tables, pipeline_options: runners.Options
+) -> manifest.Manifest:
+    signature = tables.signature(draft.options, draft.typing)  # Before a file can change.
+    tasks = draft.tasks(tables.files)
+    # One task gains nothing from the embedded runner, and importing Beam takes seconds.
+    if runners.is_inline(pipeline_options) or (not pipeline_options and len(tasks) == 1):
+        for plan in draft.plan(map(draft.sort_task, tasks)):
+            draft.write_part(plan)
+    else:
+        from tfbackend.beam_pipelines import partition_job
+
+        partition_job.run(draft, tasks, pipeline_options)
+    return draft.finish(tables.files, tables.notes, signature)
+
+
+def _sort_object(draft: drafts.Draft, data: Any, client_type: types.Type) -> manifest.Manifest:
+    """It lives in this process, and is never pickled, so it is sorted here."""
+    if draft.options.split is not None:
+        raise errors.InputError("--split is for tables. This data has its clients already.")
+    findings = Findings()
+    rows = objects.assigned_rows(data, client_type, draft.options, findings)
+    for plan in draft.plan([draft.sort_rows(0, rows, findings)]):
+        draft.write_part(plan)
+    return draft.finish(files=[], notes=[], inputs=None)
+
+
+def _commit(draft: drafts.Draft, finished: manifest.Manifest) -> None:
+    draft.commit(finished)
+    for note in finished.notes:
+        _LOGGER.warning("%s", note)
+
+
+def _keep_if_same(earlier: manifest.Manifest, finished: manifest.Manifest, out: str) -> None:
+    if earlier.fingerprint != finished.fingerprint:
+        raise errors.InputError(
+            f"The data differs from the data that this run began with, of which {out} is a copy. "
+            f"Go on with --data {out}, or choose another --out for the new data."
+        )
+    if earlier.inputs != finished.inputs:  # The files were moved or touched.
+        dataclasses.replace(earlier, inputs=finished.inputs).write(out)

@@ -1,0 +1,169 @@
+"""From a file's rows to rows that each have a client, and the types that a program declares."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import shlex
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfbackend import errors
+from tfbackend.data import fields, names, numerals, schemas
+from tfbackend.data.fields import Field
+from tfbackend.data.manifest import Source
+from tfbackend.data.options import DataOptions
+from tfbackend.data.readers import tables
+from tfbackend.data.readers.reading import Chunk, Reading, TableFile
+from tfbackend.data.rows import TracedRows
+from tfbackend.data.splits import Splitter
+
+
+@dataclasses.dataclass
+class Findings:
+    """What is learned while rows are read, besides the rows."""
+
+    client_column: str | None = None
+    sources: dict[int, Source] = dataclasses.field(default_factory=dict)
+    empty_clients: list[str] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass(frozen=True)
+class Typing:
+    """The fields that give columns their types, and whether other columns are worth keeping."""
+
+    fields: Sequence[Field]
+    keep_unused: bool
+
+    def apply(self, rows: TracedRows, client_column: str | None, table: str) -> pa.RecordBatch:
+        """The rows, typed. Any cell that the program could not take is an error."""
+        matched = fields.match(self.fields, rows.batch.schema, client_column, rows.options, table)
+        return rows.typed(matched, self.keep_unused)
+
+
+def assigned_rows(
+    files: Sequence[TableFile],
+    task: int,
+    options: DataOptions,
+    typing: Typing | None,
+    findings: Findings,
+) -> Iterator[pa.RecordBatch]:
+    """The files' rows in order, with a `CLIENT` and an `ORIGIN` column."""
+    splitter = Splitter(options, task)
+    for file in files:
+        reading = Reading(file, options, findings.notes, findings.empty_clients)
+        dropped: collections.Counter[str] = collections.Counter()
+        for chunk in tables.read(reading):
+            findings.sources[file.number] = chunk.source
+            batch = _without_empties(_with_origins(chunk, reading), reading, dropped)
+            if not batch.num_rows:
+                continue
+            rows = TracedRows(batch, {file.number: chunk.source}, options)
+            column, ids = _client_ids(rows, chunk, reading, splitter)
+            findings.client_column = findings.client_column or column
+            batch = batch.drop_columns([column] if column else []).append_column(
+                schemas.CLIENT, ids
+            )
+            rows = dataclasses.replace(rows, batch=batch)
+            yield batch if typing is None else typing.apply(rows, column, file.name)
+        for name, count in (+dropped).items():
+            reading.note(f"left out {count} row{'s' * (count > 1)} with an empty {name!r}.")
+
+
+def _with_origins(chunk: Chunk, reading: Reading) -> pa.RecordBatch:
+    columns = chunk.rows.columns
+    if chunk.typed_by_hand and not reading.options.verbatim:
+        columns = [_composed(column) for column in columns]
+    origins = schemas.origins(reading.file.number, chunk.numbers)
+    return pa.record_batch([*columns, origins], [*chunk.rows.schema.names, schemas.ORIGIN])
+
+
+def _composed(column: pa.Array) -> pa.Array:
+    """Text with accents in their usual form, NFC, which macOS does not always save."""
+    if column.type != schemas.TEXT:
+        return column
+    accented = pc.invert(pc.string_is_ascii(column)).fill_null(False)
+    if not accented.true_count:
+        return column
+    composed = [unicodedata.normalize("NFC", cell) for cell in column.filter(accented).to_pylist()]
+    return pc.replace_with_mask(column, accented, pa.array(composed, schemas.TEXT))
+
+
+def _without_empties(
+    rows: pa.RecordBatch, reading: Reading, dropped: collections.Counter[str]
+) -> pa.RecordBatch:
+    columns = schemas.user_columns(rows.schema)
+    for wanted in reading.options.drop_empty:
+        name = names.require(wanted, columns, reading.file.name, "--drop_empty names it.")
+        filled = rows[name].is_valid()
+        if rows[name].type == schemas.TEXT:
+            filled = pc.not_equal(pc.utf8_trim_whitespace(rows[name]), "").fill_null(False)
+        dropped[name] += filled.false_count
+        rows = rows.filter(filled)
+    return rows
+
+
+def _client_ids(
+    rows: TracedRows, chunk: Chunk, reading: Reading, splitter: Splitter
+) -> tuple[str | None, pa.Array]:
+    """The client column, if there is one, and each row's client."""
+    options, columns = reading.options, schemas.user_columns(rows.batch.schema)
+    trim = chunk.typed_by_hand and not options.verbatim
+    if options.split == "iid":
+        return None, splitter.iid(rows.batch.num_rows)
+    if options.label_column is not None:
+        column = names.require(options.label_column, columns, reading.file.name)
+        return None, splitter.dirichlet(_keys(rows, column, trim, "label"))
+    wanted = options.client_column or chunk.client_column
+    if wanted is None:
+        raise errors.InputError(
+            f"Say which column of {reading.file.name} holds the client ids, with --client_column. "
+            f"Its columns are: {names.listed(columns)}. If it has no clients, make some with "
+            "--split iid --num_clients N."
+        )
+    column = names.require(wanted, columns, reading.file.name, "--client_column names it.")
+    return column, _keys(rows, column, trim, "client id")
+
+
+def _keys(rows: TracedRows, column: str, trim: bool, role: str) -> pa.Array:
+    """A column of ids or labels as text, of which none is empty."""
+    keys, filler = rows.batch[column], rows.options.filler(column, named_only=True)
+    with rows.locating(column):
+        if schemas.is_list(keys.type):  # As every feature of a `tf.train.Example` is.
+            single = pc.equal(pc.list_value_length(keys), 1)
+            numerals.refuse(pc.invert(single), keys, f"is not one {role}.")
+            keys = pc.list_element(keys, 0)
+        keys = _as_text(keys, role)
+        keys = pc.utf8_trim_whitespace(keys) if trim else keys
+        empty = pc.equal(keys, "").fill_null(True)
+        if empty.true_count and not filler:
+            raise numerals.CellError(
+                pc.index(empty, True).as_py(),
+                f"the {role} is empty. Give it one with --fill_empty "
+                f"{shlex.quote(column + '=VALUE')}, or leave such rows out with "
+                f"--drop_empty {shlex.quote(column)}.",
+            )
+    return pc.if_else(empty, pa.scalar(filler, schemas.TEXT), keys) if empty.true_count else keys
+
+
+def _as_text(keys: pa.Array, role: str) -> pa.Array:
+    if pa.types.is_floating(keys.type):  # pandas saves a column of integers with a gap so.
+        with contextlib.suppress(pa.ArrowInvalid):
+            keys = pc.if_else(pc.is_nan(keys), None, keys)
+            keys = keys.cast(pa.int64())
+    try:
+        return keys.cast(schemas.TEXT)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        if keys.type == schemas.BYTES:
+            given = [key or b"" for key in keys.to_pylist()]
+            bad = np.array([key.decode(errors="replace").encode() != key for key in given])
+        else:
+            bad = np.ones(len(keys), bool)
+        numerals.refuse(bad, keys, f"is no {role}. Use text or whole numbers.")
+        raise

@@ -1,0 +1,237 @@
+"""A store in the making. Nothing of it counts until its manifest is written."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfbackend import errors, storage
+from tfbackend.data import assignment, blocks, fields, manifest, names, schemas, sorting, store
+from tfbackend.data.assignment import Findings, Typing
+from tfbackend.data.options import DataOptions
+from tfbackend.data.readers import parquet
+from tfbackend.data.readers.reading import TableFile
+
+_NOTES_KEPT = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """Consecutive files that one worker reads."""
+
+    number: int
+    files: Sequence[TableFile]
+
+
+@dataclasses.dataclass(frozen=True)
+class SortedTask:
+    """What reading a task gave."""
+
+    number: int
+    runs: list[sorting.Run]
+    findings: Findings
+
+
+@dataclasses.dataclass(frozen=True)
+class Draft:
+    """The steps of a partitioning, in order. It holds nothing of the user's, and pickles.
+
+    Attributes:
+      path: The store's folder.
+      options: How to read the rows.
+      typing: What a program wants of them, if one is known.
+      name: The new subfolder, to which every step but `commit` keeps.
+      part_bytes: The size of a task, a run and a part.
+    """
+
+    path: str
+    options: DataOptions
+    typing: Typing | None
+    name: str = dataclasses.field(default_factory=lambda: f"rows-{uuid.uuid4().hex[:12]}")
+    part_bytes: int = dataclasses.field(default_factory=lambda: sorting.PART_BYTES)
+
+    @property
+    def folder(self) -> str:
+        return storage.join(self.path, self.name)
+
+    @contextlib.contextmanager
+    def begun(self) -> Iterator[Draft]:
+        """Unless the draft is committed within this, it is removed, and its folder is as it was."""
+        _check_ours(self.path)
+        made = _outermost_missing(self.path)
+        try:
+            yield self
+        except OSError as error:
+            raise errors.RunError(
+                f"The store {self.path} cannot be written: {error}. Partitioning needs room for "
+                "the data twice over, uncompressed. Make room, or choose another --out."
+            ) from error
+        finally:
+            if not self._is_committed():
+                storage.delete(self.folder)
+                if made is not None and not storage.file_sizes(made):
+                    storage.delete(made)
+
+    def tasks(self, files: Sequence[TableFile]) -> list[Task]:
+        """Files in groups of about equal size. The store does not depend on who runs them."""
+        groups: list[list[TableFile]] = []
+        size = self.part_bytes
+        for piece in (piece for file in files for piece in parquet.divide(file, self.part_bytes)):
+            if size + piece.size > self.part_bytes or not groups:
+                groups.append([])
+                size = 0
+            groups[-1].append(piece)
+            size += piece.size
+        return [Task(number, group) for number, group in enumerate(groups)]
+
+    def sort_task(self, task: Task) -> SortedTask:
+        """Reads a task's files into sorted runs."""
+        findings = Findings()
+        rows = assignment.assigned_rows(
+            task.files, task.number, self.options, self.typing, findings
+        )
+        return self.sort_rows(task.number, rows, findings)
+
+    def sort_rows(
+        self, task: int, rows: Iterable[pa.RecordBatch], findings: Findings
+    ) -> SortedTask:
+        """As `sort_task`, for rows from elsewhere. `findings` fills as they are drawn."""
+        runs = sorting.write_runs(self.folder, task, rows, self.part_bytes)
+        return SortedTask(task, runs, findings)
+
+    def plan(self, sorted_tasks: Iterable[SortedTask]) -> list[sorting.PartPlan]:
+        """Plans the parts, and sets aside for `finish` what the tasks found."""
+        tasks = sorted(sorted_tasks, key=lambda task: task.number)
+        found = [task.findings for task in tasks]
+        runs = [run for task in tasks for run in task.runs]
+        client_column = next((f.client_column for f in found if f.client_column), None)
+        empty_clients = sorted({client for f in found for client in f.empty_clients})
+        notes = list(dict.fromkeys(note for f in found for note in f.notes))
+        if not runs and not empty_clients:
+            raise errors.InputError(" ".join(["The data has no rows, so no clients.", *notes[:3]]))
+        schema = schemas.unify(run.schema for run in runs) if runs else self._schema_without_rows()
+        if self.typing is not None:  # Each file fitted alone, but perhaps by other columns.
+            fields.match(self.typing.fields, schema, client_column, self.options, "The data")
+        plans = sorting.plan_parts(runs, schema, self.part_bytes)
+        summary = {
+            "parts": len(plans),
+            "columns": {
+                name: str(schema.field(name).type) for name in schemas.user_columns(schema)
+            },
+            "client_column": client_column,
+            "empty_clients": empty_clients,
+            "notes": notes,
+            "sources": {n: dataclasses.asdict(s) for f in found for n, s in f.sources.items()},
+        }
+        storage.write_bytes(self._summary_path, json.dumps(summary).encode())
+        return plans
+
+    def write_part(self, plan: sorting.PartPlan) -> None:
+        """Writes one part."""
+        sorting.write_part(self.folder, plan)
+
+    def finish(
+        self, files: Sequence[TableFile], notes: Sequence[str], inputs: str | None
+    ) -> manifest.Manifest:
+        """Writes the index, once every part is written, and gives the manifest for `commit`."""
+        summary = json.loads(storage.read_bytes(self._summary_path))
+        written = [sorting.read_written(self.folder, n) for n in range(summary["parts"])]
+        index = _index([part.sizes for part in written], summary["empty_clients"])
+        blocks.write(storage.join(self.folder, manifest.INDEX_NAME), index.schema, [index])
+        storage.delete(sorting.scratch(self.folder))
+
+        fingerprint = hashlib.sha256(index.select(["client", "end"]).serialize())
+        cells = [summary["columns"], [part.digest for part in written]]
+        fingerprint.update(json.dumps(cells, sort_keys=True).encode())
+        rowless = {"unit": "line"}
+        sources = [summary["sources"].get(str(f.number), rowless | {"path": f.name}) for f in files]
+        return manifest.Manifest(
+            folder=self.name,
+            fingerprint=fingerprint.hexdigest(),
+            inputs=inputs,
+            client_column=summary["client_column"],
+            fill_empty=list(self.options.fill_empty),
+            decimal_mark=self.options.decimal_mark,
+            notes=self._notes([*notes, *summary["notes"]], index.num_rows),
+            sources=[manifest.Source(**source) for source in sources],
+            parts=[part.part for part in written],
+        )
+
+    def commit(self, finished: manifest.Manifest) -> None:
+        """Makes the draft the store, then clears away the one before and any abandoned drafts."""
+        finished.write(self.path)
+        for name in storage.list_names(self.path):
+            if manifest.FOLDER_NAME.fullmatch(name) and name != self.name:
+                storage.delete(storage.join(self.path, name))
+
+    def _is_committed(self) -> bool:
+        try:
+            return manifest.Manifest.read(self.path).folder == self.name
+        except errors.InputError:
+            return False
+
+    @property
+    def _summary_path(self) -> str:
+        return sorting.scratch(self.folder, "summary.json")
+
+    def _schema_without_rows(self) -> pa.Schema:
+        wanted = [field.name or "value" for field in (self.typing.fields if self.typing else ())]
+        ours = {schemas.ORIGIN: pa.int64(), schemas.CLIENT: schemas.TEXT}
+        return pa.schema(dict.fromkeys(wanted, pa.null()) | ours)
+
+    def _notes(self, notes: list[str], num_clients: int) -> list[str]:
+        if len(notes) > _NOTES_KEPT:
+            notes = [*notes[:_NOTES_KEPT], f"There are {len(notes) - _NOTES_KEPT} more such notes."]
+        asked = self.options.num_clients
+        if asked is not None and num_clients < asked:
+            notes.append(
+                f"{asked - num_clients} of the {asked} clients got no rows, and are left out."
+            )
+        return notes
+
+
+def _check_ours(path: str) -> None:
+    if manifest.is_store(path):
+        manifest.Manifest.read(path)
+        return
+    if storage.is_file(path):
+        raise errors.InputError(f"{path} is a file. Choose a new folder for the store.")
+    foreign = [
+        name for name in storage.list_names(path) if not manifest.FOLDER_NAME.fullmatch(name)
+    ]
+    if foreign:
+        raise errors.InputError(
+            f"{path} is not a client store, and it holds {names.listed(foreign[:3])}. "
+            "Choose a new or an empty folder for the store."
+        )
+
+
+def _outermost_missing(path: str) -> str | None:
+    """The highest local folder that writing to `path` will make."""
+    missing = None
+    while storage.is_local(path) and not os.path.lexists(path):
+        missing, path = path, os.path.dirname(path)
+    if missing is not None and not os.path.isdir(path):
+        raise errors.InputError(f"{path} is a file, so no store can lie under it.")
+    return missing
+
+
+def _index(sizes: list[pa.RecordBatch], empty_clients: list[str]) -> pa.RecordBatch:
+    clients = pa.concat_batches(sizes)
+    if empty_clients:
+        ids = pa.array(empty_clients, schemas.TEXT)
+        ids = ids.filter(pc.invert(pc.is_in(ids, clients["client"])))
+        zeros = pa.array(np.zeros(len(ids), np.int64))
+        empty = pa.record_batch([ids, zeros, zeros], sorting.SIZES_SCHEMA)
+        clients = pa.concat_batches([clients, empty]).sort_by("client")
+    ends = pa.array(np.cumsum(clients["rows"].to_numpy()))
+    return pa.record_batch([clients["client"], ends, clients["bytes"]], store.INDEX_SCHEMA)

@@ -1,0 +1,244 @@
+"""Clients held in a Python object, as rows on their way into a store."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfbackend import errors
+from tfbackend.data import fields, names, schemas
+from tfbackend.data.assignment import Findings, Typing
+from tfbackend.data.fields import Takes
+from tfbackend.data.options import DataOptions
+from tfbackend.data.readers import reading as limits
+from tfbackend.data.rows import TracedRows
+from tfbackend.graphs.columns import splits_of
+from tfbackend.language import types
+
+_LONE_COLUMN = "value"
+_DATASET_BATCH = 1024
+_INFINITE_CARDINALITY = -1
+
+# Each column of one client: its cells stacked in one array, or in a list if their shapes differ.
+_Cells = np.ndarray | list[np.ndarray]
+_Columns = dict[str, _Cells]
+
+
+def assigned_rows(
+    data: Any, client_type: types.Type, options: DataOptions, findings: Findings
+) -> Iterator[pa.RecordBatch]:
+    """The rows of a `ClientData` or of a mapping from id to data, typed and with their clients."""
+    typing = Typing(fields.declared(client_type, options.batch_size), keep_unused=False)
+    takes = fields.takes(client_type)
+    clients = _clients(data, ids_suffice=takes is Takes.ID)
+    if takes is Takes.ID:
+        findings.empty_clients += clients
+        return
+    positional = len(typing.fields) > 1 and not options.columns
+    group: dict[str, _Columns] = {}
+    size = 0
+    for client, load in clients.items():
+        value = load()
+        try:
+            columns = _columns(value, takes, positional)
+        except (ValueError, TypeError) as error:
+            raise errors.InputError(
+                f"The data of client {client!r} cannot be read: {error}"
+            ) from None
+        if not any(map(len, columns.values())):
+            findings.empty_clients.append(client)
+            continue
+        first = next(iter(group.values()), columns)
+        if group and (size >= limits.CHUNK_BYTES or _form(columns) != _form(first)):
+            yield _typed(group, typing, options)
+            group, size = {}, 0
+        group[client] = columns
+        size += sum(map(_bytes, columns.values()))
+    if group:
+        yield _typed(group, typing, options)
+
+
+def _clients(data: Any, ids_suffice: bool) -> dict[str, Callable[[], Any]]:
+    """A function for each client's data, in order of id."""
+    if hasattr(data, "create_tf_dataset_for_client"):
+        keys, load = list(data.client_ids), data.create_tf_dataset_for_client
+    elif isinstance(data, Mapping):
+        keys, load = list(data), data.__getitem__
+    elif ids_suffice and isinstance(data, Iterable):
+        keys, load = list(data), str
+    else:
+        raise errors.InputError(
+            f"The data is a {type(data).__name__}. Give a ClientData, a mapping from client id to "
+            "that client's data, or a function that returns one."
+        )
+    clients: dict[str, Callable[[], Any]] = {}
+    for key in keys:
+        client = key.decode(errors="backslashreplace") if isinstance(key, bytes) else str(key)
+        if key is None or not client or client in clients:
+            raise errors.InputError(
+                f"The client id {key!r} is empty, or is the same text as another. "
+                "Give each client an id of its own."
+            )
+        clients[client] = functools.partial(load, key)
+    return dict(sorted(clients.items()))
+
+
+def _columns(value: Any, takes: Takes, positional: bool) -> _Columns:
+    """One client's data by column. With `positional`, a row that is a list holds its fields."""
+    if hasattr(value, "as_numpy_iterator"):
+        return _dataset_columns(value)
+    holds_records = isinstance(value, list | tuple) and any(
+        _parts(item) is not None for item in value[:1]
+    )
+    if takes is Takes.ONE_ROW and not (holds_records and isinstance(value, list)):
+        return _transposed([value], positional)
+    is_rows = isinstance(value, tuple) and (
+        holds_records or all(np.isscalar(item) for item in value)
+    )
+    if _parts(value) is not None and not is_rows:
+        columns = {name: _stacked(cells) for name, cells in _leaves(value)}
+        lengths = {name: len(cells) for name, cells in columns.items()}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"its columns differ in length: {lengths}.")
+        return columns
+    if hasattr(value, "shape"):
+        return {_LONE_COLUMN: _stacked(value)}
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        raise TypeError(f"the program takes a sequence, such as a list, not {names.quoted(value)}.")
+    return _transposed(list(value), positional)
+
+
+def _dataset_columns(dataset: Any) -> _Columns:
+    if int(dataset.cardinality()) == _INFINITE_CARDINALITY:
+        raise ValueError("its dataset repeats for ever. Give `repeat` a count.")
+    specs = [spec for _, spec in _leaves(dataset.element_spec)]
+    if not all(hasattr(spec, "name") and spec.shape.is_fully_defined() for spec in specs):
+        return _transposed(list(dataset), positional=False)
+    # Drawing an element from tf.data costs far more than copying it.
+    batches = [dict(_leaves(batch)) for batch in dataset.batch(_DATASET_BATCH)]
+    columns = batches[0] if batches else {}
+    return {name: np.concatenate([_tensor(batch[name]) for batch in batches]) for name in columns}
+
+
+def _parts(value: Any) -> Mapping[Any, Any] | None:
+    """The fields of a record by name or position, or `None` for what is no record."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, tuple):
+        return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    if hasattr(value, "columns") and hasattr(value, "items"):  # A pandas DataFrame.
+        return dict(value.items())
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(type(value), "__attrs_attrs__") and not hasattr(value, "dtype"):
+        return {field.name: getattr(value, field.name) for field in value.__attrs_attrs__}
+    return None
+
+
+def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    parts = _parts(value)
+    # Within a record, a plain tuple of numbers is a vector.
+    if parts is None or (path and type(value) is tuple and all(map(np.isscalar, value))):
+        yield path or _LONE_COLUMN, value
+        return
+    for name, part in parts.items():
+        yield from _leaves(part, f"{path}.{name}" if path else str(name).strip())
+
+
+def _transposed(rows: list[Any], positional: bool) -> _Columns:
+    if rows and positional and isinstance(rows[0], list):
+        rows = [tuple(row) for row in rows]
+    if rows and _parts(rows[0]) is None:
+        return {_LONE_COLUMN: _stacked(rows)}
+    records = [dict(_leaves(row)) for row in rows]
+    columns = dict.fromkeys(name for record in records for name in record)
+    return {name: _stacked([record.get(name) for record in records]) for name in columns}
+
+
+def _stacked(cells: Any) -> _Cells:
+    if hasattr(cells, "nested_row_splits"):  # A tf.RaggedTensor.
+        cells = cells.to_list()
+    try:
+        stacked = _tensor(cells)
+    except ValueError:
+        return [_tensor(cell) for cell in cells]
+    if not stacked.ndim:
+        raise TypeError(f"each column must have a value for each row, not {names.quoted(cells)}.")
+    if stacked.dtype == object and stacked.ndim == 1 and any(map(np.ndim, stacked[:1])):
+        return [_tensor(cell) for cell in stacked]
+    return stacked
+
+
+def _tensor(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    if array.dtype.kind in "US":  # These would spell numbers as text, and drop trailing NULs.
+        return np.asarray(value, dtype=object)
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+def _bytes(cells: _Cells) -> int:
+    if isinstance(cells, list):
+        return sum(map(_bytes, cells))
+    if cells.dtype == object:
+        return sum(len(cell) if isinstance(cell, str | bytes) else 8 for cell in cells.flat)
+    return cells.nbytes + 8 * len(cells) if cells.ndim else cells.nbytes
+
+
+def _form(columns: _Columns) -> dict[str, tuple[np.dtype, int]]:
+    """What clients must share for their cells to be joined with none changed."""
+    return {
+        name: (cells[0].dtype, cells[0].ndim)
+        if isinstance(cells, list)
+        else (cells.dtype, cells.ndim - 1)
+        for name, cells in columns.items()
+    }
+
+
+def _typed(group: dict[str, _Columns], typing: Typing, options: DataOptions) -> pa.RecordBatch:
+    clients, first = list(group), next(iter(group.values()))
+    table = f"The data of client {clients[0]!r}"
+    arrays = {}
+    for name in first:
+        try:
+            array = _joined([columns[name] for columns in group.values()])
+        except (ValueError, TypeError, OverflowError, pa.ArrowNotImplementedError) as error:
+            if len(group) > 1:  # Find the client at fault.
+                alone = [_typed({client: group[client]}, typing, options) for client in group]
+                return schemas.concatenate(alone)
+            raise errors.InputError(
+                f"{table} has values for {name!r} that are not tensors of one type ({error})."
+            ) from None
+        arrays.update(schemas.stored_columns(name, array))
+    counts = np.array([len(next(iter(columns.values()))) for columns in group.values()])
+    owners = np.repeat(np.arange(len(group)), counts)
+    arrays[schemas.ORIGIN] = schemas.origins(0, np.arange(len(owners)) - splits_of(counts)[owners])
+    arrays[schemas.CLIENT] = pa.array(clients, schemas.TEXT).take(owners)
+    return typing.apply(TracedRows(pa.record_batch(arrays), {}, options), None, table)
+
+
+def _joined(stacks: list[_Cells]) -> pa.Array:
+    """Cells end to end. A dimension in which they all agree is a list of fixed size."""
+    arrays = [
+        array
+        for cells in stacks
+        for array in ([cell[np.newaxis] for cell in cells] if isinstance(cells, list) else [cells])
+    ]
+    # An empty list shows neither the dtype nor the rank of its neighbours.
+    ranks = {array.ndim for array in arrays if array.size} or {max(a.ndim for a in arrays)}
+    if len(ranks) > 1:
+        raise ValueError("they differ in rank")
+    if ranks == {1}:
+        filled = [array for array in arrays if array.size] or [arrays[0].ravel()]
+        return pa.array(filled[0] if len(filled) == 1 else np.concatenate(filled))
+    sizes = [array.shape[1] if array.ndim > 1 else 0 for array in arrays]
+    merged = [a.reshape(len(a) * size, *a.shape[2:]) for a, size in zip(arrays, sizes, strict=True)]
+    inner = _joined(list(merged))
+    if len(set(sizes)) == 1 and sizes[0]:
+        return pa.FixedSizeListArray.from_arrays(inner, sizes[0])
+    lengths = np.repeat(sizes, [len(array) for array in arrays])
+    return pa.LargeListArray.from_arrays(pa.array(splits_of(lengths)), inner)

@@ -1,0 +1,95 @@
+"""What every reader is given, and what it gives."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfbackend import errors
+from tfbackend.data import names
+from tfbackend.data.manifest import Source
+from tfbackend.data.options import DataOptions
+
+MAX_ROW_BYTES = 64 << 20
+
+# About how much of a file a reader holds at a time.
+CHUNK_BYTES = 8 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class TableFile:
+    """A file to read, or some of it.
+
+    Attributes:
+      number: Its position among all the files.
+      path: Where a worker finds it.
+      name: What messages call it.
+      size: The bytes to read.
+      constants: Columns given by its folders, as in `user=ann/part-0.parquet`.
+      row_groups: The part of a large Parquet file to read.
+    """
+
+    number: int
+    path: str
+    name: str
+    size: int
+    constants: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
+    row_groups: list[int] | None = None
+
+
+@dataclasses.dataclass
+class Reading:
+    """One pass over a file, and what is learned on the way.
+
+    Attributes:
+      notes: What was skipped or inferred, for the user to see.
+      empty_clients: Clients that the file lists but has no rows for.
+    """
+
+    file: TableFile
+    options: DataOptions
+    notes: list[str] = dataclasses.field(default_factory=list)
+    empty_clients: list[str] = dataclasses.field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        self.notes.append(f"{self.file.name}: {text}")
+
+    def error(self, problem: str, number: int | None = None, unit: str = "line") -> Exception:
+        place = "" if number is None else f", {unit} {number}"
+        return errors.InputError(f"{self.file.name}{place}: {problem}")
+
+    def too_large(self, number: int, unit: str = "line", advice: str = "") -> Exception:
+        limit = f"{MAX_ROW_BYTES >> 20} MiB"
+        problem = f"the row is over the limit of {limit}. Divide it into several rows. {advice}"
+        return self.error(problem.rstrip(), number, unit)
+
+    def batch(self, columns: Iterable[tuple[str, pa.Array]]) -> pa.RecordBatch:
+        """Named columns as a batch. Two of one name are an error."""
+        pairs = list(columns)
+        name, count = next(iter(collections.Counter(n for n, _ in pairs).most_common(1)), ("", 0))
+        if count > 1:
+            raise self.error(f"{count} columns are named {names.quoted(name)}. Rename all but one.")
+        return pa.record_batch(dict(pairs))
+
+
+class Chunk(NamedTuple):
+    """Consecutive rows of a file.
+
+    Attributes:
+      rows: Their columns, in which an empty cell is null.
+      numbers: Each row's number in the file, from 1, in the source's unit.
+      source: The file.
+      typed_by_hand: Whether it is text that people edit, so that stray spaces mean nothing.
+      client_column: The column with the ids, in a format that has one.
+    """
+
+    rows: pa.RecordBatch
+    numbers: np.ndarray
+    source: Source
+    typed_by_hand: bool = False
+    client_column: str | None = None

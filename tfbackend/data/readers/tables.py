@@ -1,0 +1,159 @@
+"""Finding the files that a user means, and reading each in the format that it turns out to have."""
+
+from __future__ import annotations
+
+import bz2
+import contextlib
+import glob
+import gzip
+import lzma
+import re
+import urllib.parse
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from tfbackend import errors, storage
+from tfbackend.data import manifest, names, schemas
+from tfbackend.data.readers import delimited, examples, json_lines, parquet, text
+from tfbackend.data.readers import reading as limits
+from tfbackend.data.readers.reading import Chunk, Reading, TableFile
+
+Reader = Callable[[BinaryIO, Reading], Iterator[Chunk]]
+
+_TABLE_NAME = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|tfrecords?|sqlite3?)\b", re.IGNORECASE)
+_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b\x08": gzip.open,
+    b"BZh9": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+    b"]\0\0": lzma.open,
+}
+_UNREADABLE = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it, or use gzip",
+    b"ARROW1": "an Arrow file. Save it as Parquet",
+}
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def find(patterns: Sequence[storage.Path], notes: list[str]) -> list[TableFile]:
+    """The files that paths, globs and folders stand for, once each and in the order given."""
+    files: dict[str, TableFile] = {}
+    for pattern in map(str, patterns):
+        for name, size, constants in _expand(pattern, notes):
+            path = storage.absolute(name)
+            files.setdefault(path, TableFile(len(files), path, name, size, constants))
+    return list(files.values())
+
+
+def is_named_as_table(path: storage.Path) -> bool:
+    """Whether a file has the extension of a table, perhaps with more after it."""
+    return bool(_TABLE_NAME.search(storage.basename(path)))
+
+
+def read(reading: Reading) -> Iterator[Chunk]:
+    """A file's rows. A column that one chunk has, the later ones have too."""
+    seen: dict[str, None] = {}
+    try:
+        with _opened(reading.file.path) as stream:
+            reader = _choose_reader(stream.read(1024), reading)
+            stream.seek(0)
+            for chunk in reader(stream, reading):
+                columns = dict(zip(chunk.rows.schema.names, chunk.rows.columns, strict=True))
+                seen |= dict.fromkeys(columns)
+                for name, value in reading.file.constants.items():
+                    columns.setdefault(
+                        name, pa.repeat(pa.scalar(value, schemas.TEXT), len(chunk.rows))
+                    )
+                columns |= {name: pa.nulls(len(chunk.rows)) for name in seen if name not in columns}
+                _check_size(chunk, reading)
+                yield chunk._replace(rows=pa.record_batch(columns))
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowInvalid) as error:
+        problem = f"it cannot be read ({error}). Check that the file is whole and readable."
+        raise reading.error(problem) from None
+    if not seen:
+        reading.note("it has no rows.")
+
+
+def _expand(pattern: str, notes: list[str]) -> Iterator[tuple[str, int, dict[str, str | None]]]:
+    if storage.is_file(pattern):
+        yield pattern, storage.size(pattern), {}
+    elif storage.is_folder(pattern):
+        for name, size in _tables_in(pattern, notes).items():
+            yield storage.join(pattern, name), size, _constants(name)
+    else:
+        matched = storage.match(pattern)
+        if not matched and storage.is_local(pattern):  # Brackets may be part of a folder's name.
+            matched = storage.match(pattern.replace("[", glob.escape("[")))
+        if not matched:
+            raise errors.InputError(f"There is no file or folder {pattern}. Check the path.")
+        for path in sorted(matched, key=names.natural_order):
+            yield path, storage.size(path), {}
+
+
+def _tables_in(folder: str, notes: list[str]) -> dict[str, int]:
+    """The files with a table's extension, or all if none has one. Hidden ones never count."""
+    if manifest.is_store(folder):
+        raise errors.InputError(f"{folder} is a client store already. Give it alone as --data.")
+    sizes = storage.file_sizes(folder)
+    visible = [
+        name
+        for name in sorted(sizes, key=names.natural_order)
+        if not any(part.startswith((".", "_", "~$")) for part in name.split("/"))
+    ]
+    tables = [name for name in visible if is_named_as_table(name)] or visible
+    if not tables:
+        raise errors.InputError(f"The folder {folder} has no files. Check the path.")
+    others = sorted(set(visible) - set(tables))
+    if others:
+        notes.append(f"{folder}: skipped {names.listed(others)}, which are not named as tables.")
+    return {name: sizes[name] for name in tables}
+
+
+def _constants(name: str) -> dict[str, str | None]:
+    pairs = (folder.partition("=") for folder in name.split("/")[:-1])
+    return {
+        key.strip(): None if value in ("", _HIVE_NULL) else urllib.parse.unquote(value)
+        for key, equals, value in pairs
+        if equals
+    }
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[BinaryIO]:
+    """A file's bytes, decompressed."""
+    with contextlib.ExitStack() as stack:
+        stream = stack.enter_context(storage.open_read(path))
+        head = stream.read(12)
+        stream.seek(0)
+        for magic, decompressed in _COMPRESSIONS.items():
+            if head.startswith(magic) and not examples.is_tfrecord(head):
+                stream = stack.enter_context(decompressed(stream))
+        yield stream
+
+
+def _choose_reader(head: bytes, reading: Reading) -> Reader:
+    name = storage.basename(reading.file.path).lower()
+    if examples.is_tfrecord(head) or ".tfrecord" in name:
+        return examples.read_tfrecord
+    if head.startswith(b"SQLite format 3\0"):
+        return examples.read_sqlite
+    if name.endswith(".parquet") or (head.startswith(parquet.MAGIC) and b"\0" in head):
+        return parquet.read
+    for magic, description in _UNREADABLE.items():
+        if head.startswith(magic):
+            raise reading.error(f"it is {description}.")
+    if re.search(r"\.(jsonl?|ndjson)(\.\w{2,4})?$", name) and not name.endswith((".csv", ".tsv")):
+        return json_lines.read
+    start = head.decode(text.marked_encoding(head) or "utf-8", "replace")
+    return json_lines.read if re.match(r'[\s\ufeff[]*\{\s*"', start) else delimited.read
+
+
+def _check_size(chunk: Chunk, reading: Reading) -> None:
+    if chunk.rows.nbytes > limits.MAX_ROW_BYTES:
+        sizes = schemas.row_bytes(chunk.rows)
+        if sizes.max() > limits.MAX_ROW_BYTES:
+            raise reading.too_large(chunk.numbers[sizes.argmax()], chunk.source.unit)

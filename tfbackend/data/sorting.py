@@ -1,0 +1,179 @@
+"""Sorting rows by client through files, in steps that any runner can spread over its workers.
+
+1. `write_runs`, for each task: sort its rows, as much as fits in memory at a time, into runs.
+2. `plan_parts`, once: cut the range of ids into parts of about equal size.
+3. `write_part`, for each part: merge the blocks of the runs that reach into its range.
+
+Only descriptions of files pass between the steps. Each may be repeated, and writes the same bytes.
+"""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfbackend import storage
+from tfbackend.data import blocks, manifest, schemas
+from tfbackend.graphs.columns import splits_of
+
+# The size of a run and of a part. A worker holds a few times this.
+PART_BYTES = 64 << 20
+
+SIZES_SCHEMA = pa.schema({"client": schemas.TEXT, "rows": pa.int64(), "bytes": pa.int64()})
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A file of sorted rows, with the first id, the last id and the size of each block."""
+
+    path: str
+    schema: pa.Schema
+    first_ids: list[str]
+    last_ids: list[str]
+    sizes: list[int]
+
+
+@dataclasses.dataclass(frozen=True)
+class PartPlan:
+    """The clients from `start` up to `stop`, and the blocks in which their rows may lie."""
+
+    number: int
+    start: str
+    stop: str | None
+    schema: pa.Schema
+    blocks: list[tuple[str, range]]
+
+
+@dataclasses.dataclass(frozen=True)
+class WrittenPart:
+    """A finished part, the hash of its cells, and the size of each of its clients."""
+
+    part: manifest.Part
+    digest: str
+    sizes: pa.RecordBatch
+
+
+def scratch(folder: str, *names: str) -> str:
+    """Where files go that the finished store does not need."""
+    return storage.join(folder, "scratch", *names)
+
+
+def write_runs(
+    folder: str, task: int, batches: Iterable[pa.RecordBatch], run_bytes: int
+) -> list[Run]:
+    """Sorts one task's rows, which have a `CLIENT` column."""
+    runs: list[Run] = []
+    held: list[pa.RecordBatch] = []
+
+    def flush() -> None:
+        rows = schemas.concatenate(held)
+        held.clear()
+        rows, _ = _sorted(rows)
+        path = scratch(folder, f"run-{task:05}-{len(runs):05}.arrow")
+        cut = blocks.cut(rows, blocks.rows_per_block(rows))
+        blocks.write(path, rows.schema, cut)
+        ids = [block[schemas.CLIENT] for block in cut]
+        first_ids, last_ids = [i[0].as_py() for i in ids], [i[-1].as_py() for i in ids]
+        runs.append(Run(path, rows.schema, first_ids, last_ids, [block.nbytes for block in cut]))
+
+    size = 0
+    for batch in batches:
+        held.append(batch)
+        size += batch.nbytes
+        if size >= run_bytes:
+            flush()
+            size = 0
+    if held:
+        flush()
+    return runs
+
+
+def plan_parts(runs: Sequence[Run], schema: pa.Schema, part_bytes: int) -> list[PartPlan]:
+    """Plans at least one part. The runs are in the order of their rows in the tables."""
+    starts, size = [""], 0
+    landmarks = sorted(pair for run in runs for pair in zip(run.first_ids, run.sizes, strict=True))
+    for first_id, block_bytes in landmarks:
+        if size >= part_bytes and first_id > max(starts[-1], landmarks[0][0]):
+            starts.append(first_id)
+            size = 0
+        size += block_bytes
+    plans = []
+    for number, (start, stop) in enumerate(zip(starts, [*starts[1:], None], strict=True)):
+        reaching = [(run.path, _blocks_between(run, start, stop)) for run in runs]
+        plans.append(PartPlan(number, start, stop, schema, [pair for pair in reaching if pair[1]]))
+    return plans
+
+
+def write_part(folder: str, plan: PartPlan) -> None:
+    """Writes a part, and for `read_written` what the index needs to know of it."""
+    rows, counts = _sorted(_planned_rows(plan))
+    bounds = splits_of(counts)
+    ids = rows[schemas.CLIENT].take(bounds[:-1])
+    rows = rows.drop_columns([schemas.CLIENT])
+    block_rows = blocks.rows_per_block(rows)
+    cut = blocks.cut(rows, block_rows)
+    blocks.write(storage.join(folder, manifest.part_name(plan.number)), rows.schema, cut)
+
+    sizes = [ids, pa.array(counts), pa.array(np.diff(splits_of(schemas.row_bytes(rows))[bounds]))]
+    summary = {"rows": rows.num_rows, "block_rows": block_rows, "digest": _digest(cut)}
+    schema = SIZES_SCHEMA.with_metadata({"summary": json.dumps(summary)})
+    blocks.write(_sizes_path(folder, plan.number), schema, [pa.record_batch(sizes, schema)])
+
+
+def read_written(folder: str, number: int) -> WrittenPart:
+    """What `write_part` left."""
+    with storage.open_read(_sizes_path(folder, number)) as stream:
+        reader = pa.ipc.open_file(stream)
+        summary = json.loads(reader.schema.metadata[b"summary"])
+        sizes = reader.get_batch(0).replace_schema_metadata()
+    part = manifest.Part(summary["rows"], summary["block_rows"])
+    return WrittenPart(part, summary["digest"], sizes)
+
+
+def _sizes_path(folder: str, number: int) -> str:
+    return scratch(folder, f"sizes-{number:05}.arrow")
+
+
+def _blocks_between(run: Run, start: str, stop: str | None) -> range:
+    end = len(run.first_ids) if stop is None else bisect.bisect_left(run.first_ids, stop)
+    return range(bisect.bisect_left(run.last_ids, start), end)
+
+
+def _planned_rows(plan: PartPlan) -> pa.RecordBatch:
+    pieces = []
+    for path, numbers in plan.blocks:
+        with blocks.reading(path) as reader:
+            for number in numbers:
+                block = reader.get_batch(number)
+                ids = block[schemas.CLIENT]
+                start = pc.less(ids, plan.start).true_count
+                stop = len(ids) if plan.stop is None else pc.less(ids, plan.stop).true_count
+                pieces.append(schemas.conform(block.slice(start, stop - start), plan.schema))
+    return pa.concat_batches(pieces) if pieces else pa.RecordBatch.from_pylist([], plan.schema)
+
+
+def _sorted(rows: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
+    """The rows in order of id, with each client's in their old order, and each client's count."""
+    encoded = rows[schemas.CLIENT].dictionary_encode()
+    ranks = np.empty(len(encoded.dictionary), np.int64)
+    ranks[pc.sort_indices(encoded.dictionary).to_numpy()] = np.arange(len(ranks))
+    keys = ranks[encoded.indices.to_numpy()]
+    if np.any(keys[1:] < keys[:-1]):
+        rows = rows.take(np.argsort(keys, kind="stable"))
+    return rows, np.bincount(keys, minlength=len(ranks))
+
+
+def _digest(cut: list[pa.RecordBatch]) -> str:
+    """A hash of the cells, but not of the lines that they stood on."""
+    digest = hashlib.sha256()
+    for block in cut:
+        columns = sorted(schemas.user_columns(block.schema))
+        digest.update(block.select(columns).serialize())
+    return digest.hexdigest()
