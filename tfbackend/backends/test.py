@@ -1,0 +1,32 @@
+"""Contexts for tests.
+
+Every context here runs secure sums, in the clear, so TFF's test contexts are the native ones.
+"""
+
+from typing import TYPE_CHECKING
+
+from tfbackend import namespaces
+from tfbackend.runtime.contexts import (
+    create_async_local_cpp_execution_context as create_async_test_cpp_execution_context,
+)
+from tfbackend.runtime.contexts import create_reference_execution_context
+from tfbackend.runtime.contexts import (
+    create_sync_local_cpp_execution_context as create_sync_test_cpp_execution_context,
+)
+from tfbackend.runtime.contexts import (
+    set_async_local_cpp_execution_context as set_async_test_cpp_execution_context,
+)
+from tfbackend.runtime.contexts import (
+    set_sync_local_cpp_execution_context as set_sync_test_cpp_execution_context,
+)
+
+__all__ = [
+    "create_async_test_cpp_execution_context",
+    "create_reference_execution_context",
+    "create_sync_test_cpp_execution_context",
+    "set_async_test_cpp_execution_context",
+    "set_sync_test_cpp_execution_context",
+]
+
+if not TYPE_CHECKING:
+    __getattr__ = namespaces.missing_name(__name__)

@@ -1,0 +1,126 @@
+"""Sequences as serialized dataset graphs: how they cross sessions and the executor protocol.
+
+A graph describes its elements without making them, so an endless dataset fits in one. Components
+are in `bindings.component_order`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfbackend.graphs import bindings, boundary, canonical, columns, specs
+from tfbackend.language import leaves, types
+
+_IGNORE_EXTERNAL_STATE = 1
+
+Element = Sequence[np.ndarray]
+"""The leaves of one element of a sequence."""
+
+
+def serialize(variant: tf.Tensor) -> tf.Tensor:
+    """The graph of the dataset in a variant, as a string tensor."""
+    return tf.raw_ops.DatasetToGraphV2(
+        input_dataset=variant, external_state_policy=_IGNORE_EXTERNAL_STATE
+    )
+
+
+def from_dataset(dataset: tf.data.Dataset, element_type: types.Type, path: str = "") -> bytes:
+    """A user's dataset, checked against the type."""
+    return serialize(boundary.to_variant(dataset, element_type, path)).numpy()
+
+
+def from_elements(elements: Sequence[Element], element_type: types.Type) -> bytes:
+    """A dataset of these elements, whose tensors may differ in shape."""
+    leaf_types = leaves.leaf_types(element_type)
+    packed = []
+    for index in bindings.component_order(element_type):
+        flat_type = types.TensorType(_tensor_type(leaf_types[index]).dtype, None)
+        column = columns.Column.of(flat_type, [element[index] for element in elements])
+        assert column.shapes is not None
+        packed.append((column.values, column.splits, column.shapes.values, column.shapes.splits))
+    return _element_serializer(element_type)(len(elements), tuple(packed)).numpy()
+
+
+@functools.lru_cache(maxsize=256)
+def _element_serializer(element_type: types.Type) -> Callable[..., tf.Tensor]:
+    leaf_types = leaves.leaf_types(element_type)
+    wanted = [specs.leaf_spec(leaf_types[i]) for i in bindings.component_order(element_type)]
+    indices = tf.TensorSpec([None], tf.int64)
+    column_specs = tuple((tf.TensorSpec([None], s.dtype), *[indices] * 3) for s in wanted)
+
+    @tf.function(input_signature=[tf.TensorSpec([], tf.int64), column_specs], autograph=False)
+    def serializer(count: tf.Tensor, packed: Any) -> tf.Tensor:
+        @tf.autograph.experimental.do_not_convert
+        def element(i: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            tensors = []
+            for (values, splits, sizes, size_splits), spec in zip(packed, wanted, strict=True):
+                shape = sizes[size_splits[i] : size_splits[i + 1]]
+                tensor = tf.reshape(values[splits[i] : splits[i + 1]], shape)
+                tensors.append(tf.ensure_shape(tensor, spec.shape))
+            return tuple(tensors)
+
+        return serialize(tf.data.experimental.to_variant(tf.data.Dataset.range(count).map(element)))
+
+    return serializer
+
+
+def _tensor_type(leaf: types.Type) -> types.TensorType:
+    if not isinstance(leaf, types.TensorType):
+        raise TypeError(f"A dataset holds tensors, not {types.brief(leaf)}.")
+    return leaf
+
+
+def to_dataset(graph: bytes, element_type: types.Type) -> tf.data.Dataset:
+    """The dataset, with elements in the type's Python containers."""
+    return boundary.from_variant(_load(graph), element_type)
+
+
+def is_endless(graph: bytes) -> bool:
+    """Whether tf.data can tell, without reading it, that the dataset never ends."""
+    return _is_endless(_load(graph))
+
+
+def to_elements(graph: bytes, element_type: types.Type) -> Iterator[Element]:
+    """Reads the dataset."""
+    variant = _load(graph)
+    if _is_endless(variant):
+        raise ValueError(
+            "This sequence never ends, so it cannot be read whole. Limit it with `take` or give "
+            "`repeat` a count."
+        )
+    positions = np.argsort(bindings.component_order(element_type))
+    for tensors in boundary.components(variant, element_type):
+        yield [to_host(tensors[position].numpy()) for position in positions]
+
+
+def reorder(graph: bytes, source: types.Type, target: types.Type) -> bytes:
+    """As `boundary.reorder`."""
+    if bindings.component_order(source) == bindings.component_order(target):
+        return graph
+    return serialize(boundary.reorder(_load(graph), source, target)).numpy()
+
+
+def portable(graph: bytes) -> bytes:
+    """The graph in a form that another process can load, perhaps with an older TensorFlow."""
+    graph_def = tf.compat.v1.GraphDef.FromString(graph)
+    canonical.canonicalise(graph_def, [])
+    return graph_def.SerializeToString(deterministic=True)
+
+
+def to_host(value: Any) -> np.ndarray:
+    """What TensorFlow hands back for a tensor, as an array even if it is a lone string."""
+    return np.asarray(value, dtype=object if isinstance(value, bytes) else None)
+
+
+def _load(graph: bytes) -> tf.Tensor:
+    return tf.raw_ops.DatasetFromGraph(graph_def=graph)
+
+
+def _is_endless(variant: tf.Tensor) -> bool:
+    cardinality = tf.raw_ops.DatasetCardinality(input_dataset=variant)
+    return bool(cardinality == tf.data.INFINITE_CARDINALITY)
