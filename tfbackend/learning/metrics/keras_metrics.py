@@ -1,12 +1,14 @@
 """Keras metrics as pure functions of their totals."""
 
 import collections
-import re
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
+
+from tfbackend.learning import keras_names
 
 NamedMetrics = collections.OrderedDict[str, keras.metrics.Metric]
 
@@ -111,13 +113,12 @@ def by_name(metrics: Iterable[keras.metrics.Metric]) -> NamedMetrics:
     if not isinstance(metrics, list | tuple):
         raise TypeError(f"`metrics` must be a list of Keras metrics; got {metrics!r}.")
     named: NamedMetrics = collections.OrderedDict()
-    unnamed: collections.Counter[str] = collections.Counter()
     for metric in map(_checked, metrics):
-        name, stem = metric.name, re.sub(r"_\d+$", "", metric.name)
-        if name != stem and stem.replace("_", "") == type(metric).__name__.lower():
-            # Keras numbers those it names itself ("auc_3") across the whole process.
-            while (name := f"{stem}_{unnamed[stem]}" if unnamed[stem] else stem) in named:
-                unnamed[stem] += 1
+        name = metric.name
+        stem, number = keras_names.split_number(name, type(metric).__name__) or (name, 0)
+        if number:
+            candidates = (keras_names.numbered_name(stem, n) for n in itertools.count())
+            name = next(candidate for candidate in candidates if candidate not in named)
         if name in named:
             raise ValueError(f"Two metrics are called {name!r}. Give each its own `name`.")
         named[name] = metric

@@ -43,14 +43,13 @@ class ClientLoop:
             self._seeds_per_batch = seeds.taken
             return result
 
-        with tf.init_scope():
-            self._run_batch = core.trace(
-                run_batch,
-                core.specs_of(model.initial_weights),
-                core.specs_of(model.initial_local()),
-                tf.TensorSpec([2], tf.int64),
-                batches.as_specs(model.input_spec),
-            )
+        self._run_batch = core.trace(
+            run_batch,
+            core.specs_of(model.initial_weights),
+            core.specs_of(model.initial_local()),
+            tf.TensorSpec([2], tf.int64),
+            batches.as_specs(model.input_spec),
+        )
         changed = self._run_batch.structured_outputs.changed
         self._changed = sorted(changed)
         self.statistics = [i for i in self._changed if changed[i].dtype.is_floating]

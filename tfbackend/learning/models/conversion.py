@@ -20,11 +20,10 @@ from tfbackend.tracing.tensorflow import tensorflow_computation
 
 def core_of(model_fn: Any) -> core.ModelCore:
     """Takes a `FunctionalModel`, or a function that returns a `VariableModel`, called once."""
-    with tf.init_scope():
-        model = _model_of(model_fn)
-        if isinstance(model, FunctionalModel | KerasModel):
-            return model.to_core()
-        return VariableCore(model)
+    model = _model_of(model_fn)
+    if isinstance(model, FunctionalModel | KerasModel):
+        return model.to_core()
+    return VariableCore(model)
 
 
 def weights_type_from_model(model: Any) -> types.Type:

@@ -136,19 +136,18 @@ def functional_model_from_keras(
         input_spec: The specs of one batch: `(features, labels)`, or a mapping with `x` and `y`.
         metrics_constructor: As for `learning.metrics.create_functional_metric_fns`.
     """
-    with tf.init_scope():
-        if not isinstance(keras_model, keras.Layer) and callable(keras_model):
-            keras_model = keras_model()
-        metrics = keras_metrics.construct(metrics_constructor or collections.OrderedDict())
-        build_for(input_spec, keras_model, tf.nest.flatten(metrics))
-        if keras_core.hides_variables(keras_model):
-            raise ValueError(
-                "This model has a layer whose `call` is a `tf.function`, or that keeps metrics "
-                "of its own, so it cannot run without variables. Use `from_keras_model`."
-            )
-        return _FromKeras(
-            keras_model, loss_fn, keras_metrics.FunctionalMetrics(metrics), input_spec
+    if not isinstance(keras_model, keras.Layer) and callable(keras_model):
+        keras_model = keras_model()
+    metrics = keras_metrics.construct(metrics_constructor or collections.OrderedDict())
+    build_for(input_spec, keras_model, tf.nest.flatten(metrics))
+    if keras_core.hides_variables(keras_model):
+        raise ValueError(
+            "This model has a layer whose `call` is a `tf.function`, or that keeps metrics "
+            "of its own, so it cannot run without variables. Use `from_keras_model`."
         )
+    return _FromKeras(
+        keras_model, loss_fn, keras_metrics.FunctionalMetrics(metrics), input_spec
+    )
 
 
 class _FromKeras(FunctionalModel):

@@ -1,16 +1,15 @@
 """The functional form of a Keras 3 model."""
 
 import collections
-import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tfbackend.learning.metrics.keras_metrics import FunctionalMetrics
 from tfbackend.learning.models import batches, core
+from tfbackend.learning.keras_names import portable_config
 from tfbackend.learning.models.variable import BatchOutput
 from tfbackend.learning.models.weights import ModelWeights
 
@@ -47,9 +46,8 @@ class KerasCore(core.ModelCore):
         self._non_trainable = list(model.non_trainable_weights)
         self.input_spec = input_spec
         self.metric_finalizers = metrics.finalize
-        self.initial_weights = ModelWeights(
-            container(map(np.array, self._trainable)), container(map(np.array, self._non_trainable))
-        )
+        arrays = ModelWeights.from_model(model).convert_variables_to_arrays()
+        self.initial_weights = ModelWeights(*map(container, arrays))
         self.variances = frozenset(
             position
             for position, weight in enumerate(self._non_trainable)
@@ -90,12 +88,9 @@ class KerasCore(core.ModelCore):
         return Forward(predictions, penalties, changed)
 
     def keras_architecture(self) -> tuple[str | None, tuple[int, ...]]:
-        try:
-            config = self._model.to_json()
-        except (NotImplementedError, TypeError, ValueError):
-            return None, ()  # A subclass whose constructor's arguments cannot be written down.
-        if json.dumps("__lambda__") in config:
-            return None, ()  # That is Python byte code, which a package never holds.
+        config = portable_config(self._model)
+        if config is None:
+            return None, ()
         leaves = self._trainable + self._non_trainable
         positions = {id(weight): position for position, weight in enumerate(leaves)}
         return config, tuple(positions[id(weight)] for weight in self._model.weights)

@@ -7,7 +7,6 @@ trace is then called with fresh variables in their place, which hold the values 
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfbackend.graphs.private import auto_control_deps_utils
@@ -41,7 +40,7 @@ class VariableCore(core.ModelCore):
         used = (*listed, *self._train.variables, *self._evaluate.variables, *self._report.variables)
         others = [ref.deref() for ref in dict.fromkeys(v.ref() for v in used) if ref not in weights]
         self._local = [variable for variable in others if not _is_seed(variable)]
-        self._initial_local = [np.array(variable) for variable in self._local]
+        self._initial_local = [variable.numpy() for variable in self._local]
 
     def initial_local(self) -> list[tf.Tensor]:
         return core.as_tensors(self._initial_local)
@@ -61,8 +60,7 @@ class VariableCore(core.ModelCore):
 
     def predict(self, weights: ModelWeights, x: Any) -> Any:
         x_spec, _ = batches.split_batch(batches.as_specs(self.input_spec))
-        with tf.init_scope():
-            method = _Method(lambda x: self._model.predict_on_batch(x, training=False), x_spec)
+        method = _Method(lambda x: self._model.predict_on_batch(x, training=False), x_spec)
         return method(self._values(weights, self.initial_local()), core.Seeds(), x)[0]
 
     def report(self, weights: ModelWeights, local: Any) -> Any:

@@ -54,7 +54,11 @@ class ModelWeights(NamedTuple):
         """Returns a copy that holds NumPy arrays."""
         if not tf.executing_eagerly():
             raise ValueError("Weights can be converted to arrays only outside a traced function.")
-        return tf.nest.map_structure(np.array, self)
+        return tf.nest.map_structure(_array, self)
+
+
+def _array(weight: Any) -> np.ndarray:
+    return np.array(weight.numpy() if tf.is_tensor(weight) else weight)
 
 
 def tf_variable(variable: Any) -> Any:
