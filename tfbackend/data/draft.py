@@ -161,7 +161,7 @@ class Draft:
             client_column=summary["client_column"],
             fill_empty=list(self.options.fill_empty),
             decimal_mark=self.options.decimal_mark,
-            notes=self._notes([*notes, *summary["notes"]], index.num_rows),
+            notes=self._notes([*notes, *summary["notes"]], index["client"]),
             sources=[manifest.Source(**source) for source in sources],
             parts=[part.part for part in written],
         )
@@ -188,13 +188,18 @@ class Draft:
         ours = {schemas.ORIGIN: pa.int64(), schemas.CLIENT: schemas.TEXT}
         return pa.schema(dict.fromkeys(wanted, pa.null()) | ours)
 
-    def _notes(self, notes: list[str], num_clients: int) -> list[str]:
+    def _notes(self, notes: list[str], ids: pa.Array) -> list[str]:
         if len(notes) > _NOTES_KEPT:
             notes = [*notes[:_NOTES_KEPT], f"There are {len(notes) - _NOTES_KEPT} more such notes."]
-        asked = self.options.num_clients
+        asked, num_clients = self.options.num_clients, len(ids)
         if asked is not None and num_clients < asked:
             notes.append(
                 f"{asked - num_clients} of the {asked} clients got no rows, and are left out."
+            )
+        if self.options.client_column is not None and (alike := _lookalikes(ids)):
+            notes.append(
+                "Some ids differ only in letter case, width, spaces or a final period, such as "
+                f"{names.listed(alike[:2])}. They are different clients."
             )
         return notes
 
@@ -223,6 +228,15 @@ def _outermost_missing(path: str) -> str | None:
     if missing is not None and not os.path.isdir(path):
         raise errors.InputError(f"{path} is a file, so no store can lie under it.")
     return missing
+
+
+def _lookalikes(ids: pa.Array) -> list[str]:
+    """Some ids that may be one client typed in several ways, if there are any."""
+    forms = pc.utf8_trim(pc.utf8_lower(pc.utf8_normalize(ids, "NFKD")), " .").dictionary_encode()
+    if len(forms.dictionary) == len(ids):
+        return []
+    codes = forms.indices.to_numpy()
+    return ids.filter(codes == np.bincount(codes).argmax()).to_pylist()
 
 
 def _index(sizes: list[pa.RecordBatch], empty_clients: list[str]) -> pa.RecordBatch:

@@ -84,7 +84,9 @@ def _parse_plain(block: str, line: int, header: Header, reading: Reading) -> pa.
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=len(data) + 1, column_names=positions
             ),
-            pyarrow.csv.ParseOptions(dialect.delimiter, quote_char=False, ignore_empty_lines=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.delimiter, quote_char=False, ignore_empty_lines=False
+            ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, schemas.TEXT)),
         )
     except pa.ArrowInvalid:

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from tfbackend import errors, storage
 from tfbackend.data import manifest, names, schemas
-from tfbackend.data.readers import delimited, examples, json_lines, parquet, text
+from tfbackend.data.readers import delimited, json_lines, parquet, sqlite, text, tfrecord
 from tfbackend.data.readers import reading as limits
 from tfbackend.data.readers.reading import Chunk, Reading, TableFile
 
@@ -130,17 +130,17 @@ def _opened(path: str) -> Iterator[BinaryIO]:
         head = stream.read(12)
         stream.seek(0)
         for magic, decompressed in _COMPRESSIONS.items():
-            if head.startswith(magic) and not examples.is_tfrecord(head):
+            if head.startswith(magic) and not tfrecord.starts_record(head):
                 stream = stack.enter_context(decompressed(stream))
         yield stream
 
 
 def _choose_reader(head: bytes, reading: Reading) -> Reader:
     name = storage.basename(reading.file.path).lower()
-    if examples.is_tfrecord(head) or ".tfrecord" in name:
-        return examples.read_tfrecord
-    if head.startswith(b"SQLite format 3\0"):
-        return examples.read_sqlite
+    if tfrecord.starts_record(head) or ".tfrecord" in name:
+        return tfrecord.read
+    if head.startswith(sqlite.MAGIC):
+        return sqlite.read
     if name.endswith(".parquet") or (head.startswith(parquet.MAGIC) and b"\0" in head):
         return parquet.read
     for magic, description in _UNREADABLE.items():

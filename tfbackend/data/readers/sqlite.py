@@ -1,0 +1,105 @@
+"""TFF's SQLite datasets: a table of `tf.train.Example` records, each with its client and split."""
+
+from __future__ import annotations
+
+import contextlib
+import pathlib
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from tfbackend import errors, storage
+from tfbackend.data import names, schemas
+from tfbackend.data.manifest import Source
+from tfbackend.data.readers import examples
+from tfbackend.data.readers.reading import Chunk, Reading
+
+MAGIC = b"SQLite format 3\0"
+
+CREATE_TABLES = """
+CREATE TABLE examples (
+    split_name TEXT NOT NULL, client_id TEXT NOT NULL, serialized_example_proto BLOB NOT NULL
+);
+CREATE TABLE client_metadata (
+    client_id TEXT NOT NULL, split_name TEXT NOT NULL, num_examples INTEGER NOT NULL
+);
+"""
+
+_CLIENT_COLUMN = "client_id"
+
+
+@contextlib.contextmanager
+def connect(path: storage.Path) -> Iterator[sqlite3.Connection]:
+    """Opens a local dataset for reading. Raises `InputError` if it is none, or is damaged."""
+    address = f"{pathlib.Path(storage.absolute(path)).as_uri()}?mode=ro"
+    try:
+        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+            database.execute(
+                "SELECT split_name, client_id, serialized_example_proto FROM examples LIMIT 0"
+            )
+            database.execute("SELECT split_name, client_id FROM client_metadata LIMIT 0")
+            yield database
+    except sqlite3.Error as error:
+        raise errors.InputError(
+            f"{path} is not an SQLite dataset as TFF writes them ({error}). "
+            "Export another database's table as CSV or Parquet."
+        ) from None
+
+
+def read(stream: BinaryIO, reading: Reading) -> Iterator[Chunk]:
+    """One split's records, known by row id, with a column of lists for each feature."""
+    source, options = Source(reading.file.name, "record"), reading.options
+    with _as_local_file(stream, reading.file.path) as path, connect(path) as database:
+        split = _split(database, reading)
+        found = database.execute(
+            "SELECT rowid, serialized_example_proto, CAST(client_id AS TEXT) FROM examples "
+            "WHERE split_name IS ? ORDER BY rowid",
+            [split],
+        )
+        for group in examples.in_chunks(found):
+            numbers, records, ids = zip(*group, strict=True)
+            columns = {_CLIENT_COLUMN: pa.array(ids, schemas.TEXT)}
+            for name, cells in examples.features(numbers, records, reading):
+                columns[f"example.{name}" if name in columns else name] = cells
+            rows = pa.record_batch(columns)
+            yield Chunk(rows, np.array(numbers), source, client_column=_CLIENT_COLUMN)
+        grouped_by = names.fold(options.client_column or _CLIENT_COLUMN)
+        if options.split is None and grouped_by == _CLIENT_COLUMN:
+            listed = database.execute(
+                "SELECT CAST(client_id AS TEXT) FROM client_metadata WHERE split_name IS ? "
+                "EXCEPT SELECT CAST(client_id AS TEXT) FROM examples WHERE split_name IS ?",
+                [split, split],
+            )
+            reading.empty_clients += [client for (client,) in listed]
+
+
+@contextlib.contextmanager
+def _as_local_file(stream: BinaryIO, path: str) -> Iterator[str]:
+    """SQLite reads only plain local files, so a remote or compressed one is copied."""
+    with storage.open_read(path) as stored:
+        is_compressed = stored.read(len(MAGIC)) != MAGIC
+    if storage.is_local(path) and not is_compressed:
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = storage.join(folder, storage.basename(path))
+        with storage.open_write(copy) as target:
+            shutil.copyfileobj(stream, target)
+        yield copy
+
+
+def _split(database: sqlite3.Connection, reading: Reading) -> str | None:
+    found = database.execute("SELECT DISTINCT split_name FROM examples ORDER BY split_name")
+    splits, wanted = [name for (name,) in found], reading.options.sql_split
+    if wanted is None and len(splits) <= 1:
+        return splits[0] if splits else None
+    if wanted not in splits:
+        raise reading.error(
+            f"it has the splits {names.listed(splits)}. Choose one with --sql_split."
+        )
+    return wanted
