@@ -65,6 +65,8 @@ from tfbackend.runtime.executors import (
     ResourceManagingExecutorFactory,
     RetryableError,
 )
+from tfbackend.runtime.remote_executor import RemoteExecutor
+from tfbackend.runtime.remote_stubs import RemoteExecutorGrpcStub, RemoteExecutorStub
 from tfbackend.runtime.value_protos import deserialize_value, serialize_value
 
 __all__ = [
@@ -102,6 +104,9 @@ __all__ = [
     "Placement",
     "PlacementLiteral",
     "Reference",
+    "RemoteExecutor",
+    "RemoteExecutorGrpcStub",
+    "RemoteExecutorStub",
     "ResourceManagingExecutorFactory",
     "RetryableError",
     "Selection",

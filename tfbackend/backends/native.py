@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tfbackend import namespaces
+from tfbackend.compiler.native_form import desugar_and_transform_to_native, transform_to_native_form
 from tfbackend.runtime.contexts import (
     create_async_local_cpp_execution_context,
     create_sync_local_cpp_execution_context,
@@ -13,8 +14,10 @@ from tfbackend.runtime.contexts import (
 __all__ = [
     "create_async_local_cpp_execution_context",
     "create_sync_local_cpp_execution_context",
+    "desugar_and_transform_to_native",
     "set_async_local_cpp_execution_context",
     "set_sync_local_cpp_execution_context",
+    "transform_to_native_form",
 ]
 
 if not TYPE_CHECKING:

@@ -6,6 +6,7 @@ Every context here runs secure sums, in the clear, so TFF's test contexts are th
 from typing import TYPE_CHECKING
 
 from tfbackend import namespaces
+from tfbackend.compiler.intrinsic_bodies import replace_secure_intrinsics_with_bodies
 from tfbackend.runtime.contexts import (
     create_async_local_cpp_execution_context as create_async_test_cpp_execution_context,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "create_async_test_cpp_execution_context",
     "create_reference_execution_context",
     "create_sync_test_cpp_execution_context",
+    "replace_secure_intrinsics_with_bodies",
     "set_async_test_cpp_execution_context",
     "set_sync_test_cpp_execution_context",
 ]

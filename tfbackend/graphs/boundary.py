@@ -15,6 +15,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfbackend.graphs import bindings, specs
+from tfbackend.graphs.components import from_leaves, to_leaves
 from tfbackend.language import containers, leaves, structure, types
 
 _no_autograph = tf.autograph.experimental.do_not_convert
@@ -22,23 +23,19 @@ _no_autograph = tf.autograph.experimental.do_not_convert
 
 def components(variant: tf.Tensor, element_type: types.Type) -> tf.data.Dataset:
     """The dataset in a variant, with each element a flat tuple in component order."""
-    leaf_types = leaves.leaf_types(element_type)
-    order = bindings.component_order(element_type)
-    spec = tuple(specs.leaf_spec(leaf_types[index]) for index in order)
+    spec = tuple(map(specs.leaf_spec, from_leaves(leaves.leaf_types(element_type), element_type)))
     return tf.data.experimental.from_variant(variant, spec)
 
 
 def from_variant(variant: tf.Tensor, element_type: types.Type) -> tf.data.Dataset:
     """The dataset that a user's code sees, with elements in the type's Python containers."""
-    order = bindings.component_order(element_type)
-    leaf_specs = map(specs.leaf_spec, leaves.leaf_types(element_type))
-    if _native_order(element_type) == order:
+    if _native_order(element_type) == bindings.component_order(element_type):
+        leaf_specs = map(specs.leaf_spec, leaves.leaf_types(element_type))
         spec = leaves.fold(leaf_specs, element_type, _build_for_tf_data)
         return tf.data.experimental.from_variant(variant, spec)
 
     def assemble(*values: tf.Tensor) -> Any:
-        by_leaf = dict(zip(order, values, strict=True))
-        return leaves.fold((by_leaf[i] for i in sorted(by_leaf)), element_type, _build_for_tf_data)
+        return leaves.fold(to_leaves(values, element_type), element_type, _build_for_tf_data)
 
     return components(variant, element_type).map(_no_autograph(assemble))
 
@@ -90,7 +87,7 @@ def _source_leaves(source: types.Type, target: types.Type, path: str) -> list[in
         [source_leaves[pick] for pick in picks], target, lambda _, fields: types.StructType(fields)
     )
     types.check_assignable(target, matched, what)
-    return [picks[leaf] for leaf in bindings.component_order(target)]
+    return from_leaves(picks, target)
 
 
 def _native_order(element_type: types.Type) -> list[int] | None:

@@ -11,19 +11,9 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
-from tfbackend.graphs import canonical, dataset_graphs, function_names, private
-
-# A table with a name, even an empty one, would be shared between the calls of one loaded graph.
-_ANONYMOUS_TABLES = {
-    "HashTableV2": "AnonymousHashTable",
-    "MutableHashTableV2": "AnonymousMutableHashTable",
-    "MutableHashTableOfTensorsV2": "AnonymousMutableHashTableOfTensors",
-    "MutableDenseHashTableV2": "AnonymousMutableDenseHashTable",
-}
-_SHARING_ATTRS = ("container", "shared_name", "use_node_name_sharing")
+from tfbackend.graphs import canonical, dataset_graphs, function_names, private, tables
 
 
 class _Copy(NamedTuple):
@@ -69,11 +59,7 @@ def self_contained_graph_def(graph: Any, name: str) -> Any:
         _substitute(graph_def, copies)
     if embedded_files:
         _drop_file_initializers(graph_def, embedded_files)
-    for node in canonical.all_nodes(graph_def):
-        if node.op in _ANONYMOUS_TABLES:
-            node.op = _ANONYMOUS_TABLES[node.op]
-            for key in set(_SHARING_ATTRS).intersection(node.attr):
-                del node.attr[key]
+    tables.make_anonymous(graph_def)
     return graph_def
 
 
@@ -154,7 +140,7 @@ def _copy_table(handle: tf.Tensor, graph: Any, name: str, embedded_files: set[by
         if graph_fills_it and (table is not None or _table_size(handle) == 0):
             contents = None
         else:
-            contents = _table_contents(handle, key_dtype, value_dtype)
+            contents = tables.contents(handle, key_dtype, value_dtype)
 
     if contents is None:
         return _Copy(tf.raw_ops.AnonymousHashTable(**table_dtypes))
@@ -183,17 +169,6 @@ def _read_file_table(initializer: Any, table_dtypes: dict[str, tf.DType]) -> tf.
     default = tf.zeros([], table_dtypes["value_dtype"])
     table = tf.lookup.StaticHashTable(initializer, default, experimental_is_anonymous=True)
     return table.resource_handle
-
-
-def _table_contents(
-    handle: tf.Tensor, key_dtype: tf.DType, value_dtype: tf.DType
-) -> tuple[np.ndarray, np.ndarray]:
-    exported = tf.raw_ops.LookupTableExportV2(
-        table_handle=handle, Tkeys=key_dtype, Tvalues=value_dtype
-    )
-    keys, values = (tensor.numpy() for tensor in exported)
-    order = np.argsort(keys, kind="stable")  # A table's own order differs between processes.
-    return keys[order], values[order]
 
 
 def _find_table_dtypes(handle: tf.Tensor, graph: Any, name: str) -> tuple[tf.DType, tf.DType]:

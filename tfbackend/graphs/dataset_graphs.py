@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, boundary, canonical, columns, specs
+from tfbackend.graphs import bindings, boundary, canonical, columns, components, specs
 from tfbackend.language import leaves, types
 
 _IGNORE_EXTERNAL_STATE = 1
@@ -93,9 +93,8 @@ def to_elements(graph: bytes, element_type: types.Type) -> Iterator[Element]:
             "This sequence never ends, so it cannot be read whole. Limit it with `take` or give "
             "`repeat` a count."
         )
-    positions = np.argsort(bindings.component_order(element_type))
     for tensors in boundary.components(variant, element_type):
-        yield [to_host(tensors[position].numpy()) for position in positions]
+        yield components.to_leaves([to_host(tensor.numpy()) for tensor in tensors], element_type)
 
 
 def reorder(graph: bytes, source: types.Type, target: types.Type) -> bytes:

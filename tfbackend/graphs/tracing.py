@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pathlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -42,35 +42,6 @@ def trace(
     Side effects happen in the order written, as in a `tf.function`, and all before any result.
     If the graph calls back into Python, the line that made it do so replaces `source_line`.
     """
-
-    def body(inputs: list[tf.Tensor], outputs: list[tf.Tensor]) -> types.Type:
-        result = fn() if parameter_type is None else fn(pack(inputs, parameter_type))
-        return _take_result(result, outputs, name, "")
-
-    return _trace(body, parameter_type, name, source_line)
-
-
-def trace_leaves(
-    fn: Callable[[list[tf.Tensor]], Sequence[tf.Tensor]],
-    argument_types: Sequence[types.Type],
-    result_types: Sequence[types.Type],
-) -> blocks.CompiledComputation:
-    """As `trace`, from one flat struct to another, with variants and the types as given."""
-
-    def body(inputs: list[tf.Tensor], outputs: list[tf.Tensor]) -> types.Type:
-        outputs.extend(map(tf.convert_to_tensor, fn(inputs)))
-        return types.StructType(result_types)
-
-    return _trace(body, types.StructType(argument_types), getattr(fn, "__name__", "fn"), None)
-
-
-def _trace(
-    body: Callable[[list[tf.Tensor], list[tf.Tensor]], types.Type],
-    parameter_type: types.Type | None,
-    name: str,
-    source_line: str | None,
-) -> blocks.CompiledComputation:
-    """`body` is given the inputs and a list to put its outputs in, and returns their type."""
     leaf_types = [] if parameter_type is None else leaves.leaf_types(parameter_type)
     input_specs = [specs.leaf_spec(leaf) for leaf in leaf_types]
     graph = _ComputationGraph("computation", collections={})
@@ -84,8 +55,9 @@ def _trace(
         new_tables.record(),
     ):
         inputs = [tf.compat.v1.placeholder(s.dtype, s.shape, name="input") for s in input_specs]
+        result = fn() if parameter_type is None else fn(pack(inputs, parameter_type))
         outputs: list[tf.Tensor] = []
-        result_type = body(inputs, outputs)
+        result_type = _take_result(result, outputs, name, "")
         outputs = [effects.mark_as_return(output) for output in outputs]
 
     graph_def = captures.self_contained_graph_def(graph, name)
@@ -114,12 +86,13 @@ def _python_op_line(graph: Any) -> str | None:
 
 def pack(tensors: list[tf.Tensor], value_type: types.Type) -> Any:
     """A graph's leaves as TensorFlow code sees them: datasets and tensors in Python containers."""
-    values = [
-        boundary.from_variant(tensor, leaf.element)
-        if isinstance(leaf, types.SequenceType)
-        else tensor
-        for tensor, leaf in zip(tensors, leaves.leaf_types(value_type), strict=True)
-    ]
+    values = []
+    for tensor, leaf in zip(tensors, leaves.leaf_types(value_type), strict=True):
+        tensor.set_shape(specs.leaf_spec(leaf).shape)  # An imported graph may show less.
+        if isinstance(leaf, types.SequenceType):
+            values.append(boundary.from_variant(tensor, leaf.element))
+        else:
+            values.append(tensor)
     return leaves.pack_value(values, value_type)
 
 

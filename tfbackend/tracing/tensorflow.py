@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.graphs import specs, tracing
+from tfbackend.graphs import localise, specs, tracing
 from tfbackend.language import blocks, computation, containers, context_stack, types, user_code
 from tfbackend.tracing import decorator
 
@@ -16,8 +16,6 @@ class GraphContext(context_stack.SyncContext):
     """Calls a TensorFlow computation by copying it into the graph that is being traced."""
 
     def invoke(self, comp: Any, arg: Any) -> Any:
-        from tfbackend.graphs import replay
-
         block, signature = comp.to_building_block(), comp.type_signature
         if not isinstance(block, blocks.CompiledComputation):
             raise types.MismatchError(
@@ -25,7 +23,7 @@ class GraphContext(context_stack.SyncContext):
                 f"{types.brief(signature)}, is federated. Call it from a `federated_computation`."
             )
         inputs = [] if signature.parameter is None else tracing.unpack(arg, signature.parameter)
-        return tracing.pack(replay.inline(block, inputs), signature.result)
+        return tracing.pack(localise.inline(block, inputs), signature.result)
 
 
 def _trace(

@@ -1,0 +1,67 @@
+"""Prepares a computation for an executor that interprets trees, such as TFF's worker."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from tfbackend.compiler import call_dominant, fuse, intrinsic_bodies, normalise, plan
+from tfbackend.graphs import grappler
+from tfbackend.language import blocks, computation, types, walks
+
+
+def transform_to_native_form(
+    comp: computation.ConcreteComputation,
+    transform_math_to_tf: bool = False,
+    grappler_config: Any = None,
+) -> computation.ConcreteComputation:
+    """The computation in call-dominant form.
+
+    Args:
+        comp: The computation.
+        transform_math_to_tf: Whether to fuse each local function into one TensorFlow graph.
+        grappler_config: If given, it is merged over the defaults and each graph is optimised.
+    """
+    if not isinstance(comp, computation.ConcreteComputation):
+        raise TypeError(f"Expected a computation, found a {type(comp).__name__}.")
+    block = call_dominant.to_call_dominant(comp.to_building_block())
+    if transform_math_to_tf:
+        block, _ = walks.transform_preorder(block, _fuse_if_local)
+    if grappler_config is not None:
+        config = grappler.merged_config(grappler_config)
+
+        @functools.cache
+        def optimised(node: blocks.CompiledComputation) -> blocks.Node:
+            return grappler.optimise(node, config)
+
+        def optimise(node: blocks.Node) -> tuple[blocks.Node, bool]:
+            is_graph = isinstance(node, blocks.CompiledComputation)
+            return optimised(node) if is_graph else node, is_graph
+
+        block, _ = walks.transform_postorder(block, optimise)
+    return computation.ConcreteComputation(building_block=block, annotated_type=comp.type_signature)
+
+
+def desugar_and_transform_to_native(
+    comp: computation.ConcreteComputation,
+) -> computation.ConcreteComputation:
+    """`replace_intrinsics_with_bodies`, then `transform_to_native_form` with Grappler."""
+    if not isinstance(comp, computation.ConcreteComputation):
+        raise TypeError(f"Expected a computation, found a {type(comp).__name__}.")
+    block, _ = intrinsic_bodies.replace_intrinsics_with_bodies(comp.to_building_block())
+    desugared = computation.ConcreteComputation(
+        building_block=block, annotated_type=comp.type_signature
+    )
+    return transform_to_native_form(desugared, grappler_config=grappler.ConfigProto())
+
+
+def _fuse_if_local(node: blocks.Node) -> tuple[blocks.Node, bool]:
+    if not isinstance(node, blocks.Lambda) or types.has_placement(node.type_signature):
+        return node, False
+    if walks.free_names(node):
+        return node, False
+    try:
+        program = normalise.normalise(node)
+        return fuse.fuse(program.parameters, program.results, node.type_signature), True
+    except plan.CannotStage:  # It takes or returns a function, or holds `Data`.
+        return node, False
