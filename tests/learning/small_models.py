@@ -62,7 +62,9 @@ def linear_functional():
 
 
 def fed_avg(model_fn, rate=0.1, server=None, **options):
-    return algorithms.build_weighted_fed_avg(model_fn, optimizers.build_sgdm(rate), server, **options)
+    return algorithms.build_weighted_fed_avg(
+        model_fn, optimizers.build_sgdm(rate), server, **options
+    )
 
 
 def one_round(process, clients):

@@ -140,6 +140,19 @@ def test_m4_frozen_weights_stay_identical_and_return_to_their_own_variables():
     assert_close(process.model_export.predict(weights, x), network(x))
 
 
+def test_an_adapted_normalization_comes_back_with_the_weights():
+    def build():
+        return keras.Sequential([keras.Input([2]), layers.Normalization(), layers.Dense(1)])
+
+    network, assigned, ((x, _),) = build(), build(), centred_client(10, 2)
+    network.layers[0].adapt(x)
+    process = fed_avg(lambda: wrap(network))
+    weights = process.initialize().global_model_weights
+    weights.assign_weights_to(assigned)
+    exported = process.model_export.to_keras(tf.nest.flatten(weights))
+    assert_close([assigned(x), exported(x)], [network(x)] * 2)
+
+
 def test_weights_that_do_not_fit_change_nothing():
     network = linear_network()
     before = network.get_weights()
@@ -149,7 +162,9 @@ def test_weights_that_do_not_fit_change_nothing():
 
 
 def test_regularisers_are_trained_on():
-    network = linear_network(kernel_regularizer=keras.regularizers.L2(0.5), activity_regularizer="l1")
+    network = linear_network(
+        kernel_regularizer=keras.regularizers.L2(0.5), activity_regularizer="l1"
+    )
     assert_trains_like_keras(network, client(0, 5))
 
 

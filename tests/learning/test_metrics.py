@@ -51,7 +51,9 @@ def test_metrics_with_vectors_or_late_variables_agree_with_keras():
 
     network, expected = linear_network(activation="sigmoid"), build()
     clients = [[(x, np.float32(x[:, 1:] < 0.3)) for x, _ in each] for each in cohort()]
-    _, measured = one_round(algorithms.build_fed_eval(lambda: wrap(network, metrics=build())), clients)
+    _, measured = one_round(
+        algorithms.build_fed_eval(lambda: wrap(network, metrics=build())), clients
+    )
     for x, y in (batch for each in clients for batch in each):
         for metric in expected:
             metric.update_state(y, network(x))

@@ -76,10 +76,14 @@ def test_agrees_with_keras(name, peer):
     assert_close(weights, variable.numpy())
 
 
+def halved_after_one_step(step):
+    return 1.0 if step < 1 else 0.5
+
+
 @pytest.mark.parametrize(
     "schedule",
     [
-        lambda step: 1.0 if step < 1 else 0.5,
+        halved_after_one_step,
         keras.optimizers.schedules.PiecewiseConstantDecay([0], [1.0, 0.5]),
     ],
 )
@@ -98,7 +102,11 @@ def test_a_schedule_sets_the_rate_of_each_step(schedule):
         (lambda: optimizers.build_sgdm(-1.0), ValueError, "learning_rate"),
         (lambda: optimizers.build_sgdm(np.nan), ValueError, "finite"),
         (lambda: optimizers.build_sgdm(0.1, momentum=1.5), ValueError, "between 0 and 1"),
-        (lambda: optimizers.build_yogi(0.1, initial_preconditioner_value=-1), ValueError, "initial"),
+        (
+            lambda: optimizers.build_yogi(0.1, initial_preconditioner_value=-1),
+            ValueError,
+            "initial",
+        ),
         (lambda: optimizers.build_adam(lambda step: 0.1), TypeError, "schedule_learning_rate"),
     ],
 )

@@ -6,7 +6,14 @@ import pytest
 import tensorflow as tf
 
 import tfbackend as tff
-from tests.learning.small_models import algorithms, client, fed_avg, linear_functional, optimizers, wrap
+from tests.learning.small_models import (
+    algorithms,
+    client,
+    fed_avg,
+    linear_functional,
+    optimizers,
+    wrap,
+)
 
 
 def private_process(noise_multiplier, clip):
@@ -21,14 +28,16 @@ def private_process(noise_multiplier, clip):
 
 def weights_before_and_after(process):
     state = process.initialize()
-    return state.global_model_weights, process.next(state, [client(0, 4)]).state.global_model_weights
+    return state.global_model_weights, process.next(
+        state, [client(0, 4)]
+    ).state.global_model_weights
 
 
 def test_m9_the_clip_covers_the_whole_update_with_its_moving_statistics():
     process = private_process(0.0, clip=0.5)
     before, after = weights_before_and_after(process)
     change = tf.nest.map_structure(np.subtract, after, before)
-    assert tf.linalg.global_norm(tf.nest.flatten(change)) == pytest.approx(0.5, rel=1e-4)
+    assert tf.linalg.global_norm(tf.nest.flatten(change)).numpy() == pytest.approx(0.5, rel=1e-4)
     assert tf.linalg.global_norm(change.non_trainable) > 0.01
     assert "the metrics under client_work" in process.privacy.not_private
 

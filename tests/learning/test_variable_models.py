@@ -109,7 +109,7 @@ def test_a_wrapped_keras_model_works_eagerly():
 
 def step_with_ours(variables):
     optimizer = optimizers.build_sgdm(0.1)
-    state = optimizer.initialize(tf.nest.map_structure(tf.TensorSpec.from_tensor, variables))
+    state = optimizer.initialize([tf.TensorSpec(each.shape) for each in variables])
 
     def step(gradients):
         _, updated = optimizer.next(state, variables, gradients)

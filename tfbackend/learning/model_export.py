@@ -4,7 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import keras
+
 from tfbackend.language.computation import Computation
+from tfbackend.learning.models.weights import reread_normalization
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,10 +28,9 @@ class ModelExport:
 
     def to_keras(self, weight_leaves: Sequence[Any]) -> Any:
         """Rebuilds the Keras model, holding the given leaves of the process's model weights."""
-        import keras
-
         if self.keras_config is None:
             raise ValueError("This model did not come from a Keras model that has a config.")
         model = keras.models.model_from_json(self.keras_config)
         model.set_weights([weight_leaves[position] for position in self.keras_weight_order])
+        reread_normalization(model)
         return model

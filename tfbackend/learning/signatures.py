@@ -34,6 +34,21 @@ def function_type(computation: Any, what: str) -> types.FunctionType:
     return signature
 
 
+def input_of(process: Any, position: int) -> Any:
+    """The member type of an argument of a process's `next`. The state is at position 0."""
+    return process.next.type_signature.parameter[position].member
+
+
+def result_of(process: Any) -> Any:
+    """The member type of a measured process's result."""
+    return process.next.type_signature.result[1].member
+
+
+def measurements_of(process: Any) -> Any:
+    """The member type of a measured process's measurements."""
+    return process.next.type_signature.result[2].member
+
+
 def has_fields(struct: types.Type, names: tuple[str, ...]) -> bool:
     return isinstance(struct, types.StructType) and tuple(structure.name_list(struct)) == names
 

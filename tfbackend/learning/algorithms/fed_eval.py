@@ -5,6 +5,7 @@ from typing import Any
 
 from tfbackend.aggregators.mean import MeanFactory
 from tfbackend.language import types
+from tfbackend.learning import signatures
 from tfbackend.learning.metrics.aggregators import SumThenFinalizeFactory
 from tfbackend.learning.models.client_loop import ClientLoop
 from tfbackend.learning.models.conversion import core_of
@@ -73,7 +74,7 @@ def build_fed_eval(
 
 def _check_totals(process: Any) -> None:
     if isinstance(process, AggregationProcess) and not process.is_weighted:
-        result = process.next.type_signature.result[1].member
+        result = signatures.result_of(process)
         if isinstance(result, types.StructType) and len(result) == 2:
             return
     raise TypeError(

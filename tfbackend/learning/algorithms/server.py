@@ -7,6 +7,7 @@ from tfbackend.aggregators import factory
 from tfbackend.aggregators.adapters import as_weighted_aggregator
 from tfbackend.aggregators.mean import MeanFactory
 from tfbackend.language import types
+from tfbackend.learning import signatures
 from tfbackend.learning.optimizers.base import Optimizer, check_optimizer
 from tfbackend.learning.optimizers.rules import build_sgdm
 from tfbackend.learning.process import LearningProcess
@@ -38,7 +39,7 @@ def with_server(
         model,
         distributor,
         client_work,
-        aggregator.create(*client_work.next.type_signature.result[1].member),
+        aggregator.create(*signatures.result_of(client_work)),
         finalizer.build_optimizer_finalizer(optimizer, model.weights_type, training.statistics),
     )
 

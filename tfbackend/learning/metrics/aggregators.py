@@ -14,6 +14,7 @@ from tfbackend.graphs import specs
 from tfbackend.language import leaves, structure, types
 from tfbackend.language.computation import Computation
 from tfbackend.language.placements import CLIENTS, SERVER
+from tfbackend.learning import signatures
 from tfbackend.learning.metrics import secure
 from tfbackend.templates.aggregation import AggregationProcess
 from tfbackend.tracing import operators
@@ -155,7 +156,7 @@ class FinalizeThenSampleFactory(UnweightedAggregationFactory):
         sampler = UnweightedReservoirSamplingFactory(self._size, True).create(
             finalize.type_signature.result
         )
-        reservoir_type = sampler.next.type_signature.result[1].member
+        reservoir_type = signatures.result_of(sampler)
 
         @tensorflow_computation
         def empty() -> Any:

@@ -58,7 +58,7 @@ class ClientLoop:
         self, weights: ModelWeights, dataset: Any, step: Step | None = None, memory: Any = ()
     ) -> Outcome:
         """Passes over each batch in turn and, if there is a `step`, gives it the gradients."""
-        batch_type = self.data_type.element
+        batch_type = batches.as_type(self.model.input_spec)
         fixed = tf.nest.flatten(weights.non_trainable)
 
         def with_changes(trainable: Any, changed: list[tf.Tensor]) -> ModelWeights:

@@ -145,9 +145,7 @@ def functional_model_from_keras(
             "This model has a layer whose `call` is a `tf.function`, or that keeps metrics "
             "of its own, so it cannot run without variables. Use `from_keras_model`."
         )
-    return _FromKeras(
-        keras_model, loss_fn, keras_metrics.FunctionalMetrics(metrics), input_spec
-    )
+    return _FromKeras(keras_model, loss_fn, keras_metrics.FunctionalMetrics(metrics), input_spec)
 
 
 class _FromKeras(FunctionalModel):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from tfbackend.learning.keras_names import portable_config
 from tfbackend.learning.metrics.keras_metrics import FunctionalMetrics
 from tfbackend.learning.models import batches, core
-from tfbackend.learning.keras_names import portable_config
 from tfbackend.learning.models.variable import BatchOutput
 from tfbackend.learning.models.weights import ModelWeights
 

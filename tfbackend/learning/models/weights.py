@@ -36,7 +36,7 @@ class ModelWeights(NamedTuple):
 
     def assign_weights_to(self, model: Any) -> None:
         """Writes these weights into a Keras model or a `VariableModel`; all of them or none."""
-        assignments = []
+        assignments: list[tuple[Any, Any]] = []
         for kind, variables, values in zip(self._fields, self.from_model(model), self, strict=True):
             variables, values = tf.nest.flatten(variables), tf.nest.flatten(values)
             expected = [tuple(variable.shape) for variable in variables]
@@ -49,12 +49,21 @@ class ModelWeights(NamedTuple):
             assignments += zip(variables, values, strict=True)
         for variable, value in assignments:
             variable.assign(value)
+        if isinstance(model, keras.Model):
+            reread_normalization(model)
 
     def convert_variables_to_arrays(self) -> "ModelWeights":
         """Returns a copy that holds NumPy arrays."""
         if not tf.executing_eagerly():
             raise ValueError("Weights can be converted to arrays only outside a traced function.")
         return tf.nest.map_structure(_array, self)
+
+
+def reread_normalization(model: keras.Model) -> None:
+    """A `Normalization` layer computes with copies of its weights, which assigning leaves stale."""
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()
 
 
 def _array(weight: Any) -> np.ndarray:

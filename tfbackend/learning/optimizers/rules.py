@@ -3,6 +3,7 @@
 from typing import Any
 
 import tensorflow as tf
+from tensorflow import Tensor
 
 from tfbackend.learning.optimizers.base import Optimizer
 from tfbackend.learning.optimizers.elementwise import (
@@ -12,8 +13,6 @@ from tfbackend.learning.optimizers.elementwise import (
     Update,
     checked_hparam,
 )
-
-Tensor = tf.Tensor
 
 
 def build_sgdm(learning_rate: Any = 0.01, momentum: Any = None) -> Optimizer:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tfbackend.aggregators import privacy
 from tfbackend.language import leaves, types
 from tfbackend.language.computation import Computation
-from tfbackend.language.placements import SERVER
+from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.learning import signatures
 from tfbackend.learning.models import conversion, core
 from tfbackend.learning.process import LearningProcess, LearningProcessOutput
@@ -91,9 +91,9 @@ def _compose(
         weights = operators.federated_eval(initial_weights, SERVER)
         return operators.federated_zip(LearningAlgorithmState(weights, *states))
 
-    @federated_computation(
-        initialize.type_signature.result, client_work.next.type_signature.parameter[2]
-    )
+    data_type = types.FederatedType(signatures.input_of(client_work, 2), CLIENTS)
+
+    @federated_computation(initialize.type_signature.result, data_type)
     def next_fn(state: Any, client_data: Any) -> LearningProcessOutput:
         sent = distributor.next(state.distributor, state.global_model_weights)
         worked = client_work.next(state.client_work, sent.result, client_data)
@@ -149,7 +149,7 @@ def _privacy(
 ) -> privacy.Privacy | None:
     """The aggregator's mechanism, with the clients' metrics listed as going round it."""
     mechanism = privacy.of(aggregator)
-    measurements = client_work.next.type_signature.result[2].member
+    measurements = signatures.measurements_of(client_work)
     if mechanism is None or not leaves.leaf_types(measurements):
         return mechanism
     return mechanism.releasing("the metrics under client_work")
@@ -178,13 +178,7 @@ def _check_parts(
             "The aggregator must take weights. To ignore them, create it from "
             "`aggregators.as_weighted_aggregator(factory)`."
         )
-
-    def takes(part: Any, index: int) -> types.Type:
-        return part.next.type_signature.parameter[index].member
-
-    def gives(part: Any) -> Any:
-        return part.next.type_signature.result[1].member
-
+    takes, gives = signatures.input_of, signatures.result_of
     for expected, actual, what in (
         (takes(distributor, 1), signature.result, "The weights given to the distributor"),
         (takes(client_work, 1), gives(distributor), "The weights given to the client work"),

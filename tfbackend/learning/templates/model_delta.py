@@ -83,9 +83,12 @@ def descend(
     weights: ModelWeights,
     dataset: Any,
     hparams: Any = None,
-    proximal_strength: float = 0.0,
+    pull: float = 0.0,
 ) -> tuple[Any, Outcome]:
-    """One optimizer step for each batch, from a fresh optimizer state."""
+    """One optimizer step for each batch, from a fresh optimizer state.
+
+    Each gradient gains `pull` times the way that its weight has come from the start.
+    """
     state = optimizer.initialize(core.specs_of(weights.trainable))
     if hparams is not None:
         state = optimizer.set_hparams(state, hparams)
@@ -93,10 +96,10 @@ def descend(
     def pulled_back(gradient: Any, weight: tf.Tensor, start: tf.Tensor) -> Any:
         if gradient is None:
             return None
-        return tf.convert_to_tensor(gradient) + proximal_strength * (weight - start)
+        return tf.convert_to_tensor(gradient) + pull * (weight - start)
 
     def step(trainable: Any, state: Any, gradients: Any, _: tf.Tensor) -> tuple[Any, Any]:
-        if proximal_strength:
+        if pull:
             gradients = tf.nest.map_structure(pulled_back, gradients, trainable, weights.trainable)
         state, trainable = optimizer.next(state, trainable, gradients)
         return trainable, state

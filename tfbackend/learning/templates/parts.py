@@ -160,6 +160,7 @@ def _check_placements(
         signatures.member_at(placement, placed, f"The argument `{name}` of {what}")
         for (name, placement), placed in zip(inputs.items(), others, strict=True)
     ]
-    _, result, measurements = process.next.type_signature.result
+    output: Any = process.next.type_signature.result
+    _, result, measurements = output
     signatures.member_at(SERVER, measurements, f"The measurements of {what}")
     return members, signatures.member_at(result_at, result, f"The result of {what}")

@@ -6,7 +6,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.language import types
 from tfbackend.language.computation import Computation
 from tfbackend.learning import finite
 from tfbackend.learning.metrics.aggregators import sum_then_finalize
@@ -71,10 +70,11 @@ class Training:
             result, metrics = finite.zeros_unless(accepted, (result, outcome.metrics))
             return result, metrics, tf.cast(tf.logical_not(accepted), tf.int32)
 
-        result, metrics, rejected = operators.federated_map(
+        outputs: Any = operators.federated_map(
             client_update, (operators.federated_broadcast(settings), weights, data)
         )
-        metrics_type: types.Type = metrics.type_signature.member
+        result, metrics, rejected = outputs
+        metrics_type = metrics.type_signature.member
         aggregate = self._metrics_aggregator(self.model.metric_finalizers, metrics_type)
         return result, collections.OrderedDict(
             train=aggregate(metrics), rejected_clients=operators.federated_sum(rejected)
