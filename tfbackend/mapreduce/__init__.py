@@ -1,0 +1,1 @@
+"""The deployment forms, the package format and SavedModel export."""

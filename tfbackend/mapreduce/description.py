@@ -1,0 +1,80 @@
+"""The facts about a package that `tfbackend describe` shows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from google.protobuf import text_format
+
+from tfbackend import storage
+from tfbackend.compiler.staged import Stage
+from tfbackend.graphs import grappler, inspection
+from tfbackend.language import blocks
+from tfbackend.mapreduce import package_contents, sizes
+from tfbackend.mapreduce.package import Package
+from tfbackend.runtime import staged_runner
+
+
+def describe(package: Package | storage.Path) -> dict[str, Any]:
+    """A package's types, stages, graphs and Grappler config, as JSON values.
+
+    None of the package's graphs is run.
+    """
+    package = package if isinstance(package, Package) else Package.load(package)
+    contents, state_type = package.contents, package.state_type
+    runner = staged_runner.StagedRunner(package.staged)
+    graphs = {
+        role: _graph(graph, contents.nodes_before_grappler[role])
+        for role, graph in contents.graphs.items()
+    }
+    return {
+        "kind": "package",
+        "fingerprint": package.fingerprint,
+        "types": {
+            "round": str(contents.round_type),
+            "state": None if state_type is None else str(state_type),
+            "client": str(package.client_type),
+            "output": str(package.output_type),
+        },
+        "stages": [
+            _stage(stage, index, runner.fast_path(index))
+            for index, stage in enumerate(package.staged.stages)
+        ],
+        "graphs": graphs,
+        "grappler": {
+            "bypassed": grappler.is_bypassed(package.grappler_config),
+            "config": text_format.MessageToString(package.grappler_config),
+        },
+        "file_operations": sorted(
+            {op for graph in graphs.values() for op in graph["file_operations"]}
+        ),
+        "has_model": package.model_export is not None,
+        "has_keras_model": contents.keras_config is not None,
+        "privacy": None if package.privacy is None else package.privacy.to_json(),
+    }
+
+
+def _stage(stage: Stage, index: int, fast_path: staged_runner.FastPath) -> dict[str, Any]:
+    down = sizes.size_of(stage.prepare.type_signature.result[1])
+    up = sizes.size_of(stage.work.type_signature.result[0])
+    return {
+        "graphs": [package_contents.role_of(piece, index) for piece in stage.pieces()],
+        "bytes_down": down.bytes,
+        "bytes_down_is_exact": down.is_exact,
+        "bytes_up": up.bytes,
+        "bytes_up_is_exact": up.is_exact,
+        "has_custom_aggregate": stage.has_custom_aggregate,
+        "fast_path": not fast_path.blockers,
+        "fast_path_blockers": list(fast_path.blockers),
+        "xla": fast_path.xla,
+        "xla_blockers": list(fast_path.xla_blockers),
+    }
+
+
+def _graph(graph: blocks.CompiledComputation, nodes_before_grappler: int) -> dict[str, Any]:
+    return {
+        "nodes_before_grappler": nodes_before_grappler,
+        "nodes_after_grappler": inspection.count_nodes(graph),
+        "is_random": inspection.is_random(graph),
+        "file_operations": sorted(inspection.file_operations(graph)),
+    }

@@ -1,0 +1,66 @@
+"""A program's identity: what must stay the same for a run to resume.
+
+It covers the round's type, its graphs before Grappler, the Grappler config and the initial state.
+The graphs are canonical, so Keras's numbered layer names are not in them. Of the state it leaves
+out the weights, which an unseeded program draws afresh each time. The rest counts, because a
+learning rate, for one, lives only there.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from google.protobuf import text_format
+
+from tfbackend.compiler.staged import StagedComputation
+from tfbackend.language import blocks, leaves
+from tfbackend.mapreduce import package_contents
+from tfbackend.runtime import keys, staged_runner
+
+
+def fingerprint(
+    unoptimised: StagedComputation, graphs: Mapping[str, blocks.CompiledComputation], config: Any
+) -> str:
+    """The fingerprint of a round, given the package's graphs by role."""
+    digest = hashlib.sha256()
+    for part in _parts(unoptimised, graphs, config):
+        digest.update(hashlib.sha256(part).digest())
+    return digest.hexdigest()
+
+
+def _parts(
+    unoptimised: StagedComputation, graphs: Mapping[str, blocks.CompiledComputation], config: Any
+) -> Iterator[bytes]:
+    yield str(unoptimised.type_signature).encode()
+    yield text_format.MessageToString(config).encode()
+    for graph in package_contents.round_graphs(unoptimised).values():
+        yield graph.proto.SerializeToString(deterministic=True)
+    if "initialize" in graphs:
+        for leaf in _state_without_weights(graphs, config):
+            yield repr(leaf.shape).encode()
+            yield repr(leaf.tolist()).encode() if leaf.dtype == object else leaf.tobytes()
+
+
+def _state_without_weights(
+    graphs: Mapping[str, blocks.CompiledComputation], config: Any
+) -> list[np.ndarray]:
+    """Weights are whatever `get_model_weights` returns, and any other array of floats."""
+
+    def run(role: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        return staged_runner.run_local(graphs[role], inputs, config, key=keys.round_key(0, 0))
+
+    state = run("initialize", [])
+    if "get_model_weights" in graphs and "set_model_weights" in graphs:
+        blanks = [_blank(weight) for weight in run("get_model_weights", state)]
+        parameter = graphs["set_model_weights"].type_signature.parameter
+        if len(leaves.leaf_types(parameter)) == len(state) + len(blanks):
+            state = run("set_model_weights", state + blanks)
+    # NumPy files bfloat16 under "V".
+    return [leaf for leaf in state if not (leaf.ndim and leaf.dtype.kind in "fcV")]
+
+
+def _blank(weight: np.ndarray) -> np.ndarray:
+    return weight if weight.dtype == object else np.zeros_like(weight)

@@ -1,0 +1,194 @@
+"""What a package holds, and how that is laid out in files."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from google.protobuf import json_format, message, text_format
+
+from tfbackend import errors, storage
+from tfbackend.aggregators.privacy import Privacy
+from tfbackend.compiler.staged import STAGE_PIECES, Stage, StagedComputation
+from tfbackend.graphs import private
+from tfbackend.language import blocks, type_protos, types
+from tfbackend.mapreduce import package_files
+from tfbackend.mapreduce.package_files import GRAPPLER_CONFIG, MANIFEST, ROUND_TYPE
+from tfbackend.mapreduce.signature import RoundSignature
+from tfbackend.protos import computation_pb2, package_pb2
+
+LEARNING_PARTS = ("get_model_weights", "set_model_weights", "get_hparams", "set_hparams")
+OPTIONAL_PARTS = (*LEARNING_PARTS, "predict")
+
+_Parsed = TypeVar("_Parsed")
+
+
+def role_of(piece: str, stage: int) -> str:
+    """The name of a stage's piece: `work` in stage 0, then `work_2`, `work_3`."""
+    return f"{piece}_{stage + 1}" if stage else piece
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Contents:
+    """Everything in a package.
+
+    Attributes:
+        round_type: The type of the round's computation.
+        graphs: Every graph by its role, in the order in which they run.
+        nodes_before_grappler: The size that each of those graphs had.
+        custom_aggregates: `Stage.has_custom_aggregate`, for each stage.
+        grappler_config: The merged `ConfigProto`.
+        fingerprint: See `fingerprint.py`.
+        keras_config: As in `ModelExport`, whose prediction graph has the role `predict`.
+        keras_weight_order: As in `ModelExport`.
+        privacy: The mechanism of a private program.
+    """
+
+    round_type: types.FunctionType
+    graphs: Mapping[str, blocks.CompiledComputation]
+    nodes_before_grappler: Mapping[str, int]
+    custom_aggregates: tuple[bool, ...]
+    grappler_config: Any
+    fingerprint: str
+    keras_config: str | None = None
+    keras_weight_order: tuple[int, ...] = ()
+    privacy: Privacy | None = None
+
+    def signature(self) -> RoundSignature:
+        if "initialize" in self.graphs:
+            return RoundSignature.of_process(self.round_type)
+        return RoundSignature.of_stateless(self.round_type)
+
+    def staged(self) -> StagedComputation:
+        stages = tuple(
+            Stage(
+                **{piece: self.graphs[role_of(piece, index)] for piece in STAGE_PIECES},
+                has_custom_aggregate=is_custom,
+            )
+            for index, is_custom in enumerate(self.custom_aggregates)
+        )
+        update = self.graphs["update"]
+        return StagedComputation(self.round_type, stages, update, self.grappler_config)
+
+
+def round_graphs(staged: StagedComputation) -> dict[str, blocks.CompiledComputation]:
+    """The graphs of a round by role, in the order in which they run."""
+    graphs = {
+        role_of(piece, index): graph
+        for index, stage in enumerate(staged.stages)
+        for piece, graph in stage.pieces().items()
+    }
+    return {**graphs, "update": staged.update}
+
+
+def write(path: storage.Path, contents: Contents) -> None:
+    """Writes a package. Equal contents give equal bytes."""
+    manifest = json_format.MessageToDict(_manifest(contents), preserving_proto_field_name=True)
+    round_type = type_protos.serialize_type(contents.round_type)
+    files = {
+        MANIFEST: json.dumps(manifest, indent=2).encode() + b"\n",
+        ROUND_TYPE: round_type.SerializeToString(deterministic=True),
+        GRAPPLER_CONFIG: text_format.MessageToString(contents.grappler_config).encode(),
+    }
+    for role, graph in contents.graphs.items():
+        files[package_files.graph_file(role)] = graph.proto.SerializeToString(deterministic=True)
+    package_files.write(path, files)
+
+
+def read(path: storage.Path) -> Contents:
+    """Reads a package. Raises an `InputError` that names the file at fault."""
+    reader = package_files.Reader(path)
+
+    def parse(name: str, parser: Callable[[bytes], _Parsed]) -> _Parsed:
+        try:
+            return parser(reader.read(name))
+        except errors.InputError:
+            raise
+        except _PARSE_ERRORS as error:
+            raise reader.damaged(name, f"cannot be read ({str(error)[:200]})") from None
+
+    manifest = parse(MANIFEST, _parse_manifest)
+    has_keras_config = manifest.model.HasField("keras_config")
+    contents = Contents(
+        round_type=parse(ROUND_TYPE, _parse_round_type),
+        graphs={
+            graph.role: parse(package_files.graph_file(graph.role), _parse_graph)
+            for graph in manifest.graphs
+        },
+        nodes_before_grappler={g.role: g.nodes_before_grappler for g in manifest.graphs},
+        custom_aggregates=tuple(stage.has_custom_aggregate for stage in manifest.stages),
+        grappler_config=parse(GRAPPLER_CONFIG, _parse_config),
+        fingerprint=manifest.fingerprint,
+        keras_config=manifest.model.keras_config if has_keras_config else None,
+        keras_weight_order=tuple(manifest.model.keras_weight_order),
+        privacy=_privacy(manifest.privacy) if manifest.HasField("privacy") else None,
+    )
+    try:
+        contents.staged(), contents.signature()
+    except KeyError as error:
+        raise reader.damaged(MANIFEST, f"lacks the graph {error}") from None
+    except TypeError:
+        raise reader.damaged(ROUND_TYPE, "is not the type of this package's round") from None
+    return contents
+
+
+_PARSE_ERRORS = (
+    ValueError,
+    NotImplementedError,
+    message.DecodeError,
+    json_format.ParseError,
+    text_format.ParseError,
+)
+
+
+def _manifest(contents: Contents) -> package_pb2.Manifest:
+    manifest = package_pb2.Manifest(
+        format=package_files.FORMAT,
+        format_version=package_files.VERSION,
+        fingerprint=contents.fingerprint,
+    )
+    for role in contents.graphs:
+        manifest.graphs.add(role=role, nodes_before_grappler=contents.nodes_before_grappler[role])
+    for is_custom in contents.custom_aggregates:
+        manifest.stages.add(has_custom_aggregate=is_custom)
+    if contents.keras_config is not None:
+        manifest.model.keras_config = contents.keras_config
+        manifest.model.keras_weight_order[:] = contents.keras_weight_order
+    if contents.privacy is not None:
+        manifest.privacy.CopyFrom(package_pb2.Manifest.Privacy(**contents.privacy.to_json()))
+    return manifest
+
+
+def _parse_manifest(data: bytes) -> package_pb2.Manifest:
+    manifest = json_format.Parse(data, package_pb2.Manifest())
+    for graph in manifest.graphs:
+        if not package_files.FOLDER.files.fullmatch(package_files.graph_file(graph.role)):
+            raise ValueError(f"{graph.role!r} is no role of a graph")
+    return manifest
+
+
+def _parse_round_type(data: bytes) -> types.FunctionType:
+    round_type = type_protos.deserialize_type(computation_pb2.Type.FromString(data))
+    if not isinstance(round_type, types.FunctionType):
+        raise ValueError("it is not the type of a function")
+    return round_type
+
+
+def _parse_graph(data: bytes) -> blocks.CompiledComputation:
+    proto = computation_pb2.Computation.FromString(data)
+    if not proto.HasField("tensorflow"):
+        raise ValueError("it is not a TensorFlow computation")
+    return blocks.CompiledComputation(proto)
+
+
+def _parse_config(data: bytes) -> Any:
+    # As stored, not merged again: a later release's defaults must not change this package.
+    return text_format.Parse(data, private.config_pb2.ConfigProto())
+
+
+def _privacy(stored: package_pb2.Manifest.Privacy) -> Privacy:
+    return Privacy(
+        tuple(stored.noise_multipliers), stored.clients_per_round, tuple(stored.not_private)
+    )

@@ -1,0 +1,125 @@
+"""Compiles a program into the contents of a package."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tfbackend.aggregators import privacy
+from tfbackend.compiler import normalise, plan, schedule, staging
+from tfbackend.graphs import grappler, inspection
+from tfbackend.language import blocks, types, walks
+from tfbackend.language.computation import ConcreteComputation, PolymorphicComputation
+from tfbackend.mapreduce import fingerprint, form_checks, package_contents, secure_uploads, sizes
+from tfbackend.mapreduce.local_graphs import located, one_graph
+from tfbackend.mapreduce.signature import RoundSignature
+
+_Graphs = dict[str, blocks.CompiledComputation]
+
+
+def compile_program(program: Any, grappler_config: Any) -> package_contents.Contents:
+    """See `Package.from_process`."""
+    config = grappler.merged_config(grappler_config)
+    parts, signature = _read_program(program)
+    if signature.state is not None:
+        sizes.check_size(sizes.size_of(signature.state).bytes, "The state")
+    trees = {role: part.to_building_block() for role, part in parts.items()}
+
+    round_plan = normalise.normalise(trees["next"])
+    unoptimised = staging.fuse_stages(round_plan, config)
+    graphs: _Graphs = {}
+    if signature.state is not None:
+        initial_type = types.FunctionType(None, signature.state)
+        graphs["initialize"] = one_graph(trees["initialize"], "`initialize`", initial_type)
+    graphs |= package_contents.round_graphs(unoptimised) | _secure_parameters(round_plan)
+    for role in package_contents.OPTIONAL_PARTS:
+        if role in parts:
+            graphs[role] = one_graph(trees[role], f"`{role}`", parts[role].type_signature)
+    _refuse_python(graphs.values(), trees.values())
+    _check_sizes(graphs)
+
+    optimised = {role: grappler.optimise(graph, config) for role, graph in graphs.items()}
+    model = getattr(program, "model_export", None)
+    return package_contents.Contents(
+        round_type=parts["next"].type_signature,
+        graphs=optimised,
+        nodes_before_grappler={role: inspection.count_nodes(g) for role, g in graphs.items()},
+        custom_aggregates=tuple(stage.has_custom_aggregate for stage in unoptimised.stages),
+        grappler_config=config,
+        fingerprint=fingerprint.fingerprint(unoptimised, optimised, config),
+        keras_config=model.keras_config if model else None,
+        keras_weight_order=model.keras_weight_order if model else (),
+        privacy=privacy.of(program),
+    )
+
+
+def _read_program(program: Any) -> tuple[dict[str, ConcreteComputation], RoundSignature]:
+    """The program's computations by role, with the round as `next`."""
+    if isinstance(program, ConcreteComputation):
+        return {"next": program}, RoundSignature.of_stateless(program.type_signature)
+    if isinstance(program, PolymorphicComputation):
+        raise TypeError(
+            "The computation declares no types. Give them to its decorator, as in "
+            "`@tff.federated_computation(tff.FederatedType(np.float32, tff.CLIENTS))`."
+        )
+    if not (hasattr(program, "initialize") and hasattr(program, "next")):
+        raise TypeError(
+            "A program is an iterative process, a learning process or a federated computation "
+            f"over client data, not a {type(program).__name__}."
+        )
+    parts = {
+        role: form_checks.check_computation(role, getattr(program, role))
+        for role in ("initialize", "next")
+    }
+    round_type = parts["next"].type_signature
+    signature = RoundSignature.of_process(round_type)
+    state_type = next(round_type.parameter.children())  # type: ignore[union-attr]
+    initial_type = types.FunctionType(None, state_type)
+    types.check_assignable(initial_type, parts["initialize"].type_signature, "`initialize`")
+    offered = {role: getattr(program, role, None) for role in package_contents.LEARNING_PARTS}
+    offered["predict"] = getattr(getattr(program, "model_export", None), "predict", None)
+    parts |= {role: part for role, part in offered.items() if isinstance(part, ConcreteComputation)}
+    return parts, signature
+
+
+def _secure_parameters(round_plan: plan.Plan) -> _Graphs:
+    """The stages check and sum by themselves. These graphs tell an export's reader the bounds."""
+    steps = plan.steps_behind(round_plan.results)
+    aggregates = [step for step in steps if isinstance(step, plan.Aggregate)]
+    turns, constant = schedule.earliest_turns(steps), schedule.constant_steps(steps)
+    graphs = {}
+    for turn in sorted({turns[step] for step in aggregates}):
+        for name, uri in secure_uploads.PARAMETERS.items():
+            sums = [s for s in aggregates if s.intrinsic.uri == uri and turns[s] == turn]
+            if sums and all(var.step in constant for step in sums for var in step.settings):
+                role = package_contents.role_of(name, turn - 1)
+                graphs[role] = secure_uploads.parameter_graph(sums)
+    return graphs
+
+
+def _refuse_python(
+    graphs: Iterable[blocks.CompiledComputation], trees: Iterable[blocks.Node]
+) -> None:
+    if not any(map(inspection.python_operations, graphs)):
+        return
+    culprit = next(
+        node
+        for tree in trees
+        for node in walks.nodes(tree)
+        if isinstance(node, blocks.CompiledComputation) and inspection.python_operations(node)
+    )
+    raise ValueError(
+        f"{located('The TensorFlow code', culprit.source_line)} calls back into Python, through "
+        "`tf.py_function`, `tf.numpy_function` or `Dataset.from_generator` "
+        f"({min(inspection.python_operations(culprit))}). A package holds no Python: write that "
+        "step with TensorFlow's ops, or do it when you prepare the data."
+    )
+
+
+def _check_sizes(graphs: Mapping[str, blocks.CompiledComputation]) -> None:
+    for role, graph in graphs.items():
+        result = graph.type_signature.result
+        # What `prepare` keeps and what it sends travel apart.
+        is_pair = role.startswith("prepare") and isinstance(result, types.StructType)
+        for value_type in result.children() if is_pair else [result]:
+            sizes.check_size(sizes.size_of(value_type).bytes, f"The result of `{role}`")
