@@ -44,7 +44,11 @@ class Progress:
             import tqdm
 
             self._bar = tqdm.tqdm(
-                total=self._total, initial=self._done, bar_format=_BAR, dynamic_ncols=True
+                total=self._total,
+                initial=self._done,
+                bar_format=_BAR,
+                dynamic_ncols=True,
+                mininterval=0,
             )
         return self
 
