@@ -96,8 +96,10 @@ def file_sizes(folder: Path) -> dict[str, int]:
                     sizes[os.path.relpath(path, folder).replace(os.sep, "/")] = size_in_bytes
     else:
         prefix = absolute(folder) + "/"
-        for found in _filesystem(folder).match([prefix + "**"])[0].metadata_list:
-            if not found.path.endswith("/"):  # Some tools mark a folder with an empty object.
+        pattern = _WILDCARD.sub("?", prefix) + "**"  # Beam's globs have no escape.
+        for found in _filesystem(folder).match([pattern])[0].metadata_list:
+            # Some tools mark a folder with an empty object.
+            if found.path.startswith(prefix) and not found.path.endswith("/"):
                 sizes[found.path[len(prefix) :]] = found.size_in_bytes
     return dict(sorted(sizes.items()))
 

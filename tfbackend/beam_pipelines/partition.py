@@ -95,7 +95,11 @@ def prepare_store(
     if callable(data) and not hasattr(data, "client_ids"):
         data = data()
     paths = _as_paths(data, client_type)
-    if paths is not None and len(paths) == 1 and manifest.is_store(paths[0]):
+    is_store = paths is not None and len(paths) == 1 and manifest.is_store(paths[0])
+    if options.split is not None and (is_store or paths is None):
+        # No error, since a run's evaluation data is read with the same options.
+        _LOGGER.warning("--split is for tables. Data that has its clients already keeps them.")
+    if paths is not None and is_store:
         reader = ShardReader(paths[0], client_type, options)
         _check_suits_store(options, reader.store.manifest)
         return reader.store.path
@@ -149,10 +153,10 @@ def _as_paths(data: Any, client_type: types.Type) -> list[storage.Path] | None:
 
 def _check_suits_store(options: DataOptions, stored: manifest.Manifest) -> None:
     asked, used = options.client_column, stored.client_column
-    if options.split or (asked is not None and names.fold(asked) != names.fold(used or "")):
+    if asked is not None and used is not None and names.fold(asked) != names.fold(used):
         raise errors.InputError(
-            f"The store has its clients already{f', from the column {used!r}' if used else ''}. "
-            "Leave out --client_column and --split, or give the tables instead."
+            f"The store has its clients already, from the column {used!r}. Leave out "
+            "--client_column, or give the tables instead."
         )
 
 
@@ -174,8 +178,6 @@ def _sort_tables(
 
 def _sort_object(draft: drafts.Draft, data: Any, client_type: types.Type) -> manifest.Manifest:
     """It lives in this process, and is never pickled, so it is sorted here."""
-    if draft.options.split is not None:
-        raise errors.InputError("--split is for tables. This data has its clients already.")
     findings = Findings()
     rows = objects.assigned_rows(data, client_type, draft.options, findings)
     for plan in draft.plan([draft.sort_rows(0, rows, findings)]):

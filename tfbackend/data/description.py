@@ -59,4 +59,6 @@ def _tensor_type(name: str, arrow_type: pa.DataType) -> types.TensorType:
         )
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
     is_number = any(is_kind(arrow_type) for is_kind in kinds)
-    return types.TensorType(arrow_type.to_pandas_dtype() if is_number else np.str_, shape)
+    return types.TensorType(
+        np.dtype(schemas.type_name(arrow_type)) if is_number else np.str_, shape
+    )

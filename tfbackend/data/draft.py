@@ -184,7 +184,10 @@ class Draft:
         return sorting.scratch(self.folder, "summary.json")
 
     def _schema_without_rows(self) -> pa.Schema:
-        wanted = [field.name or "value" for field in (self.typing.fields if self.typing else ())]
+        wanted = [
+            field.name or fields.LONE_COLUMN
+            for field in (self.typing.fields if self.typing else ())
+        ]
         ours = {schemas.ORIGIN: pa.int64(), schemas.CLIENT: schemas.TEXT}
         return pa.schema(dict.fromkeys(wanted, pa.null()) | ours)
 

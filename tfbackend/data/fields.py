@@ -15,6 +15,9 @@ from tfbackend.data import cells, names, schemas
 from tfbackend.data.options import DataOptions
 from tfbackend.language import types
 
+# What a store calls Python values that have no name of their own.
+LONE_COLUMN = "value"
+
 
 class Takes(enum.Enum):
     """What of a client its value is made from."""
@@ -148,8 +151,6 @@ class _Chooser:
             return found
         if len(self.fields) == len(self.columns) == 1:
             return self.columns[0]
-        if self.columns == [str(position) for position in range(len(self.fields))]:
-            return self.columns[self.fields.index(field)]  # Rows that were tuples.
         if not field.path or field.path[-1].isdigit():
             example = ",".join(self.columns[: len(self.fields)])
             raise errors.InputError(

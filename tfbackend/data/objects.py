@@ -20,7 +20,6 @@ from tfbackend.data.rows import TracedRows
 from tfbackend.graphs.columns import splits_of
 from tfbackend.language import types
 
-_LONE_COLUMN = "value"
 _DATASET_BATCH = 1024
 _INFINITE_CARDINALITY = -1
 
@@ -107,7 +106,7 @@ def _columns(value: Any, takes: Takes, positional: bool) -> _Columns:
             raise ValueError(f"its columns differ in length: {lengths}.")
         return columns
     if hasattr(value, "shape"):
-        return {_LONE_COLUMN: _stacked(value)}
+        return {fields.LONE_COLUMN: _stacked(value)}
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         raise TypeError(f"the program takes a sequence, such as a list, not {names.quoted(value)}.")
     return _transposed(list(value), positional)
@@ -144,7 +143,7 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     parts = _parts(value)
     # Within a record, a plain tuple of numbers is a vector.
     if parts is None or (path and type(value) is tuple and all(map(np.isscalar, value))):
-        yield path or _LONE_COLUMN, value
+        yield path or fields.LONE_COLUMN, value
         return
     for name, part in parts.items():
         yield from _leaves(part, f"{path}.{name}" if path else str(name).strip())
@@ -154,7 +153,7 @@ def _transposed(rows: list[Any], positional: bool) -> _Columns:
     if rows and positional and isinstance(rows[0], list):
         rows = [tuple(row) for row in rows]
     if rows and _parts(rows[0]) is None:
-        return {_LONE_COLUMN: _stacked(rows)}
+        return {fields.LONE_COLUMN: _stacked(rows)}
     records = [dict(_leaves(row)) for row in rows]
     columns = dict.fromkeys(name for record in records for name in record)
     return {name: _stacked([record.get(name) for record in records]) for name in columns}
@@ -202,7 +201,7 @@ def _form(columns: _Columns) -> dict[str, tuple[np.dtype, int]]:
 def _typed(group: dict[str, _Columns], typing: Typing, options: DataOptions) -> pa.RecordBatch:
     clients, first = list(group), next(iter(group.values()))
     table = f"The data of client {clients[0]!r}"
-    arrays = {}
+    arrays: dict[str, pa.Array] = {}
     for name in first:
         try:
             array = _joined([columns[name] for columns in group.values()])
@@ -214,6 +213,15 @@ def _typed(group: dict[str, _Columns], typing: Typing, options: DataOptions) -> 
                 f"{table} has values for {name!r} that are not tensors of one type ({error})."
             ) from None
         arrays.update(schemas.stored_columns(name, array))
+    if (
+        list(arrays) == [str(position) for position in range(len(typing.fields))]
+        and not options.columns
+    ):
+        # Tuples take the fields' names, so that they line up with other clients' mappings.
+        arrays = {
+            field.name or fields.LONE_COLUMN: arrays[str(n)]
+            for n, field in enumerate(typing.fields)
+        }
     counts = np.array([len(next(iter(columns.values()))) for columns in group.values()])
     owners = np.repeat(np.arange(len(group)), counts)
     arrays[schemas.ORIGIN] = schemas.origins(0, np.arange(len(owners)) - splits_of(counts)[owners])
