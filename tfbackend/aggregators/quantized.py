@@ -93,7 +93,7 @@ def bounded_secure_sum(value: Any, lower: Any, upper: Any, bits: int) -> Any:
             )
 
     bounds = operators.federated_map(in_order, (lower, upper))
-    bounds_type = bounds.type_signature.member
+    bounds_type = in_order.type_signature.result
 
     @tensorflow_computation(value_type, bounds_type)
     def encode(value: Any, bounds: Any) -> Any:
@@ -124,7 +124,9 @@ class _IntegerGrid:
         return tf.bitcast(number, tf.uint64) - tf.bitcast(self._lower, tf.uint64)
 
     def encode(self, tensor: tf.Tensor) -> tf.Tensor:
-        clipped = tf.clip_by_value(tf.saturate_cast(tensor, tf.int64), self._lower, self._upper)
+        # The bounds fit the tensor's dtype, and whatever lies between them fits int64.
+        lower, upper = tf.cast(self._lower, self._dtype), tf.cast(self._upper, self._dtype)
+        clipped = tf.cast(tf.maximum(tf.minimum(tensor, upper), lower), tf.int64)
         return tf.cast(self._distance(clipped) // self._step, tf.int64)
 
     def decode(self, levels: tf.Tensor, clients: tf.Tensor) -> tf.Tensor:

@@ -1,5 +1,7 @@
 """Client data, and the pieces of a training loop in Python."""
 
+# ruff: noqa: E501  (a re-export spells its name twice)
+
 from typing import TYPE_CHECKING
 
 from tfbackend import namespaces as _namespaces

@@ -100,6 +100,7 @@ def compose_dataset_computation_with_learning_process(
             "compose_dataset_computation_with_iterative_process."
         )
     parameter = process.next.type_signature.parameter
+    assert parameter is not None  # A process takes at least its state.
     if len(datasets := _client_datasets(parameter)) > 1:
         raise TypeError(
             f"The process's next must take exactly one dataset at CLIENTS, but takes "

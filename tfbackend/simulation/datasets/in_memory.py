@@ -58,7 +58,7 @@ def _to_arrays(value: Any, client_id: str) -> Any:
     tensor = tf.constant(value)
     if tensor.shape.rank == 0:
         raise TypeError(f"The data of client {client_id!r} holds {value!r}, not a list of rows.")
-    return tensor.numpy()
+    return np.array(tensor.numpy())  # A copy: TensorFlow may share the memory of its input.
 
 
 def _length(arrays: Any) -> int:

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+import tfbackend as tff
+from tests.aggregators.updates import FLOAT, UPDATE, clipped, first_round, updates, vector
+from tfbackend.aggregators import privacy
+
+ROWS = [[3, 0, 4], [0.3, -0.4, 0], [1e4, 0, 0], [np.nan, 0, 0]]
+KEPT = np.vstack([clipped(ROWS[:2], 1.0), np.zeros((2, 3))])
+
+
+@pytest.mark.parametrize("build", [tff.learning.robust_aggregator, tff.learning.secure_aggregator])
+@pytest.mark.parametrize("weights", [None, [1.0, 2.0, 3.0, 4.0]])
+def test_outliers_are_zeroed_and_the_rest_clipped(build, weights):
+    if weights is None:
+        output = first_round(build(weighted=False).create(UPDATE), updates(ROWS))
+    else:
+        output = first_round(build().create(UPDATE, FLOAT), updates(ROWS), weights)
+    np.testing.assert_allclose(vector(output.result), np.average(KEPT, 0, weights), rtol=1e-4)
+    assert output.measurements["zeroed_count"] == 2
+    assert output.measurements["zeroing"]["clipped_count"] == 1
+
+
+def test_m9_the_private_aggregator_announces_its_zeroing():
+    guarded = privacy.of(tff.learning.dp_aggregator(0.5, 100).create(FLOAT))
+    plain = privacy.of(tff.learning.dp_aggregator(0.5, 100, zeroing=False).create(FLOAT))
+    assert guarded.noise_multiplier == plain.noise_multiplier == pytest.approx(0.5)
+    assert guarded.not_private == ("zeroed_count", "zeroing_norm (a quantile without noise)")
+    assert plain.not_private == ()
+
+
+def test_debug_measurements_must_keep_the_kind_of_factory():
+    with pytest.raises(TypeError, match="weighted=True"):
+        tff.learning.robust_aggregator(debug_measurements_fn=lambda _: tff.aggregators.SumFactory())
