@@ -36,6 +36,7 @@ class _Flattener:
     """Evaluates a tree symbolically, writing down the calls that it cannot inline."""
 
     def __init__(self, root: blocks.Node) -> None:
+        self._root = root
         self._names = walks.unique_name_generator(root)
         self._free_names = walks.FreeNames()
 
@@ -117,8 +118,9 @@ class _Flattener:
         return self._bind(blocks.Call(identity, node), calls)
 
     def _write_function(self, closure: _Closure) -> trampoline.Steps[blocks.Node]:
-        parameter_type = closure.function.parameter_type
-        name = None if parameter_type is None else next(self._names)
+        name, parameter_type = closure.function.parameter_name, closure.function.parameter_type
+        if name is not None and closure.function is not self._root:
+            name = next(self._names)
         parameter = None if name is None else blocks.Reference(name, parameter_type)
         result = yield self.body(closure.function.result, _scopes_of(closure, parameter))
         return blocks.Lambda(name, parameter_type, result)

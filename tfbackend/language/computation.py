@@ -151,15 +151,6 @@ def pack_arguments(
     return structure.Struct(zip(names, values, strict=True))
 
 
-def serialize_computation(computation: Computation) -> computation_pb2.Computation:
-    """The computation as a `Computation` message, which TensorFlow Federated can also run."""
-    if not isinstance(computation, ConcreteComputation):
-        raise TypeError(
-            f"Expected a computation with declared types, found a {type(computation).__name__}."
-        )
-    return ConcreteComputation.get_proto(computation)
-
-
 def deserialize_computation(computation_proto: computation_pb2.Computation) -> ConcreteComputation:
     """The computation in a `Computation` message. Raises ValueError if the message is invalid."""
     if not isinstance(computation_proto, computation_pb2.Computation):

@@ -65,7 +65,8 @@ def _prefixed(prefix: str, drawing: _Drawing) -> _Drawing:
 def _beside(left: _Drawing, right: _Drawing, root_gap: int) -> _Drawing:
     """Two drawings as close as they go: `root_gap` apart on the first line, `_GAP` below it."""
     gaps = itertools.chain([root_gap], itertools.repeat(_GAP))
-    offset = max(len(a) + gap - _indentation(b) for a, b, gap in zip(left, right, gaps))  # noqa: B905
+    facing = zip(left, right, gaps, strict=False)
+    offset = max(len(a) + gap - _indentation(b) for a, b, gap in facing)
     left, right = _shift(left, max(0, -offset)), _shift(right, max(0, offset))
     return [a + b[len(a) :] for a, b in itertools.zip_longest(left, right, fillvalue="")]
 
@@ -84,7 +85,8 @@ def _fork(label: str, left: _Drawing, right: _Drawing | None = None) -> _Drawing
     head = _shift([" " + label, "/"], len(left[0]))
     if right is None:
         return head + left
-    both = _beside(
-        head[1:] + left, ["\\".rjust(_indentation(right[0]) + 1), *_shift(right, 1)], len(label)
-    )
+    branch = "\\".rjust(_indentation(right[0]) + 1)
+    both = _beside(head[1:] + left, [branch, *_shift(right, 1)], len(label))
+    margin = min(map(_indentation, both))
+    both = [line[margin:] for line in both]
     return [" " * (_indentation(both[0]) + 1) + label, *both]

@@ -41,12 +41,12 @@ class IntrinsicDef:
         return f"IntrinsicDef({self.uri!r})"
 
 
-_TABLE: dict[str, IntrinsicDef] = {}
+TABLE: dict[str, IntrinsicDef] = {}
 
 
 def _row(uri: str, parameter: Any, result: Any, meaning: str, **kinds: Channel) -> IntrinsicDef:
-    _TABLE[uri] = IntrinsicDef(uri, _fn(parameter, result), meaning, **kinds)
-    return _TABLE[uri]
+    TABLE[uri] = IntrinsicDef(uri, _fn(parameter, result), meaning, **kinds)
+    return TABLE[uri]
 
 
 def _fn(parameter: Any, result: Any) -> types.FunctionType:
@@ -207,9 +207,9 @@ _ZIP_PLACEMENTS = {
 
 
 def from_uri(uri: str) -> IntrinsicDef:
-    if uri not in _TABLE:
+    if uri not in TABLE:
         raise TypeError(f"There is no intrinsic {uri!r}.")
-    return _TABLE[uri]
+    return TABLE[uri]
 
 
 @functools.lru_cache(maxsize=1024)
