@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from tfbackend import namespaces
 from tfbackend.compiler.call_dominant import to_call_dominant
+from tfbackend.compiler.wire import serialize_computation
 from tfbackend.language.blocks import (
     Block,
     Call,
@@ -22,7 +23,6 @@ from tfbackend.language.blocks import (
 from tfbackend.language.computation import (
     ConcreteComputation,
     deserialize_computation,
-    serialize_computation,
 )
 from tfbackend.language.context_stack import (
     AsyncContext,

@@ -7,7 +7,6 @@ on each call, so a computation neither sees later changes to the original nor ma
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -47,23 +46,25 @@ class NewTables:
 
 def self_contained_graph_def(graph: Any, name: str) -> Any:
     """The `GraphDef` of a traced `FuncGraph`, with nothing in it that refers to the process."""
-    embedded_files: set[bytes] = set()
+    captured = [(value, held) for value, held in graph.captures if held.op.type == "Placeholder"]
+    embedded_files: list[tf.Tensor] = []
     with graph.as_default():
         copies = {
-            placeholder.op.name: _copy(value, graph, name, embedded_files)
-            for value, placeholder in list(graph.captures)
-            if placeholder.op.type == "Placeholder"
+            held.op.name: _copy(value, graph, name, embedded_files) for value, held in captured
         }
     graph_def = graph.as_graph_def()
     if copies:
         _substitute(graph_def, copies)
     if embedded_files:
-        _drop_file_initializers(graph_def, embedded_files)
+        paths = set(map(id, embedded_files))
+        _drop_files(
+            graph_def, {held.op.name for value, held in graph.captures if id(value) in paths}
+        )
     tables.make_anonymous(graph_def)
     return graph_def
 
 
-def _copy(value: tf.Tensor, graph: Any, name: str, embedded_files: set[bytes]) -> _Copy:
+def _copy(value: tf.Tensor, graph: Any, name: str, embedded_files: list[tf.Tensor]) -> _Copy:
     if tf.is_symbolic_tensor(value):
         constant = tf.get_static_value(value)
         if constant is None:
@@ -88,7 +89,7 @@ def _copy(value: tf.Tensor, graph: Any, name: str, embedded_files: set[bytes]) -
 
 
 def _copy_variable(handle: tf.Tensor) -> _Copy:
-    (held,) = private.handle_data_util.get_resource_handle_data(handle).shape_and_type[:1]
+    held = handle._handle_data.shape_and_type[0]
     dtype = tf.as_dtype(held.dtype)
     with tf.init_scope():
         value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype).numpy()
@@ -117,7 +118,7 @@ def _copy_dataset(variant: tf.Tensor, name: str) -> _Copy:
     return _Copy(copy)
 
 
-def _copy_table(handle: tf.Tensor, graph: Any, name: str, embedded_files: set[bytes]) -> _Copy:
+def _copy_table(handle: tf.Tensor, graph: Any, name: str, embedded_files: list[tf.Tensor]) -> _Copy:
     table = getattr(handle, "_parent_trackable", lambda: None)()
     if isinstance(table, tf.lookup.experimental.DenseHashTable):
         raise TypeError(
@@ -135,7 +136,7 @@ def _copy_table(handle: tf.Tensor, graph: Any, name: str, embedded_files: set[by
     initializer = getattr(table, "_initializer", None)
     with tf.init_scope():
         if graph_fills_it and isinstance(initializer, tf.lookup.TextFileInitializer):
-            embedded_files.add(tf.convert_to_tensor(initializer._filename).numpy())
+            embedded_files.append(initializer._filename.asset_path)
             handle, graph_fills_it = _read_file_table(initializer, table_dtypes), False
         if graph_fills_it and (table is not None or _table_size(handle) == 0):
             contents = None
@@ -206,20 +207,13 @@ def _substitute(graph_def: Any, copies: dict[str, _Copy]) -> None:
             del graph_def.node[index]
 
 
-def _drop_file_initializers(graph_def: Any, paths: set[bytes]) -> None:
-    """Turns into no-ops the reading of files whose contents are now in the graph."""
-    bodies = (function.node_def for function in graph_def.library.function)
-    for nodes in itertools.chain([graph_def.node], bodies):
-        constants = {node.name: node for node in nodes if node.op == "Const"}
-        blanked = []
-        for node in nodes:
-            if node.op != "InitializeTableFromTextFileV2":
-                continue
-            filename = constants.get(node.input[1].partition(":")[0])
-            text = [] if filename is None else filename.attr["value"].tensor.string_val
-            if paths.intersection(text):
-                node.op, node.input[:] = "NoOp", node.input[2:]
-                node.attr.clear()
-                blanked.append(text)
-        for text in blanked:
-            text[:] = [b""]
+def _drop_files(graph_def: Any, path_constants: set[str]) -> None:
+    """Removes the reading of files whose contents are now in the graph, and their paths."""
+    for node in graph_def.node:
+        if node.name in path_constants:
+            node.attr["value"].tensor.string_val[:] = [b""]
+    for node in canonical.all_nodes(graph_def):
+        if node.op == "InitializeTableFromTextFileV2":
+            node.op = "NoOp"
+            node.attr.clear()
+            del node.input[:2]

@@ -7,16 +7,18 @@ are in `bindings.component_order`.
 from __future__ import annotations
 
 import functools
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, boundary, canonical, columns, components, specs
+from tfbackend.graphs import bindings, boundary, canonical, columns, components, private, specs
 from tfbackend.language import leaves, types
 
 _IGNORE_EXTERNAL_STATE = 1
+_ANONYMOUS = private.context.anonymous_name().encode()
 
 Element = Sequence[np.ndarray]
 """The leaves of one element of a sequence."""
@@ -27,6 +29,19 @@ def serialize(variant: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.DatasetToGraphV2(
         input_dataset=variant, external_state_policy=_IGNORE_EXTERNAL_STATE
     )
+
+
+def name_resources(graph_def: Any) -> None:
+    """Lets the datasets that a graph returns be serialized with the tables and variables they use.
+
+    TensorFlow finds those only by name. The names are private to a session.
+    """
+    for node in graph_def.node:
+        if node.op.startswith("Anonymous") and "HashTable" in node.op:
+            node.op = node.op.removeprefix("Anonymous") + "V2"
+        elif node.op != "VarHandleOp" or node.attr["shared_name"].s != _ANONYMOUS:
+            continue
+        node.attr["shared_name"].s = node.name.encode()
 
 
 def from_dataset(dataset: tf.data.Dataset, element_type: types.Type, path: str = "") -> bytes:
@@ -107,6 +122,10 @@ def reorder(graph: bytes, source: types.Type, target: types.Type) -> bytes:
 def portable(graph: bytes) -> bytes:
     """The graph in a form that another process can load, perhaps with an older TensorFlow."""
     graph_def = tf.compat.v1.GraphDef.FromString(graph)
+    for node in graph_def.node:
+        # Shared by its node's name, a table would be taken for that of another dataset.
+        if node.attr.get("use_node_name_sharing") is not None:
+            node.attr["shared_name"].s = uuid.uuid4().hex.encode()
     canonical.canonicalise(graph_def, [])
     return graph_def.SerializeToString(deterministic=True)
 

@@ -31,6 +31,7 @@ class PlainGraph:
         source = bindings.read_graph(computation)
         signature = computation.type_signature
         self._config = _unoptimised_config()
+        dataset_graphs.name_resources(source.graph_def)
         has_state = False
         for node in canonical.all_nodes(source.graph_def):
             op_def = private.op_def_registry.get(node.op)

@@ -8,6 +8,5 @@ from tensorflow.python.framework import op_def_registry as op_def_registry
 from tensorflow.python.grappler import tf_optimizer as tf_optimizer
 from tensorflow.python.eager import context as context
 from tensorflow.python.framework import auto_control_deps as auto_control_deps
-from tensorflow.python.ops import handle_data_util as handle_data_util
 from tensorflow.python.trackable import resource as trackable_resource
 from tensorflow.python.framework import auto_control_deps_utils as auto_control_deps_utils

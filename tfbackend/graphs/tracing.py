@@ -8,7 +8,16 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, boundary, canonical, captures, inspection, private, specs
+from tfbackend.graphs import (
+    bindings,
+    boundary,
+    canonical,
+    captures,
+    dataset_graphs,
+    inspection,
+    private,
+    specs,
+)
 from tfbackend.language import arrays, blocks, containers, leaves, text, types
 
 _MOST_UNROLLED_READS = 200
@@ -62,6 +71,8 @@ def trace(
 
     graph_def = captures.self_contained_graph_def(graph, name)
     names = canonical.canonicalise(graph_def, [tensor.name for tensor in inputs + outputs])
+    if any(output.dtype == tf.variant for output in outputs):
+        dataset_graphs.name_resources(graph_def)  # TFF serializes each dataset that is returned.
     if any(node.op in inspection.PYTHON_OPERATIONS for node in canonical.all_nodes(graph_def)):
         source_line = _python_op_line(graph) or source_line
     return bindings.write_graph(

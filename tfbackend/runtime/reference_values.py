@@ -5,6 +5,7 @@ A tensor is an array and a struct is a tuple. The classes here are the rest.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -107,8 +108,10 @@ def from_python(
             return Each(convert_all(value, expected.member, path))
         if isinstance(expected, types.SequenceType):
             if isinstance(value, tf.data.Dataset):
-                graph = dataset_graphs.from_dataset(value, expected.element, path)
-                return SequenceValue(expected.element, graph)
+                # One that uses a variable cannot be serialized, and is read like any iterable.
+                with contextlib.suppress(tf.errors.OpError):
+                    graph = dataset_graphs.from_dataset(value, expected.element, path)
+                    return SequenceValue(expected.element, graph)
             if isinstance(value, Iterable) and not isinstance(value, (str, bytes, Mapping)):
                 return SequenceValue(expected.element, convert_all(value, expected.element, path))
         if isinstance(expected, types.FunctionType) and isinstance(value, Function):
