@@ -11,13 +11,6 @@
       <groupId>org.apache.beam</groupId>
       <artifactId>beam-runners-flink-1.20</artifactId>
       <version>2.70.0</version>
-      <exclusions>
-        <!-- Without Google Cloud's filesystem, nothing can look for credentials. -->
-        <exclusion>
-          <groupId>org.apache.beam</groupId>
-          <artifactId>beam-sdks-java-extensions-google-cloud-platform-core</artifactId>
-        </exclusion>
-      </exclusions>
     </dependency>
   </dependencies>
 </project>

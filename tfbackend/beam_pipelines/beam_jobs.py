@@ -73,7 +73,7 @@ class BeamJob(jobs.Job):
             self._has_lost_worker = True
             self._fail(
                 errors.RunError(
-                    f"A worker died ({event.exc_value}). If it ran out of memory, use fewer workers."
+                    f"A worker died ({event.exc_value}). If memory ran out, use fewer workers."
                 )
             )
         elif event.thread is None or event.thread.name not in _CONNECTION_THREADS:

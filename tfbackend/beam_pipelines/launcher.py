@@ -10,8 +10,7 @@ import os
 import re
 import shutil
 import tempfile
-import urllib.parse
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -21,7 +20,7 @@ from apache_beam.runners.portability import portable_runner
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from tfbackend import errors, storage
-from tfbackend.beam_pipelines import beam_jobs, jobs, runners, worker_wheel
+from tfbackend.beam_pipelines import beam_jobs, jobs, runners, targets, worker_wheel
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -29,30 +28,25 @@ Build = Callable[[beam.Pipeline], object]
 
 # Beam's DirectRunner downloads Prism and picks an engine by itself. Ours is always the same one.
 _EMBEDDED_NAMES = ("fnapi", "fnapirunner", "direct", "directrunner")
-_THIS_MACHINE = re.compile(r"\[?(auto|local)\]?|local\[.*\]|embed|localhost|127\.0\.0\.1|::1")
 _DATAFLOW_NEEDS = {
     "project": "--project=PROJECT",
     "region": "--region=REGION",
     "temp_location": "--temp_location=gs://BUCKET/tmp",
 }
-_ASSUMED_CLUSTER_WORKERS = 16
 _WORKER_LINGER_MILLISECONDS = 600_000
 
 
-class Launcher:
+class Launcher(targets.Target):
     """One runner with its options checked. Close it, or use `with`, to stop what it started.
 
     Nothing is contacted before a job starts.
-
-    Attributes:
-        options: A copy of the options, with this library's defaults.
-        name: The runner's class name.
     """
 
     def __init__(self, options: runners.Options = None) -> None:
-        self.options = _parse(options)
-        self._runner = _create_runner(self._view(beam_options.StandardOptions).runner)
-        self.name = type(self._runner).__name__
+        parsed = _parse(options)
+        super().__init__(
+            _create_runner(parsed.view_as(beam_options.StandardOptions).runner), parsed
+        )
         self._resources = contextlib.ExitStack()
         self._has_job_server = False
         self._has_wheel = False
@@ -80,79 +74,6 @@ class Launcher:
         """Stops the job server, if one was started, and deletes the staged wheel."""
         self._resources.close()
 
-    @property
-    def is_embedded(self) -> bool:
-        return isinstance(self._runner, FnApiRunner)
-
-    @property
-    def is_dataflow(self) -> bool:
-        return "Dataflow" in self.name
-
-    @property
-    def is_dry_run(self) -> bool:
-        return bool(self._view(beam_options.TestOptions).dry_run)
-
-    @property
-    def runs_in_this_process(self) -> bool:
-        """Whether the workers are threads of this process that live no longer than their job."""
-        mode = self._view(beam_options.DirectOptions).direct_running_mode
-        return self.is_embedded and mode != "multi_processing"
-
-    @property
-    def workers(self) -> int:
-        """How many workers the options ask for, or a guess where the runner decides."""
-        if self.is_embedded:
-            return self._view(beam_options.DirectOptions).direct_num_workers or runners.core_count()
-        if self.is_dataflow:
-            pool = self._view(beam_options.WorkerOptions)
-            return pool.max_num_workers or pool.num_workers or _ASSUMED_CLUSTER_WORKERS
-        parallelism = self._view(beam_options.FlinkRunnerOptions).parallelism
-        if parallelism > 0:
-            return parallelism
-        return _ASSUMED_CLUSTER_WORKERS if self.is_remote else runners.core_count()
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether workers run on other machines or in containers, apart from this one's files."""
-        if self.is_dataflow:
-            return True
-        if not isinstance(self._runner, portable_runner.PortableRunner):
-            return False
-        portable = self._view(beam_options.PortableOptions)
-        masters = {
-            "FlinkRunner": self._view(beam_options.FlinkRunnerOptions).flink_master,
-            "SparkRunner": self._view(beam_options.SparkRunnerOptions).spark_master_url,
-            "PrismRunner": "local",
-        }
-        master = masters.get(self.name)
-        if not portable.environment_type:
-            # Beam's default is a container, unless the runner is embedded in its job server.
-            return master is None or not master.startswith(("[", "local[")) and master != "local"
-        if portable.environment_type in ("PROCESS", "EXTERNAL"):
-            return not all(map(_is_this_machine, filter(None, [master, portable.job_endpoint])))
-        return portable.environment_type == "DOCKER"
-
-    def check_reach(self, paths: Mapping[str, storage.Path]) -> None:
-        """Refuses paths that workers could not open. Each key says what its path is for."""
-        debug = self._view(beam_options.DebugOptions)
-        if not self.is_remote or debug.lookup_experiment(runners.SHARED_FILESYSTEM):
-            return
-        local = [
-            f"  {role}: {os.fspath(path)}" for role, path in paths.items() if storage.is_local(path)
-        ]
-        if local:
-            scheme = "gs://" if self.is_dataflow else "gs://, s3:// or hdfs://"
-            raise errors.InputError(
-                "\n".join(
-                    [
-                        f"The workers of {self.name} cannot reach this machine's files:",
-                        *local,
-                        f"Use {scheme} paths. If every worker mounts these paths under the same "
-                        "names, pass --shared_filesystem.",
-                    ]
-                )
-            )
-
     def pipeline(self, build: Build) -> beam.Pipeline:
         """A pipeline for this runner, with the steps that `build` adds to it."""
         self._stage_library()
@@ -179,9 +100,6 @@ class Launcher:
         finally:
             job.stop()
         return job.result()
-
-    def _view(self, group: type) -> Any:
-        return self.options.view_as(group)
 
     def _check_options(self) -> None:
         if self._view(beam_options.StandardOptions).streaming:
@@ -271,7 +189,9 @@ class Launcher:
         try:
             server.start()  # It sets a signal handler, which a job's own thread could not.
         except (RuntimeError, ValueError, OSError) as error:
-            raise errors.RunError(f"The job server of {self.name} did not start: {error}") from error
+            raise errors.RunError(
+                f"The job server of {self.name} did not start: {error}"
+            ) from error
         self._runner.default_job_server = lambda options: server
         self._has_job_server = True
 
@@ -301,13 +221,6 @@ def _create_runner(name: Any) -> Any:
             f"There is no runner {name!r} here. Use {runners.INLINE}, {runners.EMBEDDED} (the "
             "default), PrismRunner, FlinkRunner, SparkRunner, DataflowRunner or PortableRunner."
         ) from error
-
-
-def _is_this_machine(address: str) -> bool:
-    if _THIS_MACHINE.fullmatch(address):
-        return True
-    host = urllib.parse.urlsplit(address if "://" in address else f"//{address}").hostname
-    return bool(_THIS_MACHINE.fullmatch(host or ""))
 
 
 def _is_installed(module: str) -> bool:

@@ -1,0 +1,34 @@
+"""Real runners. One that cannot be installed fails its tests; none is skipped."""
+
+import os
+import sys
+
+import pytest
+
+from tests.runners import install
+
+
+@pytest.fixture(autouse=True, scope="session")
+def workers_environment():
+    """Beam starts its worker processes as plain `python`, which must be this one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+        patch.setenv("NO_GCE_CHECK", "true")  # Google's libraries then ask no metadata server.
+        yield
+
+
+@pytest.fixture(scope="session")
+def runner_options():
+    """Beam's flags for each runner, by name. On all but Prism, workers are separate processes."""
+    return {
+        "embedded": [],
+        "processes": ["--direct_num_workers=2", "--direct_running_mode=multi_processing"],
+        "prism": ["--runner=PrismRunner", f"--prism_location={install.prism()}"],
+        "flink": [
+            "--runner=FlinkRunner",
+            f"--flink_job_server_jar={install.flink_job_server()}",
+            "--parallelism=2",
+            "--sdk_worker_parallelism=2",
+            "--experiments=use_loopback_process_worker",
+        ],
+    }

@@ -1,0 +1,74 @@
+"""One package gives one state on every runner."""
+
+import numpy as np
+import pytest
+
+from beam_pipelines import DataOptions, partition, run_rounds
+from tests.beam_pipelines import programs
+from tests.beam_pipelines.programs import INLINE, package
+from tfbackend import errors
+from tfbackend.beam_pipelines.partition import prepare_store
+from tfbackend.data.store import ClientStore
+
+on_each_runner = pytest.mark.parametrize("runner", ["embedded", "processes", "prism", "flink"])
+
+
+@pytest.fixture
+def launch(tmp_path, runner_options):
+    """Runs three rounds from a store, so that the only job is the rounds'."""
+
+    def launch(runner, program, clients, rounds=3, **arguments):
+        store = prepare_store(clients, tmp_path / "store", package(program).client_type)
+        options = INLINE if runner == "inline" else runner_options[runner]
+        out = tmp_path / runner
+        return run_rounds(
+            package(program), store, rounds, out, pipeline_options=options, **arguments
+        )
+
+    return launch
+
+
+@on_each_runner
+def test_fed_avg_with_sampling_and_a_tree_of_merges(launch, runner):
+    arguments = {"seed": 1, "clients_per_round": 18, "shards": 18}
+    expected = launch("inline", programs.fed_adam, programs.examples(24), **arguments)
+    actual = launch(runner, programs.fed_adam, programs.examples(24), **arguments)
+    programs.assert_same(actual.state(), expected.state())
+    assert [line["clients"] for line in programs.log(actual.path)] == [18] * 3
+
+
+@on_each_runner
+def test_f2_two_stages(launch, runner):
+    sums = np.array([sum(values) for values in programs.numbers().values()])
+    run = launch(runner, programs.squared_deviations, programs.numbers(), rounds=1)
+    programs.assert_same(run.output(), [sums.mean(), np.square(sums - sums.mean()).sum()])
+
+
+@on_each_runner
+def test_f3_secure_sums_are_exact_or_fail(launch, runner, tmp_path):
+    """Seed 9 draws the clients that fit in round 1, and in round 2 one that does not."""
+    clients = programs.secure_clients() | {"d": {"bounded": 256, "modular": 0, "wide": 0}}
+    with pytest.raises(errors.RunError, match=r"^Round 2 failed\. The work of client 'd' failed"):
+        launch(runner, programs.secure_sums, clients, seed=9, clients_per_round=3)
+    [line] = programs.log(tmp_path / runner)
+    assert line["output"] == {"bounded": 765, "modular": 2, "wide": 6}
+
+
+@pytest.mark.parametrize("runner", ["prism", "flink"])
+def test_partition(tmp_path, runner_options, runner):
+    for part in range(3):
+        rows = "".join(f"u{row % 7},{100 * part + row}\n" for row in range(50))
+        (tmp_path / f"part-{part}.csv").write_text("user,n\n" + rows)
+    stores = [
+        ClientStore.open(
+            partition(
+                tmp_path / "part-*.csv",
+                tmp_path / name,
+                DataOptions(client_column="user"),
+                pipeline_options=options,
+            )
+        )
+        for name, options in {"inline": INLINE, runner: runner_options[runner]}.items()
+    ]
+    assert (len(stores[1]), stores[1].num_rows) == (7, 150)
+    assert stores[1].fingerprint == stores[0].fingerprint

@@ -1,0 +1,157 @@
+"""`tfbackend run`, in this process and, where signals or imports matter, in its own."""
+
+import contextlib
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from tests.beam_pipelines import programs
+from tfbackend.beam_pipelines import runs
+from tfbackend.tools import main
+
+PROGRAM = """
+import keras, numpy as np, tensorflow as tf, tfbackend as tff
+
+def model_fn():
+    return tff.learning.models.from_keras_model(
+        keras.Sequential([keras.Input([1]), keras.layers.Dense(1)]),
+        input_spec=(tf.TensorSpec([None, 1]), tf.TensorSpec([None, 1])),
+        loss=keras.losses.MeanSquaredError(),
+    )
+
+def process():
+    sgd = tff.learning.optimizers.build_sgdm(0.05)
+    return tff.learning.algorithms.build_weighted_fed_avg(model_fn, sgd)
+
+def evaluation():
+    return tff.learning.algorithms.build_fed_eval(model_fn)
+"""
+TOTALS = "package --data numbers.csv --client_column user --out run"
+
+
+def run(words):
+    return main.main(["run", *words.split()])
+
+
+@pytest.fixture
+def totals(folder):
+    """A package and a table, whose rounds each add up to 6."""
+    programs.package(programs.running_total).save(folder / "package")
+    (folder / "numbers.csv").write_text("user,n\na,1\nb,2\na,3\n")
+    return folder
+
+
+@contextlib.contextmanager
+def running(words):
+    """The command in a process of its own, once it has committed a round."""
+    command = [sys.executable, "-m", "tools.run", *words.split()]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            while not (runs.is_run("run") and runs.load_run("run").rounds):
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.1)
+            yield process
+        finally:
+            process.kill()
+
+
+def test_a_seeded_program_trains_the_same_twice_with_evaluation_and_a_report(folder, capsys):
+    (folder / "program.py").write_text(PROGRAM)
+    (folder / "train.csv").write_text("user,x,y\na,1,2\nb,2,4\na,-1,-2\n")
+    (folder / "test.csv").write_text("user,x,y\nc,3,6\n")
+    common = "program.py:process --data train.csv --client_column user --columns x y --batch_size 2"
+    evaluation = "--eval program.py:evaluation --eval_data test.csv --eval_every 2 --tensorboard"
+    assert run(f"{common} --seed 3 --rounds 4 --out one {evaluation}") == 0
+    printed = capsys.readouterr()
+    assert "round 4/4" in printed.err
+    assert "4 rounds in" in printed.out
+    assert (folder / "one" / "report.html").exists()
+    assert list((folder / "one" / "tensorboard").iterdir())
+    scores = [line["eval"] for line in programs.log("one") if "eval" in line]
+    first, last = (s["client_work"]["eval"]["current_round_metrics"]["loss"] for s in scores)
+    assert last < first
+
+    assert run(f"{common} --seed 3 --rounds 4 --out two --runner=inline --xla=off") == 0
+    programs.assert_same(runs.load_run("two").state(), runs.load_run("one").state())
+
+
+def test_the_same_command_resumes_or_finds_nothing_to_do(totals, capsys):
+    for rounds, news in ((2, "round 2/2"), (3, "after round 2"), (3, "Nothing to do")):
+        assert run(f"{TOTALS} --rounds {rounds} --runner=inline") == 0
+        assert news in capsys.readouterr().err
+    assert runs.load_run("run").state() == 42
+
+    (totals / "numbers.csv").write_text("user,n\na,1\n")
+    assert run(f"{TOTALS} --rounds 4 --runner=inline") == 2
+    assert "data differs" in capsys.readouterr().err
+
+
+def test_a_failed_round_exits_with_1_and_no_traceback(totals, capfd):
+    (totals / "numbers.csv").write_text("user,n\na,1\nb,-2\n")
+    assert run(f"{TOTALS} --rounds 1") == 1
+    printed = capfd.readouterr().err
+    assert "Round 1 failed. The work of client 'b' failed" in printed
+    assert "Traceback" not in printed
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--eval_every 2", "--eval_every needs --eval"),
+        ("--eval package", "go together"),
+        ("--disable_meta_optimizer", "already optimised"),
+        ("--clients_per_round 3", "the data has 2 clients"),
+        ("--runner=DataflowRunner", "--project=PROJECT"),
+        ("--direct_num_wrokers=2", "--direct_num_workers?"),
+    ],
+)
+def test_bad_flags_exit_with_2_and_write_nothing(totals, capsys, flags, message):
+    assert run(f"{TOTALS} --rounds 1 {flags}") == 2
+    assert message in capsys.readouterr().err
+    assert not (totals / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("stop", "runner"),
+    [
+        (signal.SIGTERM, "FnApiRunner"),
+        pytest.param(signal.SIGINT, "inline", marks=pytest.mark.slow),
+    ],
+)
+def test_a_signal_stops_the_run_cleanly_and_says_how_to_go_on(totals, stop, runner):
+    with running(f"{TOTALS} --rounds 100000 --runner={runner}") as process:
+        process.send_signal(stop)
+        printed = process.communicate(timeout=120)[1]
+    done = runs.load_run("run").rounds
+    assert process.returncode == 1
+    assert printed.endswith(f"saved up to round {done}. Run the same command to resume.\n")
+    assert "Traceback" not in printed
+    assert len(programs.log("run")) == done
+    assert not (totals / "run" / "leases").exists()
+
+
+@pytest.mark.slow
+def test_r4_a_worker_that_dies_gives_an_error_that_names_the_round(totals):
+    workers = "--direct_num_workers=2 --direct_running_mode=multi_processing"
+    with running(f"{TOTALS} --rounds 100 {workers}") as process:
+        family = psutil.Process(process.pid).children(recursive=True)
+        next(child for child in family if not child.children()).kill()
+        printed = process.communicate(timeout=120)[1]
+    assert process.returncode == 1
+    assert f"Round {runs.load_run('run').rounds + 1} failed. A worker died" in printed
+    assert "Traceback" not in printed
+    assert not psutil.wait_procs(family, timeout=30)[1]
+
+
+@pytest.mark.slow
+def test_an_inline_run_imports_no_beam(totals):
+    script = (
+        "import sys; from tfbackend.tools import main; "
+        "sys.exit(main.main(sys.argv[1:]) or 'apache_beam' in sys.modules)"
+    )
+    words = f"run {TOTALS} --rounds 1 --runner=inline".split()
+    subprocess.run([sys.executable, "-c", script, *words], check=True, timeout=300)

@@ -1,0 +1,77 @@
+"""Which clients take part in a round, and how they are dealt out to workers."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+import random
+
+import numpy as np
+
+from tfbackend import errors
+
+Indices = range | np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampling:
+    """How cohorts are drawn.
+
+    Attributes:
+        clients_per_round: The cohort's size, or None for every client.
+        seed: With a round's number it fixes the cohort. None draws from the system's entropy.
+        is_poisson: Whether each client joins independently of the others, as privacy accounting
+            assumes. `clients_per_round` is then the expected size.
+    """
+
+    clients_per_round: int | None = None
+    seed: int | None = None
+    is_poisson: bool = False
+
+    def check(self, population: int) -> None:
+        """Raises `InputError` if there are too few clients."""
+        if self.clients_per_round is not None and self.clients_per_round > population:
+            raise errors.InputError(
+                f"--clients_per_round is {self.clients_per_round:,}, but the data has "
+                f"{population:,} clients. Ask for fewer, or leave it out for all of them."
+            )
+
+    def probability(self, population: int) -> float:
+        """A client's chance of being in a round."""
+        return (self.clients_per_round or population) / population
+
+    def cohort(self, population: int, round_number: int) -> Indices:
+        """The indices of a round's clients, in increasing order."""
+        self.check(population)
+        if self.clients_per_round is None or self.clients_per_round == population:
+            return range(population)
+        source = (
+            random.SystemRandom()
+            if self.seed is None
+            else random.Random(f"cohort {self.seed} {round_number}")
+        )
+        if self.is_poisson:
+            return np.array(_poisson(source, population, self.probability(population)), np.int64)
+        return np.sort(source.sample(range(population), self.clients_per_round))
+
+
+def balanced_runs(weights: np.ndarray, count: int) -> list[slice]:
+    """Cuts items into at most `count` consecutive runs, none empty, of about equal weight."""
+    if not len(weights):
+        return []
+    ends = np.cumsum(weights)
+    middles = ends - weights / 2
+    cuts = np.searchsorted(middles, np.arange(1, count) * ends[-1] / count).tolist()
+    bounds = sorted({0, *cuts, len(weights)})
+    return [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
+
+
+def _poisson(source: random.Random, population: int, probability: float) -> list[int]:
+    """Tosses a coin for each client, in time that follows the cohort: the gaps are geometric."""
+    chosen, index = [], -1
+    while True:
+        index += 1 + int(math.log1p(-source.random()) / math.log1p(-probability))
+        if index >= population:
+            return chosen
+        chosen.append(index)

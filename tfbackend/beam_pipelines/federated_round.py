@@ -1,0 +1,194 @@
+"""One round as a transform for a user's own pipeline."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import shutil
+import tempfile
+import uuid
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+from apache_beam.options import pipeline_options as beam_options
+
+from tfbackend import errors, storage
+from tfbackend.beam_pipelines import (
+    arguments,
+    cohorts,
+    layouts,
+    rounds,
+    steps,
+    targets,
+    transforms,
+    workers,
+)
+from tfbackend.data.options import DataOptions
+from tfbackend.mapreduce.package import Package
+
+# Clients from a PCollection come in any number of batches. Two tiers of merges take them.
+_SLOTS_FOR_PAIRS = transforms.FAN_IN**2
+
+
+class RoundOutputs(NamedTuple):
+    """Two PCollections of one element each. A program that keeps no state has the state None."""
+
+    state: Any
+    output: Any
+
+
+class FederatedRound(beam.PTransform):
+    """Runs one round of a package, and returns `(state, output)`, two PCollections of one element.
+
+    Apply it to a PCollection of `(client id, data)` pairs with distinct ids, all of which take
+    part; or apply it to the pipeline, and name a `store`. To run several rounds, give each the
+    `state` of the one before.
+
+    Large values pass through files under the pipeline's `--temp_location`, which remote workers
+    need. Without one they go to a temporary folder, which is deleted when this process ends.
+
+    Args:
+        package: A `mapreduce.Package`, or the path of one.
+        state: A PCollection with the state as its one element. By default, the initial state.
+        store: The path of a store that `partition` wrote.
+        round_number: With `seed`, it fixes the cohort and the clients' random work.
+        seed: By default, both come from the system's entropy.
+        clients_per_round: How many of the store's clients take part; by default, all. For a
+            private process it is the expected size of a Poisson sample.
+        max_failed_fraction: The share of clients that may fail and be left out.
+        shards: The most tasks that the store's cohort is cut into.
+        xla: Whether to use XLA. By default the graphs decide.
+        **data_options: How the store's rows become clients' values: `columns`, `batch_size`, ...
+    """
+
+    def __init__(
+        self,
+        package: Package | storage.Path,
+        state: Any = None,
+        *,
+        store: storage.Path | None = None,
+        round_number: int = 1,
+        seed: int | None = None,
+        clients_per_round: int | None = None,
+        max_failed_fraction: float = 0.0,
+        shards: int | None = None,
+        xla: bool | None = None,
+        **data_options: Any,
+    ) -> None:
+        super().__init__()
+        if not isinstance(package, Package | str | os.PathLike):
+            raise TypeError(
+                f"Expected a Package or its path, not {type(package).__name__}. "
+                "Make one with mapreduce.Package.from_process."
+            )
+        if not isinstance(state, beam.PCollection | None):
+            raise TypeError(
+                "`state` must be a PCollection of one element, such as a round's state."
+            )
+        if store is None and (clients_per_round or data_options):
+            raise errors.InputError(
+                "`clients_per_round` and the data options apply to a `store`. "
+                "Filter or map a PCollection of clients before the round."
+            )
+        arguments.check_fraction(max_failed_fraction=max_failed_fraction)
+        arguments.check_counts(
+            round_number=round_number,
+            clients_per_round=clients_per_round,
+            shards=shards,
+        )
+        self._package = package
+        self._state = state
+        self._clients = None
+        if store is not None:
+            self._clients = workers.StoredClients(
+                storage.absolute(store), DataOptions(**data_options)
+            )
+        self._number = round_number
+        self._seed = seed
+        self._clients_per_round = clients_per_round
+        self._max_failed_fraction = max_failed_fraction
+        self._shards = shards
+        self._xla = xla
+
+    def default_label(self) -> str:
+        return f"FederatedRound({self._number})"
+
+    def expand(self, source: Any) -> RoundOutputs:
+        pairs = source if isinstance(source, beam.PCollection) else None
+        if (pairs is None) == (self._clients is None):
+            raise errors.InputError(
+                "Apply FederatedRound either to a PCollection of (client id, data) pairs, "
+                "or to the pipeline with `store=`."
+            )
+        pipeline = source.pipeline
+        this_round = self._plan(pipeline)
+        start = pipeline | beam.Impulse()
+        if self._state is None:
+            begin = functools.partial(_begin_from_initial_state, this_round)
+        else:
+            # As a side input, a state of no element or of several is an error, not another round.
+            start |= "Read state" >> beam.Map(_second, beam.pvalue.AsSingleton(self._state))
+            begin = functools.partial(_begin, this_round)
+        chain = [begin, *steps.of_round(this_round), functools.partial(_values, this_round)]
+        both = start | transforms.Steps(chain, pairs)
+        return RoundOutputs(both | "State" >> beam.Keys(), both | "Output" >> beam.Values())
+
+    def _plan(self, pipeline: beam.Pipeline) -> rounds.Round:
+        runner = targets.Target(pipeline.runner, pipeline.options)
+        location = pipeline.options.view_as(beam_options.GoogleCloudOptions).temp_location
+        scratch = storage.join(location or _temporary_folder(), f"tfbackend-{uuid.uuid4().hex}")
+        if isinstance(self._package, Package):
+            package, path = self._package, storage.join(scratch, "package")
+        else:
+            package, path = Package.load(self._package), storage.absolute(self._package)
+        paths = {"--temp_location": scratch, "the package": path}
+        runner.check_reach(paths | ({"the store": self._clients.path} if self._clients else {}))
+        program = workers.Program.of(package, path, self._xla)
+        sampling = cohorts.Sampling(
+            self._clients_per_round, self._seed, package.privacy is not None
+        )
+        layout = rounds.Layout(_SLOTS_FOR_PAIRS)
+        if self._clients is not None:
+            store = self._clients.reader(program).store
+            sampling.check(len(store))
+            rows = store.num_rows * sampling.probability(len(store))
+            layout = layouts.layout(runner, rows, self._shards)
+        if package is self._package:
+            package.save(path)
+        return rounds.Round(
+            self._number,
+            program,
+            self._clients,
+            sampling,
+            layout,
+            scratch,
+            self._max_failed_fraction,
+        )
+
+
+def _begin_from_initial_state(this_round: rounds.Round, impulse: bytes) -> rounds.Server:
+    return this_round.begin(workers.initial_state(this_round.program.package))
+
+
+def _begin(this_round: rounds.Round, state: Any) -> rounds.Server:
+    return this_round.begin(workers.to_leaves(state, this_round.program.package.state_type))
+
+
+def _values(this_round: rounds.Round, result: rounds.Result) -> tuple[Any, Any]:
+    package = this_round.program.package
+    return (
+        workers.to_value(result.state, package.state_type),
+        workers.to_value(result.output, package.output_type),
+    )
+
+
+def _second(first: Any, second: Any) -> Any:
+    return second
+
+
+@functools.cache
+def _temporary_folder() -> str:
+    folder = tempfile.mkdtemp(prefix="tfbackend-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder

@@ -1,0 +1,36 @@
+"""How many tasks a round is cut into, and how many rounds a job holds, on each runner."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from tfbackend.beam_pipelines import rounds, runners
+
+if TYPE_CHECKING:
+    from tfbackend.beam_pipelines.targets import Target
+
+# A cluster places tasks by hash, so it needs several for each worker to keep them all busy.
+_TASKS_PER_WORKER = 4
+_ROWS_PER_TASK = 1_000_000
+_MOST_TASKS = 4096
+
+# In this process a job starts at once, and the runner's bookkeeping grows with its length.
+_ROUNDS_PER_LOCAL_JOB = 20
+# Elsewhere a job's workers take from seconds to minutes to start.
+_ROUNDS_PER_JOB = 100
+
+
+def layout(target: Target | None, rows: float, shards: int | None) -> rounds.Layout:
+    """The layout for a cohort of about that many rows. Inline, there is no target."""
+    if target is None or target.is_embedded:
+        workers = target.workers if target else 1
+        threads = max(runners.core_count() // workers, 1)
+        return rounds.Layout(shards or workers, threads, is_inline=target is None)
+    tasks = max(_TASKS_PER_WORKER * target.workers, math.ceil(rows / _ROWS_PER_TASK))
+    return rounds.Layout(shards or min(tasks, _MOST_TASKS))
+
+
+def rounds_per_job(target: Target) -> int:
+    """The default for `--rounds_per_job`."""
+    return _ROUNDS_PER_LOCAL_JOB if target.runs_in_this_process else _ROUNDS_PER_JOB

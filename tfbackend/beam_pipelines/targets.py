@@ -1,0 +1,117 @@
+"""What a runner and its options imply: how many workers there are, and what they can reach."""
+
+from __future__ import annotations
+
+import os
+import re
+import urllib.parse
+from collections.abc import Mapping
+from typing import Any
+
+from apache_beam.options import pipeline_options as beam_options
+from apache_beam.runners.portability import portable_runner
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+from tfbackend import errors, storage
+from tfbackend.beam_pipelines import runners
+
+_EMBEDDED_MASTER = re.compile(r"\[auto\]|\[local\]|local(\[.*\])?|embed")
+_LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+_ASSUMED_CLUSTER_WORKERS = 16
+
+
+class Target:
+    """A runner and its options.
+
+    Attributes:
+        options: Beam's `PipelineOptions`.
+        name: The runner's class name.
+    """
+
+    def __init__(self, runner: Any, options: beam_options.PipelineOptions) -> None:
+        self._runner = runner
+        self.options = options
+        self.name = type(runner).__name__
+
+    @property
+    def is_embedded(self) -> bool:
+        return isinstance(self._runner, FnApiRunner)
+
+    @property
+    def is_dataflow(self) -> bool:
+        return "Dataflow" in self.name
+
+    @property
+    def is_dry_run(self) -> bool:
+        return bool(self._view(beam_options.TestOptions).dry_run)
+
+    @property
+    def runs_in_this_process(self) -> bool:
+        """Whether the workers are threads of this process that live no longer than their job."""
+        mode = self._view(beam_options.DirectOptions).direct_running_mode
+        return self.is_embedded and mode != "multi_processing"
+
+    @property
+    def workers(self) -> int:
+        """How many workers the options ask for, or a guess where the runner decides."""
+        if self.is_embedded:
+            return self._view(beam_options.DirectOptions).direct_num_workers or runners.core_count()
+        if self.is_dataflow:
+            pool = self._view(beam_options.WorkerOptions)
+            return pool.max_num_workers or pool.num_workers or _ASSUMED_CLUSTER_WORKERS
+        parallelism = self._view(beam_options.FlinkRunnerOptions).parallelism
+        if parallelism > 0:
+            return parallelism
+        return _ASSUMED_CLUSTER_WORKERS if self.is_remote else runners.core_count()
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether workers run on other machines or in containers, apart from this one's files."""
+        if self.is_dataflow:
+            return True
+        if not isinstance(self._runner, portable_runner.PortableRunner):
+            return False
+        portable = self._view(beam_options.PortableOptions)
+        masters = {
+            "FlinkRunner": self._view(beam_options.FlinkRunnerOptions).flink_master,
+            "SparkRunner": self._view(beam_options.SparkRunnerOptions).spark_master_url,
+            "PrismRunner": "local",
+        }
+        master = masters.get(self.name)
+        if not portable.environment_type:
+            # Beam's default is a container, unless the runner is embedded in its job server.
+            return master is None or not _EMBEDDED_MASTER.fullmatch(master)
+        if portable.environment_type in ("PROCESS", "EXTERNAL"):
+            return not all(map(_is_this_machine, filter(None, [master, portable.job_endpoint])))
+        return portable.environment_type == "DOCKER"
+
+    def check_reach(self, paths: Mapping[str, storage.Path]) -> None:
+        """Refuses paths that workers could not open. Each key says what its path is for."""
+        debug = self._view(beam_options.DebugOptions)
+        if not self.is_remote or debug.lookup_experiment(runners.SHARED_FILESYSTEM):
+            return
+        local = [
+            f"  {role}: {os.fspath(path)}" for role, path in paths.items() if storage.is_local(path)
+        ]
+        if local:
+            scheme = "gs://" if self.is_dataflow else "gs://, s3:// or hdfs://"
+            raise errors.InputError(
+                "\n".join(
+                    [
+                        f"The workers of {self.name} cannot reach this machine's files:",
+                        *local,
+                        f"Use {scheme} paths. If every worker mounts these paths under the same "
+                        "names, pass --shared_filesystem.",
+                    ]
+                )
+            )
+
+    def _view(self, group: type) -> Any:
+        return self.options.view_as(group)
+
+
+def _is_this_machine(address: str) -> bool:
+    if _EMBEDDED_MASTER.fullmatch(address):
+        return True
+    url = address if "://" in address else f"//{address}"
+    return urllib.parse.urlsplit(url).hostname in _LOOPBACK_HOSTS

@@ -1,0 +1,216 @@
+"""A chain of steps as a Beam transform.
+
+The chain stays a single line, which every runner plans quickly however many rounds it has:
+
+    server -> shuffle -> fold -> [ shuffle -> merge ]... -> shuffle -> server -> ...
+
+The waiting server rides along as one more element. Server steps that follow each other share a
+`DoFn`, since each `DoFn` costs the embedded runner about as much as a small round.
+"""
+
+from __future__ import annotations
+
+import itertools
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+
+from tfbackend import errors
+from tfbackend.beam_pipelines import pieces, rounds, steps
+from tfbackend.graphs.columns import Shard
+from tfbackend.runtime import packing
+
+COUNTER_NAMESPACE = "tfbackend"
+FAN_IN = 16
+
+_BATCH_BYTES = 16 << 20
+_CLIENT_OVERHEAD_BYTES = 4 << 10
+
+_Keyed = tuple[int, Any]
+
+
+class Steps(beam.PTransform):
+    """Runs steps on the one element of its input, and emits what the last of them returns.
+
+    Args:
+        chain: The steps.
+        clients: `(client id, data)` pairs for the first trip, if they come from no store.
+    """
+
+    def __init__(self, chain: Iterable[steps.Step], clients: Any = None) -> None:
+        super().__init__()
+        self._chain = list(chain)
+        self._clients = clients
+
+    def expand(self, value: Any) -> Any:
+        clients, numbers = self._clients, itertools.count(1)
+        at_server: list[Callable[[Any], Any]] = []
+        for step in self._chain:
+            if not isinstance(step, steps.Trip):
+                at_server.append(step)
+                continue
+            name = f"{next(numbers)}. Round {step.round.number}, stage {step.stage + 1}"
+            tasks = value | f"{name}: server" >> _keyed(_ServerFn(at_server, step))
+            if clients is not None:
+                tasks = _with_clients(tasks, clients, step.round)
+                clients = None
+            value = _fold_and_merge(tasks, step, name)
+            at_server = [_Gather(step)]
+        return value | "Finish" >> beam.ParDo(_ServerFn(at_server, None))
+
+
+def shuffle_count(chain: Iterable[steps.Step]) -> int:
+    """How many shuffles `Steps` makes of a chain."""
+    return sum(2 + len(_merged_spans(step)) for step in chain if isinstance(step, steps.Trip))
+
+
+def _keyed(function: beam.DoFn, *side_inputs: Any) -> Any:
+    return beam.ParDo(function, *side_inputs).with_output_types(_Keyed)
+
+
+def _fold_and_merge(tasks: Any, trip: steps.Trip, name: str) -> Any:
+    """Keys each result by its slot over a growing span, until one key holds them all."""
+    results = (
+        tasks
+        | f"{name}: deal" >> beam.GroupByKey()
+        | f"{name}: work" >> _keyed(_FoldFn(trip, FAN_IN))
+    )
+    for span in _merged_spans(trip):
+        results = (
+            results
+            | f"{name}: group by {span}" >> beam.GroupByKey()
+            | f"{name}: merge by {span}" >> _keyed(_MergeFn(trip, span * FAN_IN))
+        )
+    return results | f"{name}: gather" >> beam.GroupByKey()
+
+
+def _merged_spans(trip: steps.Trip) -> list[int]:
+    """How many slots a result covers, for each tier of merges before the server's."""
+    spans = (FAN_IN**tier for tier in itertools.count(1))
+    return list(itertools.takewhile(lambda span: span < trip.round.layout.tasks, spans))
+
+
+def _with_clients(waiting: Any, clients: Any, this_round: rounds.Round) -> Any:
+    batch = beam.BatchElements(_BATCH_BYTES, _BATCH_BYTES, element_size_fn=_client_bytes)
+    tasks = (
+        clients
+        | "Batch clients" >> batch
+        | "Pack clients" >> _keyed(_PackFn(this_round), beam.pvalue.AsSingleton(waiting))
+    )
+    return (waiting, tasks) | "Join clients" >> beam.Flatten()
+
+
+class _ServerFn(beam.DoFn):
+    """Runs server steps, then starts a trip if one follows."""
+
+    def __init__(self, chain: list[Callable[[Any], Any]], trip: steps.Trip | None) -> None:
+        self._chain = chain
+        self._trip = trip
+
+    def process(self, value: Any) -> list[Any]:
+        with steps.plain_errors():
+            for step in self._chain:
+                value = step(value)
+            if self._trip is None:
+                return [value]
+            waiting, tasks = self._trip.round.scatter(self._trip.stage, value)
+        return [(0, waiting), *((task.place[0], task) for task in tasks)]
+
+
+class _PackFn(beam.DoFn):
+    def __init__(self, this_round: rounds.Round) -> None:
+        self._round = this_round
+
+    def process(self, batch: list[Any], server: tuple[int, rounds.Waiting]) -> Iterator[_Keyed]:
+        for pair in batch:
+            if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str)):
+                raise errors.InputError(
+                    f"Each client must be a pair of a string id and its data, not {pair!r:.80}."
+                )
+        ids, values = zip(*sorted(batch, key=lambda pair: pair[0]), strict=True)
+        try:
+            data = packing.pack_clients(values, self._round.program.package.client_type)
+        except (TypeError, ValueError) as error:
+            raise errors.InputError(
+                f"The data of a client from {ids[0]!r} to {ids[-1]!r} does not fit: {error}"
+            ) from error
+        piece = pieces.Piece.holding(Shard(ids, data), self._round.wrap)
+        slot = zlib.crc32(ids[0].encode()) % self._round.layout.tasks
+        waiting = server[1]
+        yield slot, rounds.Task((slot, ids[0]), waiting.header.key, waiting.message, [piece])
+
+
+class _FoldFn(beam.DoFn):
+    def __init__(self, trip: steps.Trip, span: int) -> None:
+        self._trip = trip
+        self._span = span
+
+    def process(self, group: tuple[int, Iterable[Any]]) -> Iterator[_Keyed]:
+        slot, messages = group
+        for message in messages:
+            result = message if isinstance(message, rounds.Waiting) else self._fold(message)
+            yield slot // self._span, result
+
+    def _fold(self, task: rounds.Task) -> rounds.Partial:
+        started = time.perf_counter()
+        with steps.plain_errors():
+            partial = self._trip.round.fold(self._trip.stage, task)
+        counts = {
+            "failed_clients": partial.tally.failed,
+            "work_milliseconds": round(1000 * (time.perf_counter() - started)),
+        }
+        if self._trip.stage == 0:
+            counts |= {"clients": partial.tally.clients, "rows": partial.tally.rows}
+        for name, count in counts.items():
+            beam.metrics.Metrics.counter(COUNTER_NAMESPACE, name).inc(count)
+        return partial
+
+
+class _MergeFn(beam.DoFn):
+    def __init__(self, trip: steps.Trip, span: int) -> None:
+        self._trip = trip
+        self._span = span
+
+    def process(self, group: tuple[int, Iterable[Any]]) -> Iterator[_Keyed]:
+        waiting, partials = _split(group[1])
+        if waiting:
+            yield 0, waiting[0]
+        if partials:
+            with steps.plain_errors():
+                merged = self._trip.round.merge(self._trip.stage, partials)
+            yield merged.place[0] // self._span, merged
+
+
+class _Gather:
+    def __init__(self, trip: steps.Trip) -> None:
+        self._trip = trip
+
+    def __call__(self, group: tuple[int, Iterable[Any]]) -> rounds.Server:
+        [waiting], partials = _split(group[1])
+        return self._trip.round.gather(self._trip.stage, waiting, partials)
+
+
+def _split(messages: Iterable[Any]) -> tuple[list[rounds.Waiting], list[rounds.Partial]]:
+    messages = list(messages)
+    return (
+        [message for message in messages if isinstance(message, rounds.Waiting)],
+        [message for message in messages if isinstance(message, rounds.Partial)],
+    )
+
+
+def _client_bytes(client: Any) -> int:
+    return _CLIENT_OVERHEAD_BYTES + _bytes(client)
+
+
+def _bytes(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, Mapping):
+        return sum(map(_bytes, value.values()))
+    return sum(map(_bytes, value)) if isinstance(value, Sequence) else 8

@@ -1,0 +1,200 @@
+"""Run rounds of a package or a program over client data, on Beam.
+
+Each round is committed to --out as it ends. The same command resumes a run that was stopped, and a
+larger --rounds extends one that has finished.
+
+Example:
+  tfbackend run program.py:process --data events.csv --client_column user --rounds 20 --out run
+  tfbackend run package --data store --rounds 500 --clients_per_round 100 --seed 1 --out run \\
+      --eval program.py:evaluation --eval_data held_out --eval_every 10
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tfbackend import errors
+from tfbackend.tools import data_flags, flags, grappler_flags, programs, runner_flags
+
+BEAM_OPTIONS = True
+
+_XLA = {"auto": None, "on": True, "off": False}
+# The flags that `run_rounds` takes as they are.
+_PASSED_ON = (
+    "clients_per_round",
+    "seed",
+    "initial_state",
+    "eval_every",
+    "delta",
+    "max_failed_fraction",
+    "keep_checkpoints",
+    "keep_every",
+    "take_over",
+    "rounds_per_job",
+    "shards",
+)
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    """Declares the command's flags."""
+    parser.add_argument("program", metavar="PACKAGE|PROGRAM", help="a package, or file.py:name")
+    parser.add_argument("--data", required=True, help="a store, tables, or file.py:name")
+    parser.add_argument(
+        "--rounds",
+        required=True,
+        type=flags.positive_int,
+        metavar="N",
+        help="the total, counting rounds that --out already has",
+    )
+    parser.add_argument("--out", required=True, metavar="RUN", help="the run's folder")
+    _add_count(parser, "--clients_per_round", "the cohort's size (default: every client)")
+    parser.add_argument(
+        "--seed",
+        type=flags.non_negative_int,
+        help="fixes cohorts, shuffles, dropout and a PROGRAM's initial weights; never privacy noise",
+    )
+    parser.add_argument(
+        "--initial_state", metavar="RUN", help="start from another run's last state, or its model"
+    )
+    parser.add_argument(
+        "--max_failed_fraction",
+        type=flags.fraction,
+        default=0.0,
+        metavar="F",
+        help="the share of a cohort that may fail and be left out (default: 0)",
+    )
+    parser.add_argument(
+        "--delta", type=flags.fraction, help="the delta for a private run's epsilon (default: 1e-5)"
+    )
+    parser.add_argument("--tensorboard", action="store_true", help="also write RUN/tensorboard")
+
+    evaluation = parser.add_argument_group("evaluation")
+    evaluation.add_argument("--eval", metavar="PROGRAM", help="evaluates the current model")
+    evaluation.add_argument("--eval_data", metavar="DATA", help="the held-out clients")
+    _add_count(evaluation, "--eval_every", "rounds between evaluations (default: 1)")
+
+    keeping = parser.add_argument_group("checkpoints")
+    _add_count(keeping, "--keep_checkpoints", "keep only the newest N (default: all)")
+    _add_count(keeping, "--keep_every", "keep every Nth, beside the newest")
+    keeping.add_argument(
+        "--take_over", action="store_true", help="take the run from a launch that still holds it"
+    )
+
+    data_flags.add_flags(parser)
+    runner_flags.add_flags(parser)
+    tuning = parser.add_argument_group("tuning")
+    _add_count(tuning, "--rounds_per_job", "rounds in one Beam job (default: by runner)")
+    _add_count(tuning, "--shards", "the most tasks in a round (default: by workers and rows)")
+    tuning.add_argument(
+        "--xla", choices=_XLA, default="auto", help="compile client work with XLA (default: auto)"
+    )
+    grappler_flags.add_flags(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    """Runs the rounds, writes the report and prints a summary."""
+    if args.eval is None and args.eval_every is not None:
+        raise errors.InputError("--eval_every needs --eval and --eval_data.")
+    args.eval_every = args.eval_every or 1
+    try:
+        with _terminating_as_interrupt():
+            run = _run(args)
+    except KeyboardInterrupt:
+        raise errors.RunError(_how_to_go_on(args.out)) from None
+    if run is not None:
+        from tfbackend.tools import progress, report
+
+        report.write_report(run.path)
+        progress.print_summary(run)
+    return 0
+
+
+def _add_count(parser: Any, flag: str, description: str) -> None:
+    parser.add_argument(flag, type=flags.positive_int, metavar="N", help=description)
+
+
+def _run(args: argparse.Namespace) -> Any:
+    data_options = data_flags.options(args)
+    pipeline_options = runner_flags.pipeline_options(args)
+    config = grappler_flags.config(args)
+    if config is not None and not programs.is_spec(args.program):
+        raise errors.InputError(
+            "A package's graphs are already optimised. Give the Grappler flags to "
+            "`tfbackend package`, or run the PROGRAM itself."
+        )
+    sources = (args.program, args.data, args.eval, args.eval_data)
+    if args.seed is not None and any(source and programs.is_spec(source) for source in sources):
+        _seed_users_code(args.seed)
+    package = programs.load_package(args.program, config)
+    evaluation = args.eval and programs.load_package(args.eval, config)
+
+    from tfbackend.beam_pipelines import driver
+
+    with _showing_progress(args) as show:
+        return driver.run_rounds(
+            package,
+            programs.load_data(args.data),
+            args.rounds,
+            args.out,
+            evaluation=evaluation,
+            eval_data=args.eval_data and programs.load_data(args.eval_data),
+            pipeline_options=pipeline_options,
+            xla=_XLA[args.xla],
+            on_round=show,
+            **{name: getattr(args, name) for name in _PASSED_ON},
+            **data_options.to_json(),
+        )
+
+
+def _seed_users_code(seed: int) -> None:
+    import keras
+
+    keras.utils.set_random_seed(seed % 2**32)  # Python's and NumPy's generators too.
+
+
+@contextlib.contextmanager
+def _showing_progress(args: argparse.Namespace) -> Iterator[Callable[[dict[str, Any]], None]]:
+    from tfbackend.tools import progress, tensorboard
+
+    displays: list[Any] = []
+    with contextlib.ExitStack() as stack:
+
+        def show(record: dict[str, Any]) -> None:
+            if not displays:  # Only now is it known where a resumed run goes on from.
+                bar = progress.Progress(args.rounds, done=record["round"] - 1)
+                displays.append(stack.enter_context(bar))
+                if args.tensorboard:
+                    displays.append(tensorboard.ScalarWriter(args.out))
+            for display in displays:
+                display.update(record)
+
+        yield show
+
+
+@contextlib.contextmanager
+def _terminating_as_interrupt() -> Iterator[None]:
+    """Lets SIGTERM, which schedulers send, stop the run as cleanly as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    stops = (signal.SIGINT, signal.SIGTERM)
+    handlers = [signal.signal(number, signal.default_int_handler) for number in stops]
+    try:
+        yield
+    finally:
+        for number, handler in zip(stops, handlers, strict=True):
+            signal.signal(number, handler)
+
+
+def _how_to_go_on(out: str) -> str:
+    from tfbackend.beam_pipelines import runs
+
+    done = runs.load_run(out).rounds if runs.is_run(out) else 0
+    if not done:
+        return "Stopped before the first round ended. Run the same command to start again."
+    return f"Stopped. {out} is saved up to round {done}. Run the same command to resume."
