@@ -10,12 +10,13 @@ class RunError(RuntimeError):
 
 
 class ClientError(RunError):
-    """One client's work raised."""
+    """One client's work raised. `position` is its index in the shard."""
 
-    def __init__(self, client_id: str, cause: str) -> None:
-        super().__init__(client_id, cause)
+    def __init__(self, client_id: str, cause: str, position: int = 0) -> None:
+        super().__init__(client_id, cause, position)
         self.client_id = client_id
         self.cause = cause
+        self.position = position
 
     def __str__(self) -> str:
         return f"The work of client {self.client_id!r} failed: {self.cause}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -107,6 +108,25 @@ class Sequences:
 
 
 Packed = Column | Sequences
+
+
+def concatenate(parts: Sequence[Any]) -> Any:
+    """One or more `Column`s, or `Sequences`, of one type as one."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if isinstance(first, Sequences):
+        by_leaf = zip(*(part.columns for part in parts), strict=True)
+        return Sequences(_chain([part.offsets for part in parts]), tuple(map(concatenate, by_leaf)))
+    return Column(
+        np.concatenate([part.values for part in parts]),
+        None if first.splits is None else _chain([part.splits for part in parts]),
+        None if first.shapes is None else concatenate([part.shapes for part in parts]),
+    )
+
+
+def _chain(splits: Sequence[np.ndarray]) -> np.ndarray:
+    return splits_of(np.concatenate([np.diff(part) for part in splits]))
 
 
 @dataclasses.dataclass(frozen=True)

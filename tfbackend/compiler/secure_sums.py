@@ -1,0 +1,150 @@
+"""Secure sums as folds. They are summed in the clear, under a secure protocol's rules on range."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfbackend.compiler import aggregations, local_steps, plan
+from tfbackend.compiler.aggregations import Tensors, Vars
+from tfbackend.graphs import specs
+from tfbackend.language import placements, types
+
+
+def checked_values(step: plan.Aggregate) -> Vars:
+    """What each client may upload: its values, checked against the bound or reduced by it."""
+    uri, count = step.intrinsic.uri, len(step.values)
+    prepare = _reduced if uri == "federated_secure_modular_sum" else _in_range
+
+    def checked(tensors: Tensors) -> Tensors:
+        values, bounds = tensors[:count], tensors[count:]
+        if uri == "federated_secure_sum_bitwidth":
+            bounds = list(map(_largest_with_bits, bounds, values))
+        return list(map(prepare, values, bounds))
+
+    result_types = [var.type for var in step.values]
+    arguments = [*step.values, *step.settings]
+    return local_steps.apply(checked, arguments, result_types, placements.CLIENTS)
+
+
+class _SecureSum(aggregations.TracedFold):
+    """The accumulator is a count of clients, a wide total per leaf, then a note per leaf."""
+
+    def __init__(self, step: plan.Aggregate, note_types: list[types.TensorType]) -> None:
+        super().__init__(step)
+        self.upload = checked_values(step)
+        self._result_types: list[Any] = [var.type for var in step.outputs]
+        self._total_types = [_wide_type(leaf) for leaf in self._result_types]
+        self.accumulator_types = [types.TensorType(np.int64), *self._total_types, *note_types]
+
+    def _parts(self, accumulator: Tensors) -> tuple[tf.Tensor, Tensors, Tensors]:
+        size = len(self._total_types)
+        return accumulator[0], accumulator[1 : 1 + size], accumulator[1 + size :]
+
+    def _empty(self, notes: Tensors) -> Tensors:
+        totals = [
+            tf.zeros([size or 0 for size in leaf.shape or ()], specs.tf_dtype(leaf))
+            for leaf in self._total_types
+        ]
+        return [tf.zeros([], tf.int64), *totals, *notes]
+
+    def _of_one(self, accumulator: Tensors, upload: Tensors) -> Tensors:
+        _, _, notes = self._parts(accumulator)
+        return [tf.ones([], tf.int64), *map(_wide, upload), *notes]
+
+    def _narrowed(self, totals: Tensors) -> Tensors:
+        return list(map(tf.cast, totals, map(specs.tf_dtype, self._result_types)))
+
+
+class BoundedSum(_SecureSum):
+    """Each note says whether the total has wrapped. That is no one client's fault."""
+
+    def __init__(self, step: plan.Aggregate) -> None:
+        super().__init__(step, [types.TensorType(np.bool_)] * len(step.values))
+
+    def _zero(self, settings: Tensors) -> Tensors:
+        return self._empty([tf.constant(False)] * len(self._total_types))
+
+    def _merge(self, left: Tensors, right: Tensors) -> Tensors:
+        (count, totals, notes), (other_count, others, other_notes) = map(self._parts, (left, right))
+        sums, wrapped = [], []
+        for index, leaf in enumerate(self._total_types):
+            pair = (leaf, totals[index], others[index], count, other_count)
+            sums.append(aggregations.combine_leaf(tf.add, *pair))
+            # Neither term is negative, so a sum below the smaller of them has wrapped.
+            smaller = aggregations.combine_leaf(tf.minimum, *pair)
+            wrapped.append(notes[index] | other_notes[index] | tf.reduce_any(sums[-1] < smaller))
+        return [count + other_count, *sums, *wrapped]
+
+    def _report(self, accumulator: Tensors) -> Tensors:
+        _, totals, notes = self._parts(accumulator)
+        for leaf, total, wrapped in zip(self._result_types, totals, notes, strict=True):
+            dtype = specs.tf_dtype(leaf)
+            fits = ~wrapped & tf.reduce_all(total <= tf.constant(dtype.max, total.dtype))
+            advice = "Use a wider dtype, a lower bound or fewer clients."
+            tf.Assert(fits, [f"The total of a secure sum does not fit in {dtype.name}. {advice}"])
+        return self._narrowed(totals)
+
+
+class ModularSum(_SecureSum):
+    """Each note is the leaf's modulus."""
+
+    def __init__(self, step: plan.Aggregate) -> None:
+        pairs: Any = zip(step.values, step.settings, strict=True)
+        super().__init__(
+            step, [types.TensorType(_wide_type(v.type).dtype, m.type.shape) for v, m in pairs]
+        )
+
+    def _zero(self, settings: Tensors) -> Tensors:
+        return self._empty(list(map(tf.cast, settings, map(specs.tf_dtype, self._total_types))))
+
+    def _merge(self, left: Tensors, right: Tensors) -> Tensors:
+        (count, totals, moduli), (other_count, others, _) = map(self._parts, (left, right))
+
+        def add(leaf: types.TensorType, a: tf.Tensor, b: tf.Tensor, modulus: tf.Tensor) -> Any:
+            def add_modulo(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+                room = modulus - b  # Comparing with this cannot overflow, as a + b might.
+                return tf.where(a >= room, a - room, a + b)
+
+            return aggregations.combine_leaf(add_modulo, leaf, a, b, count, other_count)
+
+        return [count + other_count, *map(add, self._total_types, totals, others, moduli), *moduli]
+
+    def _report(self, accumulator: Tensors) -> Tensors:
+        return self._narrowed(self._parts(accumulator)[1])
+
+
+def _wide_type(leaf: types.TensorType) -> types.TensorType:
+    return leaf if leaf.dtype == np.uint64 else types.TensorType(np.int64, leaf.shape)
+
+
+def _wide(tensor: tf.Tensor) -> tf.Tensor:
+    return tensor if tensor.dtype == tf.uint64 else tf.cast(tensor, tf.int64)
+
+
+def _largest_with_bits(bits: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    dtype = _wide(value).dtype
+    all_bits = 64 if dtype == tf.uint64 else 63
+    bits = tf.cast(bits, tf.int64)
+    spare = tf.cast(all_bits - tf.clip_by_value(bits, 1, all_bits), dtype)
+    largest = tf.bitwise.right_shift(tf.constant(dtype.max, dtype), spare)
+    return tf.where(bits > 0, largest, tf.zeros_like(largest))
+
+
+def _in_range(value: tf.Tensor, largest: tf.Tensor) -> tf.Tensor:
+    wide = _wide(value)
+    outside = (wide < 0) | (wide > tf.cast(largest, wide.dtype))
+    message = ["A value of a secure sum must be from 0 to", largest, "but a client gave", value]
+    tf.Assert(~tf.reduce_any(outside), message, summarize=8)
+    return value
+
+
+def _reduced(value: tf.Tensor, modulus: tf.Tensor) -> tf.Tensor:
+    wide = _wide(value)
+    modulus = tf.cast(modulus, wide.dtype)
+    fits = (modulus > 0) & (modulus - 1 <= tf.constant(value.dtype.max, wide.dtype))
+    message = [f"A modulus must be positive and fit in {value.dtype.name}, but it is", modulus]
+    with tf.control_dependencies([tf.Assert(tf.reduce_all(fits), message)]):
+        return tf.cast(tf.math.floormod(wide, modulus), value.dtype)

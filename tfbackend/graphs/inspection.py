@@ -1,0 +1,100 @@
+"""Questions about what a computation's graph contains, function bodies included."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from tfbackend.graphs import bindings, canonical
+from tfbackend.language import blocks
+
+PYTHON_OPERATIONS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
+
+FILE_OPERATIONS = frozenset(
+    {
+        "CSVDataset", "CSVDatasetV2", "CreateSummaryDbWriter", "CreateSummaryFileWriter",
+        "DatasetToTFRecord", "DebugIdentityV2", "DebugIdentityV3", "ExperimentalCSVDataset",
+        "ExperimentalDatasetToTFRecord", "ExperimentalMatchingFilesDataset",
+        "ExperimentalSqlDataset", "FileSystemSetConfiguration", "FixedLengthRecordDataset",
+        "FixedLengthRecordDatasetV2", "GenerateVocabRemapping", "ImmutableConst",
+        "InitializeTableFromTextFile", "InitializeTableFromTextFileV2", "LMDBDataset",
+        "LoadAndRemapMatrix", "LoadDataset", "MatchingFiles", "MatchingFilesDataset",
+        "MergeV2Checkpoints", "ReadFile", "ReaderRead", "ReaderReadUpTo", "ReaderReadUpToV2",
+        "ReaderReadV2", "RecordInput", "Restore", "RestoreSlice", "RestoreV2", "Save",
+        "SaveDataset", "SaveDatasetV2", "SaveSlices", "SaveV2", "SnapshotChunkDataset",
+        "SnapshotDataset", "SnapshotDatasetReader", "SnapshotDatasetV2", "SqlDataset",
+        "TFRecordDataset", "TFRecordDatasetV2", "TextLineDataset", "WriteFile",
+    }
+)  # fmt: skip
+# These touch a file only when given a name for one.
+_CACHES = frozenset({"CacheDataset", "CacheDatasetV2"})
+
+RANDOM_OPERATIONS = frozenset(
+    {
+        "Multinomial", "NonDeterministicInts", "ParameterizedTruncatedNormal", "RandomDataset",
+        "RandomDatasetV2", "RandomGamma", "RandomPoisson", "RandomPoissonV2", "RandomShuffle",
+        "RandomStandardNormal", "RandomUniform", "RandomUniformInt", "SamplingDataset",
+        "ShuffleAndRepeatDataset", "ShuffleAndRepeatDatasetV2", "ShuffleDataset",
+        "ShuffleDatasetV2", "ShuffleDatasetV3", "Timestamp", "TruncatedNormal",
+        "UniformCandidateSampler", "LogUniformCandidateSampler", "SampleDistortedBoundingBoxV2",
+    }
+)  # fmt: skip
+
+_operations: weakref.WeakKeyDictionary[blocks.CompiledComputation, frozenset[str]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def count_nodes(computation: blocks.CompiledComputation) -> int:
+    return sum(1 for _ in canonical.all_nodes(bindings.read_graph(computation).graph_def))
+
+
+def graph_operations(graph_def: Any) -> set[str]:
+    return {node.op for node in canonical.all_nodes(graph_def)}
+
+
+def operations(computation: blocks.CompiledComputation) -> set[str]:
+    """The kinds of op in the graph."""
+    if computation not in _operations:
+        graph_def = bindings.read_graph(computation).graph_def
+        _operations[computation] = frozenset(graph_operations(graph_def))
+    return set(_operations[computation])
+
+
+def python_operations(computation: blocks.CompiledComputation) -> set[str]:
+    """The ops that call back into the Python process that traced them."""
+    return operations(computation) & PYTHON_OPERATIONS
+
+
+def file_operations(computation: blocks.CompiledComputation) -> set[str]:
+    """The ops that read or write files."""
+    graph_def = bindings.read_graph(computation).graph_def
+    found = set()
+    for nodes in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
+        empty_strings = {node.name for node in nodes if _is_empty_string(node)}
+        for node in nodes:
+            caches = node.op in _CACHES and node.input[1].partition(":")[0] not in empty_strings
+            prints = node.op == "PrintV2" and _prints_to_file(node)
+            if caches or prints or node.op in FILE_OPERATIONS:
+                found.add(node.op)
+    return found
+
+
+def is_random(computation: blocks.CompiledComputation) -> bool:
+    """Whether two calls with one argument may give different results."""
+    return not operations(computation).isdisjoint(RANDOM_OPERATIONS | PYTHON_OPERATIONS)
+
+
+def is_tf_data(operation: str) -> bool:
+    return "Dataset" in operation or "Iterator" in operation
+
+
+def _is_empty_string(node: Any) -> bool:
+    if node.op != "Const":
+        return False
+    tensor = node.attr["value"].tensor
+    return not tensor.tensor_content and not any(tensor.string_val)
+
+
+def _prints_to_file(node: Any) -> bool:
+    return "output_stream" in node.attr and node.attr["output_stream"].s.startswith(b"file://")

@@ -1,0 +1,82 @@
+"""A graph loaded once and called many times, at the lowest cost per call that TensorFlow has."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfbackend.graphs import bindings, canonical, grappler, inspection, localise, private
+
+_CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
+# The single-threaded executor cannot run these.
+_NEED_FULL_EXECUTOR = frozenset({"Enter", "Merge", "Switch"}) | inspection.PYTHON_OPERATIONS
+_NODE_NAMES = re.compile(r"\s*\[\[.*?\]\]|\{\{.*?\}\} ?|\s*\[Op:.*?\]")
+
+
+class LoadedGraph:
+    """Has a `Session` of its own, and so its own Grappler config and function names. Thread-safe."""
+
+    def __init__(self, graph: bindings.Graph, config: Any) -> None:
+        self._sources = _sources_of_outputs(graph)
+        computed = [source for source in self._sources if isinstance(source, str)]
+        if computed:
+            self._run = _make_callable(graph._replace(outputs=computed), config)
+        else:
+            self._run = lambda *_: ()
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """An input that the graph only passes on is returned itself. Raises `tf.errors.OpError`."""
+        results = iter(self._run(*inputs))
+        return [
+            inputs[source] if isinstance(source, int) else _as_array(next(results))
+            for source in self._sources
+        ]
+
+
+def cause_of(error: tf.errors.OpError) -> str:
+    """TensorFlow's message without the names of nodes, which mean nothing after fusion."""
+    return " ".join(_NODE_NAMES.sub("", error.message).split())
+
+
+def _as_array(result: Any) -> np.ndarray:
+    return np.asarray(result, object if isinstance(result, bytes) else None)
+
+
+def _sources_of_outputs(graph: bindings.Graph) -> list[int | str]:
+    """For each output, the position of the input that it copies, or else its own name."""
+    positions = {localise.node_name(name): index for index, name in enumerate(graph.inputs)}
+    copies = {
+        node.name: node.input[0]
+        for node in graph.graph_def.node
+        if node.op == "Identity" and len(node.input) == 1
+    }
+    return [positions.get(copies.get(localise.node_name(name), ""), name) for name in graph.outputs]
+
+
+def _make_callable(graph: bindings.Graph, config: Any) -> Any:
+    session_config = grappler.run_time_config(config)
+    for node in canonical.all_nodes(graph.graph_def):
+        if node.op in _CALL_OPS:  # These run Grappler by their own config, not the session's.
+            node.attr["config_proto"].s = session_config.SerializeToString()
+    session_config.allow_soft_placement = True
+    if _has_gpu():
+        session_config.gpu_options.allow_growth = True
+    elif inspection.graph_operations(graph.graph_def).isdisjoint(_NEED_FULL_EXECUTOR):
+        # Callers bring a thread for each core, and this executor spends far less on each op.
+        session_config.experimental.executor_type = grappler.SINGLE_THREADED_EXECUTOR
+        session_config.inter_op_parallelism_threads = -1
+    with tf.Graph().as_default() as imported:
+        tf.graph_util.import_graph_def(graph.graph_def, name="")
+    session = tf.compat.v1.Session(graph=imported, config=session_config)
+    options = private.config_pb2.CallableOptions(feed=graph.inputs, fetch=graph.outputs)
+    return session._make_callable_from_options(options)
+
+
+@functools.cache
+def _has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))

@@ -1,0 +1,147 @@
+"""Rules for the ops that group a dataset's elements into batches, and take them apart again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tfbackend.graphs.lowering import buffers, datasets, sequences
+from tfbackend.graphs.lowering.replay import Call, Rule, hint_shape, static_value
+from tfbackend.graphs.lowering.scope import CannotLower, as_tensor
+from tfbackend.graphs.lowering.sequences import Dataset, Element, Proceed, View, Visit
+
+# A batch size above this is likely to mean "everything", so XLA pads only to the longest client.
+_LARGEST_ORDINARY_BATCH = 256
+
+# From the parent's view, the index of a batch's first element and the number of its elements.
+_MakeBatch = Callable[[View, tf.Tensor, tf.Tensor], Element]
+
+
+def _batches(call: Call, parent: Dataset, make_batch: _MakeBatch) -> Dataset | None:
+    drops_remainder = static_value(call.inputs[-1])
+    if not parent.can_open or drops_remainder is None:
+        return None
+    size = as_tensor(call.inputs[1])
+    call.scope.check(size > 0, "A batch size must be positive, not", size)
+    size = tf.maximum(size, 1)
+
+    def view() -> View:
+        source = parent.open()
+
+        def at(index: tf.Tensor) -> Element:
+            start = index * size
+            batch = make_batch(source, start, tf.minimum(size, source.length - start))
+            for component, shape in zip(batch, call.shapes("output_shapes"), strict=True):
+                hint_shape(component, shape)
+            return batch
+
+        return View(source.length // size if drops_remainder else -(-source.length // size), at)
+
+    known = static_value(call.inputs[1])
+    return datasets.derived(
+        call, parent, view=view, bound=lambda: -(-parent.bound() // max(int(known or 1), 1))
+    )
+
+
+def _batch(call: Call, parent: Dataset) -> Dataset | None:
+    scope = call.scope
+
+    def stack(source: View, start: tf.Tensor, count: tf.Tensor) -> Element:
+        if source.gather is not None:
+            return source.gather(tf.range(start, start + count))
+        return _stack_each(parent, count, lambda i: source.at(start + i), sequences.unbounded)
+
+    def stack_for_xla(source: View, start: tf.Tensor, count: tf.Tensor) -> Element:
+        size, is_full = static_value(call.inputs[1]), static_value(call.inputs[-1])
+        if size is None or size <= 0:
+            raise CannotLower(f"{call.node.op}, with a batch size that is not a constant")
+        rows = int(size)
+        if rows > _LARGEST_ORDINARY_BATCH and not is_full:
+            rows = min(rows, parent.bound())
+        if source.gather is not None:
+            padded = source.gather(start + tf.minimum(tf.range(rows, dtype=tf.int64), count - 1))
+        else:
+            padded = _stack_each(parent, count, lambda i: source.at(start + i), lambda: rows)
+        return padded if is_full else [buffers.first_rows(part, count) for part in padded]
+
+    return _batches(call, parent, stack_for_xla if scope.xla else stack)
+
+
+def _padded_batch(call: Call, parent: Dataset) -> Dataset | None:
+    if call.scope.xla or any(spec.shape.rank is None for spec in parent.specs):
+        return None
+    count_of_parts = len(parent.specs)
+    targets = call.tensors(2, 2 + count_of_parts)
+    fillers = call.tensors(2 + count_of_parts, 2 + 2 * count_of_parts)
+
+    def pad_and_stack(source: View, start: tf.Tensor, count: tf.Tensor) -> Element:
+        with call.scope.block():
+            stores = [buffers.ListBuffer(call.scope, spec) for spec in parent.specs]
+            largest = [call.scope.cell(tf.zeros_like(target)) for target in targets]
+
+            def measure(index: tf.Tensor) -> None:
+                for store, cell, part in zip(
+                    stores, largest, source.at(start + index), strict=True
+                ):
+                    store.append(part)
+                    cell.value = tf.maximum(cell.value, tf.shape(part, tf.int64))
+
+            call.scope.repeat(count, measure)
+            shapes = [tf.where(t < 0, c.value, t) for t, c in zip(targets, largest, strict=True)]
+
+            def padded(index: tf.Tensor) -> Element:
+                return list(map(_pad, [store.at(index) for store in stores], shapes, fillers))
+
+            return _stack_each(parent, count, padded, sequences.unbounded, any_shape=True)
+
+    return _batches(call, parent, pad_and_stack)
+
+
+def _pad(tensor: tf.Tensor, shape: tf.Tensor, filler: tf.Tensor) -> tf.Tensor:
+    if tensor.shape.rank == 0:
+        return tensor
+    missing = shape - tf.shape(tensor, tf.int64)
+    paddings = tf.stack([tf.zeros_like(missing), missing], axis=1)
+    return tf.raw_ops.PadV2(input=tensor, paddings=paddings, constant_values=filler)
+
+
+def _stack_each(
+    parent: Dataset,
+    count: tf.Tensor,
+    element_at: Callable[[tf.Tensor], Element],
+    bound: Callable[[], int],
+    any_shape: bool = False,
+) -> Element:
+    scope = parent.scope
+    with scope.block():
+        specs = [tf.TensorSpec(None, s.dtype) if any_shape else s for s in parent.specs]
+        stores = [buffers.new_buffer(scope, spec, bound) for spec in specs]
+
+        def store(index: tf.Tensor) -> None:
+            for buffer, component in zip(stores, element_at(index), strict=True):
+                buffer.append(component, index)
+
+        scope.repeat(count, store)
+        return [buffer.stacked() for buffer in stores]
+
+
+def _unbatch(call: Call, parent: Dataset) -> Dataset:
+    def stream(visit: Visit, proceed: Proceed) -> None:
+        def rows(batch: Element) -> None:
+            count = datasets.common_length(call.scope, batch)
+            call.scope.repeat(
+                count, lambda i: visit([tf.gather(part, i) for part in batch]), proceed
+            )
+
+        parent.for_each(rows, proceed)
+
+    return datasets.derived(call, parent, stream=stream, bound=sequences.unbounded)
+
+
+RULES: dict[str, Rule] = {
+    "BatchDatasetV2": datasets.transformation(_batch),
+    "ParallelBatchDataset": datasets.transformation(_batch),
+    "PaddedBatchDatasetV2": datasets.transformation(_padded_batch),
+    "UnbatchDataset": datasets.transformation(_unbatch),
+}

@@ -1,0 +1,97 @@
+"""Builds a new graph around calls to existing ones, lowering those as far as they allow."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from tfbackend.graphs import bindings, flat_tracing, function_names, inspection, localise
+from tfbackend.graphs.lowering import randomness, rules
+from tfbackend.graphs.lowering.scope import CannotLower, Scope, Value, as_tensor
+
+
+class Builder:
+    """What the code that builds a graph is given."""
+
+    def __init__(self, scope: Scope, called: list[bindings.Graph], lowers: bool = True) -> None:
+        self.scope = scope
+        self._called = called
+        self._lowers = lowers
+
+    def draws(self, key: tf.Tensor | None) -> randomness.Draws | None:
+        return None if key is None else randomness.Draws(self.scope, key)
+
+    def call(
+        self, graph: bindings.Graph, arguments: Sequence[Value], draws: randomness.Draws | None
+    ) -> list[Value]:
+        if not self._lowers:
+            return localise.import_graph(graph, [as_tensor(value) for value in arguments])
+        self._called.append(graph)
+        return rules.lower(graph, arguments, self.scope, draws)
+
+
+Build = Callable[[Builder, list[tf.Tensor]], Sequence[tf.Tensor]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Built:
+    """`blockers` names the ops that stayed on tf.data, or that kept real variables."""
+
+    graph: bindings.Graph
+    blockers: list[str]
+
+
+def build(fn: Build, input_specs: Sequence[tf.TensorSpec]) -> Built:
+    """Tries with variables as values, then with real ones, then with the graphs untouched."""
+    blockers = []
+    for keep_resources in (False, True):
+        try:
+            built = _build(fn, input_specs, keep_resources=keep_resources, lowers=True)
+            break
+        except CannotLower as obstacle:
+            blockers.append(str(obstacle))
+    else:
+        built = _build(fn, input_specs, keep_resources=True, lowers=False)
+    return Built(built.graph, list(dict.fromkeys(blockers + built.blockers)))
+
+
+def _build(
+    fn: Build, input_specs: Sequence[tf.TensorSpec], keep_resources: bool, lowers: bool
+) -> Built:
+    called: list[bindings.Graph] = []
+    blockers: list[str] = []
+
+    def traced(inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        scope = Scope(keep_resources=keep_resources)
+        outputs = fn(Builder(scope, called, lowers), inputs)
+        blockers.extend(scope.blockers)
+        return outputs
+
+    graph = flat_tracing.trace_graph(traced, input_specs)
+    for source in called:
+        graph.graph_def.library.function.extend(source.graph_def.library.function)
+    function_names.rename_by_content(graph.graph_def)
+    if not blockers:  # An op with no rule, such as an `If`, was handed a whole dataset.
+        blockers = sorted(
+            filter(inspection.is_tf_data, inspection.graph_operations(graph.graph_def))
+        )
+    return Built(graph, blockers)
+
+
+def build_for_xla(fn: Build, input_specs: Sequence[tf.TensorSpec]) -> bindings.Graph:
+    """A graph that is one XLA program. Its first output is false if the others must be ignored.
+
+    Raises:
+        CannotLower: XLA could be slow, wrong or silent on some op.
+    """
+
+    @tf.function(jit_compile=True, autograph=False)
+    def compiled(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        scope = Scope(xla=True)
+        outputs = fn(Builder(scope, []), list(inputs))
+        assert scope.passed is not None
+        return [scope.passed.value, *outputs]
+
+    return flat_tracing.trace_graph(lambda inputs: compiled(*inputs), input_specs)

@@ -1,0 +1,58 @@
+"""Lowers one graph with all the rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfbackend.graphs import bindings, inspection
+from tfbackend.graphs.lowering import (
+    batching,
+    bodies,
+    consumers,
+    control_flow,
+    datasets,
+    randomness,
+    replay,
+    resources,
+    shuffling,
+    xla_safety,
+)
+from tfbackend.graphs.lowering.scope import Scope, Value
+
+_RULES = {
+    **control_flow.RULES,
+    **resources.RULES,
+    **datasets.RULES,
+    **batching.RULES,
+    **shuffling.RULES,
+    **consumers.RULES,
+}
+_XLA_RULES = {**_RULES, **xla_safety.RULES, **randomness.XLA_RULES}
+
+
+def lower(
+    graph: bindings.Graph,
+    arguments: Sequence[Value],
+    scope: Scope,
+    draws: randomness.Draws | None,
+) -> list[Value]:
+    """Rebuilds a local graph in the one being traced.
+
+    Ops left as they are may name functions: the caller must add the graph's library to its own.
+
+    Raises:
+        CannotLower: The graph needs a scope with fewer demands.
+    """
+    rules = _XLA_RULES if scope.xla else _RULES
+    if draws is not None:
+        rules = {**rules, **draws.rules(), **shuffling.rules(draws)}
+    library = bodies.Library(graph, bare_asserts=scope.xla)
+    return replay.Replay(library, scope, rules, _as_it_is).run(library.main(), arguments)
+
+
+def _as_it_is(call: replay.Call) -> Sequence[Value] | Sequence[tf.Tensor]:
+    if inspection.is_tf_data(call.node.op):
+        return datasets.on_tf_data(call)
+    return xla_safety.emit(call) if call.scope.xla else call.emit()

@@ -1,0 +1,209 @@
+"""Which ops XLA may compile, and checks for the errors that it would let pass.
+
+XLA ignores `Assert`, clamps indices, divides by zero, and pads tensors of a dynamic size without
+comparing the sizes. Each such op gets a check, and a shard that fails one is run again without
+XLA, which raises the real error. An op that is not listed keeps the whole kernel off XLA:
+convolutions because they are many times slower in its loops, others because they are untested.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from tfbackend.graphs.lowering.replay import Call, Rule, static_value
+from tfbackend.graphs.lowering.scope import CannotLower, Value
+
+_MOST_DIMENSIONS = 8
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_BROADCASTING = _names(
+    """Add AddN AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor ClipByValue Div DivNoNan EluGrad Equal
+    FloorDiv FloorMod Greater GreaterEqual LeakyReluGrad Less LessEqual LogicalAnd LogicalOr Maximum
+    Minimum Mod Mul MulNoNan NotEqual Pow RealDiv ReciprocalGrad Relu6Grad ReluGrad RightShift
+    RsqrtGrad SelectV2 SeluGrad SigmoidGrad SoftmaxCrossEntropyWithLogits SoftplusGrad SqrtGrad
+    SquaredDifference Sub TanhGrad TruncateDiv TruncateMod Xdivy Xlog1py Xlogy"""
+)
+# These are right for a tensor of dynamic size too, given the checks below.
+_ANY_SHAPE = _BROADCASTING | _names(
+    """Abs All Any ArgMax ArgMin BiasAdd BiasAddGrad BroadcastArgs BroadcastGradientArgs BroadcastTo
+    Cast Ceil ConcatV2 Cos Elu EnsureShape Erf Erfc Exp ExpandDims Expm1 Fill Floor GatherV2 IsFinite
+    IsInf IsNan L2Loss LeakyRelu Log Log1p LogSoftmax LogicalNot MatMul Max Mean Min Neg OneHot
+    OnesLike PreventGradient Prod Range Rank Reciprocal Relu Relu6 Reshape Rint Round Rsqrt Selu
+    Shape ShapeN Sigmoid Sign Sin Size Snapshot Softmax Softplus Softsign
+    SparseSoftmaxCrossEntropyWithLogits Sqrt Square Squeeze StopGradient StridedSlice Sum Tanh Tile
+    Transpose UnsortedSegmentSum ZerosLike"""
+)
+_STATIC_SHAPE = _names(
+    """BatchMatMulV2 ConcatOffset Cumsum DynamicStitch InvertPermutation Pack Pad PadV2 ReverseV2
+    Select Split SplitV TensorScatterAdd Unpack"""
+)
+_UNSUPPORTED_DTYPES = (tf.string, tf.variant, tf.resource, tf.float16, tf.bfloat16)
+
+
+def emit(call: Call) -> Sequence[Value]:
+    """The op with its checks."""
+    op, inputs = call.node.op, call.tensors()
+    is_static = all(tensor.shape.is_fully_defined() for tensor in inputs)
+    if op not in _ANY_SHAPE and op not in _STATIC_SHAPE:
+        raise CannotLower(op)
+    if op in _STATIC_SHAPE and not is_static:
+        raise CannotLower(f"{op}, on a tensor of unknown shape")
+    outputs = call.emit()
+    for tensor in (*inputs, *outputs):
+        if tensor.dtype in _UNSUPPORTED_DTYPES:
+            raise CannotLower(f"{op}, on {tensor.dtype.name}")
+    if op in _BROADCASTING and not is_static:
+        _check_broadcast(call, [tf.shape(t) for t in inputs if t.shape.rank != 0])
+    if op in _CHECKS:
+        _CHECKS[op](call, *inputs)
+    return outputs
+
+
+def _check_broadcast(call: Call, shapes: Sequence[tf.Tensor]) -> None:
+    if len(shapes) > 1:
+        ones = tf.ones([_MOST_DIMENSIONS], tf.int32)
+        sizes = tf.stack([tf.concat([ones, shape], 0)[-_MOST_DIMENSIONS:] for shape in shapes])
+        call.scope.check((sizes == tf.reduce_max(sizes, 0)) | (sizes == 1))
+
+
+def _check_indices(call: Call, indices: tf.Tensor, size: tf.Tensor) -> None:
+    indices = tf.cast(indices, tf.int64)
+    call.scope.check((indices >= 0) & (indices < tf.cast(size, tf.int64)))
+
+
+def _divisor(call: Call, _: tf.Tensor, divisor: tf.Tensor) -> None:
+    if divisor.dtype.is_integer:
+        call.scope.check(divisor != 0)
+
+
+def _exponent(call: Call, _: tf.Tensor, exponent: tf.Tensor) -> None:
+    if exponent.dtype.is_integer:
+        call.scope.check(exponent >= 0)
+
+
+def _gather(call: Call, rows: tf.Tensor, indices: tf.Tensor, axis: tf.Tensor) -> None:
+    if call.attr("batch_dims"):
+        call.scope.check(tf.shape(rows)[0] == tf.shape(indices)[0])
+    _check_indices(call, indices, tf.shape(rows)[axis])
+
+
+def _labels(call: Call, logits: tf.Tensor, labels: tf.Tensor) -> None:
+    call.scope.check(tf.shape(logits)[0] == tf.shape(labels)[0])
+    _check_indices(call, labels, tf.shape(logits)[1])
+
+
+def _segments(call: Call, data: tf.Tensor, ids: tf.Tensor, count: tf.Tensor) -> None:
+    call.scope.check(tf.cast(ids, tf.int64) < tf.cast(count, tf.int64))  # Negative ids are dropped.
+    call.scope.check(tf.shape(data)[: tf.rank(ids)] == tf.shape(ids))
+
+
+def _scatter(call: Call, tensor: tf.Tensor, indices: tf.Tensor, _: tf.Tensor) -> None:
+    _check_indices(call, indices, tf.shape(tensor)[: indices.shape[-1]])
+
+
+def _matmul(call: Call, a: tf.Tensor, b: tf.Tensor) -> None:
+    inner_a, inner_b = int(not call.attr("transpose_a")), int(call.attr("transpose_b"))
+    if not (a.shape.is_fully_defined() and b.shape.is_fully_defined()):
+        call.scope.check(tf.shape(a)[inner_a] == tf.shape(b)[inner_b])
+
+
+def _reshape(call: Call, tensor: tf.Tensor, shape: tf.Tensor) -> None:
+    size, product = tf.size(tensor, shape.dtype), tf.reduce_prod(shape)
+    call.scope.check((size == product) | ((product < 0) & (size % tf.maximum(-product, 1) == 0)))
+
+
+def _broadcast_to(call: Call, tensor: tf.Tensor, shape: tf.Tensor) -> None:
+    if tensor.shape.rank != 0:
+        _check_broadcast(call, [tf.shape(tensor), tf.cast(shape, tf.int32)])
+
+
+def _ensure_shape(call: Call, tensor: tf.Tensor) -> None:
+    for axis, dimension in enumerate(call.attr("shape").dim):
+        if dimension.size >= 0:
+            call.scope.check(tf.shape(tensor)[axis] == dimension.size)
+
+
+def _squeeze(call: Call, tensor: tf.Tensor) -> None:
+    axes = list(call.attr("squeeze_dims").i)
+    if not axes and not tensor.shape.is_fully_defined():
+        raise CannotLower("Squeeze, of whichever dimensions happen to be 1")
+    for axis in axes:
+        call.scope.check(tf.shape(tensor)[axis] == 1)
+
+
+def _concat(call: Call, *inputs: tf.Tensor) -> None:
+    *parts, axis = inputs
+    if all(part.shape.is_fully_defined() for part in parts):
+        return
+    known = static_value(axis)
+    if known is None or any(not part.shape.rank or part.shape[known] is None for part in parts):
+        raise CannotLower("ConcatV2, along a dimension of unknown size")
+    shapes = tf.stack([tf.shape(part) for part in parts])
+    is_joined = tf.range(parts[0].shape.rank) == int(known) % parts[0].shape.rank
+    call.scope.check((shapes == shapes[0]) | is_joined)
+
+
+def _strided_slice(call: Call, tensor: tf.Tensor, *bounds: tf.Tensor) -> None:
+    shrinks = call.attr("shrink_axis_mask")
+    if not tensor.shape.is_fully_defined():
+        takes_whole_first_axis = (call.attr("begin_mask") & call.attr("end_mask")) & ~shrinks & 1
+        strides = static_value(bounds[2])
+        keeps_rows = takes_whole_first_axis and strides is not None and strides[0] == 1
+        ends_in_static_axes = call.attr("ellipsis_mask") == 1 and (
+            tensor.shape.rank is not None and tensor.shape.rank >= (bounds[0].shape[0] or 0)
+        )
+        adds_axes_only = call.attr("ellipsis_mask") == 1 and call.attr("new_axis_mask") == 2
+        if not (keeps_rows or ends_in_static_axes or adds_axes_only) or not (
+            tensor.shape.rank and tensor.shape[1:].is_fully_defined()
+        ):
+            raise CannotLower("StridedSlice, along a dimension of unknown size")
+    if all(static_value(bound) is not None for bound in bounds):
+        return
+    if shrinks != 1 or bounds[0].shape != [1]:
+        raise CannotLower("StridedSlice, with bounds that depend on the data")
+    _check_indices(call, bounds[0], tf.shape(tensor)[0])  # A negative index goes without XLA.
+
+
+def _tile(call: Call, tensor: tf.Tensor, multiples: tf.Tensor) -> None:
+    call.scope.check((tf.shape(tensor) == 1) | (multiples == 1) | tensor.shape.is_fully_defined())
+
+
+_CHECKS: dict[str, Callable[..., None]] = {
+    **dict.fromkeys(_names("Div FloorDiv FloorMod Mod TruncateDiv TruncateMod"), _divisor),
+    "Pow": _exponent,
+    "GatherV2": _gather,
+    "SparseSoftmaxCrossEntropyWithLogits": _labels,
+    "UnsortedSegmentSum": _segments,
+    "TensorScatterAdd": _scatter,
+    "MatMul": _matmul,
+    "Reshape": _reshape,
+    "BroadcastTo": _broadcast_to,
+    "EnsureShape": _ensure_shape,
+    "Squeeze": _squeeze,
+    "ConcatV2": _concat,
+    "StridedSlice": _strided_slice,
+    "Tile": _tile,
+}
+
+
+def _assert(call: Call) -> Sequence[Value]:
+    call.scope.check(*call.tensors(0, 1))
+    return []
+
+
+def _check_numerics(call: Call) -> Sequence[Value]:
+    call.scope.check(tf.math.is_finite(*call.tensors()))
+    return call.inputs
+
+
+RULES: dict[str, Rule] = {
+    "Assert": _assert,
+    "CheckNumerics": _check_numerics,
+    "CheckNumericsV2": _check_numerics,
+}

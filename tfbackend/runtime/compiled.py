@@ -1,0 +1,207 @@
+"""The compiled engine: a computation called in process, as stages on the shard kernel."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfbackend.compiler import normalise, plan, staging
+from tfbackend.graphs import columns, grappler
+from tfbackend.language import arrays, blocks, leaves, placements, types
+from tfbackend.runtime import keys, packing, staged_runner
+
+# Clients are packed a few at a time: that bounds memory, and the arrays stay in the cache.
+_SHARD_BYTES = 3 << 20
+_FIRST_SHARD_CLIENTS = 8
+
+
+class CompiledEngine:
+    """Compiles each computation once, for as long as it lives. Thread-safe.
+
+    Without a `grappler_config`, graphs get only the passes that any `tf.function` gets, since the
+    aggressive ones may turn `NaN * 0` into 0. With a `seed`, the clients' draws follow from it and
+    from the number of earlier calls that reached the clients.
+    """
+
+    def __init__(
+        self, grappler_config: Any = None, xla: bool | None = None, seed: int | None = None
+    ) -> None:
+        self._config = None if grappler_config is None else grappler.merged_config(grappler_config)
+        self._xla = xla
+        self._seed = seed
+        self._rounds = itertools.count(1)
+        self._lock = threading.RLock()
+        # By identity: comparing two large trees would cost more than running them.
+        self._runners: dict[int, staged_runner.StagedRunner | str] = {}
+
+    def runner(self, block: blocks.ComputationBuildingBlock) -> staged_runner.StagedRunner:
+        """Raises `CannotStage` if only the reference executor can run the computation."""
+        if id(block) not in self._runners:
+            with self._lock:
+                if id(block) not in self._runners:
+                    self._runners[id(block)] = self._compile(block)
+                    weakref.finalize(block, _forget, weakref.ref(self), id(block))
+        runner = self._runners[id(block)]
+        if isinstance(runner, str):
+            raise plan.CannotStage(runner)
+        return runner
+
+    def run(
+        self,
+        block: blocks.ComputationBuildingBlock,
+        argument: Any,
+        num_clients: int,
+        result_type: types.Type | None = None,
+    ) -> Any:
+        """Calls the computation on Python values. `result_type` may add Python containers."""
+        runner = self.runner(block)
+        signature = runner.staged.type_signature
+        server_leaves, client_values = _split_argument(argument, signature.parameter, num_clients)
+        stages = runner.staged.stages
+        if not stages:
+            _Clients(client_values, 0, num_clients, keeps_shards=False).check()
+        is_ordered = any(stage.has_custom_aggregate for stage in stages)
+        threads = 1 if is_ordered else max(1, min(staged_runner.core_count(), num_clients))
+        edges = _balanced_edges(client_values, num_clients, threads)
+        readers = [
+            _Clients(client_values, start, stop, keeps_shards=len(stages) > 1)
+            for start, stop in itertools.pairwise(edges)
+        ]
+        key = keys.round_key(self._seed, next(self._rounds)) if stages else b""
+        outcome = runner.run(server_leaves, readers, key)
+        given = set(map(id, server_leaves))
+        server = [
+            np.copy(x) if id(x) in given and isinstance(x, np.ndarray) else x
+            for x in outcome.server
+        ]
+        result_type = signature.result if result_type is None else result_type
+        return _join_result(server, outcome.clients, result_type, num_clients)
+
+    def _compile(self, block: blocks.ComputationBuildingBlock) -> staged_runner.StagedRunner | str:
+        try:
+            if self._config is None:
+                staged = staging.fuse_stages(normalise.normalise(block), grappler.ConfigProto())
+            else:
+                staged = staging.optimise_stages(
+                    staging.fuse_stages(normalise.normalise(block), self._config)
+                )
+        except plan.CannotStage as refusal:
+            return str(refusal)
+        return staged_runner.StagedRunner(staged, self._xla)
+
+
+def _forget(engine: weakref.ref[CompiledEngine], block_id: int) -> None:
+    if (alive := engine()) is not None:
+        alive._runners.pop(block_id, None)
+
+
+# One leaf of the argument that is placed at the clients: its values, member type and path.
+_ClientValues = tuple[Sequence[Any], types.Type, str]
+
+
+class _Clients:
+    """A reader of some of the clients, which packs them as they are needed."""
+
+    def __init__(
+        self, values: list[_ClientValues], start: int, stop: int, keeps_shards: bool
+    ) -> None:
+        self._values = values
+        self._start, self._stop = start, stop
+        # A dataset may give other elements when it is read again, so later stages reuse these.
+        self._kept: list[columns.Shard] | None = [] if keeps_shards else None
+
+    def __call__(self) -> Iterator[columns.Shard]:
+        if self._kept:
+            yield from self._kept
+            return
+        start, size = self._start, _FIRST_SHARD_CLIENTS
+        while True:
+            stop = min(start + size, self._stop)
+            packed = [
+                leaf
+                for values, member, path in self._values
+                for leaf in packing.pack_clients(values[start:stop], member, path)
+            ]
+            shard = columns.Shard(_Numbers(range(start, stop)), packed)
+            if self._kept is not None:
+                self._kept.append(shard)
+            yield shard
+            if stop == self._stop:
+                return
+            fitting = (stop - start) * _SHARD_BYTES // max(packing.byte_size(packed), 1)
+            start, size = stop, max(fitting, 1)
+
+    def check(self) -> None:
+        """Converts the values only to refuse those that do not fit their type."""
+        if self._values:
+            for _ in self():
+                pass
+
+
+class _Numbers(Sequence[str]):
+    """In process, a client's id is its position."""
+
+    def __init__(self, positions: range) -> None:
+        self._positions = positions
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        return str(self._positions[index])
+
+
+def _balanced_edges(values: list[_ClientValues], count: int, parts: int) -> list[int]:
+    """Cuts the clients into runs with about as many elements each, where lists tell how many."""
+    costs = np.ones(count, np.int64)
+    for clients, member, _ in values:
+        if isinstance(member, types.SequenceType) and parts > 1:
+            costs += [len(client) if type(client) is list else 0 for client in clients]
+    totals = np.cumsum(costs)
+    inner = [int(np.searchsorted(totals, totals[-1] * i / parts, "right")) for i in range(1, parts)]
+    return [0, *sorted(set(inner) - {0, count}), count]
+
+
+def _split_argument(
+    argument: Any, parameter: types.Type | None, num_clients: int
+) -> tuple[staged_runner.Leaves, list[_ClientValues]]:
+    server_leaves: staged_runner.Leaves = []
+    client_values: list[_ClientValues] = []
+    if parameter is None:
+        return server_leaves, client_values
+    parts = leaves.flatten_value(argument, parameter)
+    for value, (leaf, path) in zip(parts, packing.described(parameter, ""), strict=True):
+        if plan.placement_of(leaf) is placements.SERVER:
+            server_leaves += packing.pack_value(value, plan.member_of(leaf), path)
+        elif isinstance(value, Sequence | np.ndarray) and len(value) == num_clients:
+            client_values.append((list(value), leaf.member, path))
+        else:
+            raise arrays.ValueMismatchError(
+                f"A value of type {types.brief(leaf)} must be a list with an entry for each of the "
+                f"{num_clients} clients, not {value!r:.60}."
+            )
+    return server_leaves, client_values
+
+
+def _join_result(
+    server: staged_runner.Leaves,
+    clients: Sequence[columns.Packed],
+    result_type: types.Type,
+    num_clients: int,
+) -> Any:
+    server_leaves, client_leaves = iter(server), iter(clients)
+    parts = []
+    for leaf, _ in packing.described(result_type, ""):
+        member = plan.member_of(leaf)
+        size = len(packing.described(member, ""))
+        if plan.placement_of(leaf) is placements.SERVER:
+            parts.append(packing.unpack_value(list(itertools.islice(server_leaves, size)), member))
+        else:
+            packed = list(itertools.islice(client_leaves, size))
+            parts.append(packing.unpack_clients(packed, member, num_clients))
+    return leaves.pack_value(parts, result_type)

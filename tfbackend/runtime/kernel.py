@@ -1,0 +1,166 @@
+"""The shard kernel: folds many clients into an accumulator, with no Python for each one."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import logging
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfbackend import errors
+from tfbackend.compiler import staged
+from tfbackend.graphs import column_tensors, columns, grappler, loading
+from tfbackend.graphs.lowering import building
+from tfbackend.graphs.lowering.scope import CannotLower
+from tfbackend.runtime import kernel_graph, keys, pieces, xla_kernel
+
+_LOG = logging.getLogger(__name__)
+
+
+class Folded(NamedTuple):
+    """`carried` has an entry for each client that did not fail, in order."""
+
+    accumulator: pieces.Leaves
+    carried: list[columns.Packed]
+    failures: list[errors.ClientError]
+
+
+class FastPath(NamedTuple):
+    """Whether XLA is used; the ops left on tf.data or real variables; and what keeps XLA off."""
+
+    xla: bool
+    blockers: list[str]
+    xla_blockers: list[str]
+
+
+@dataclasses.dataclass
+class _Job:
+    """One shard on its way through the kernel."""
+
+    ids: Sequence[str]
+    message: list[np.ndarray]
+    clients: list[columns.Packed]
+    skip_failures: bool
+    accumulator: pieces.Leaves
+    carried: list[list[columns.Packed]] = dataclasses.field(default_factory=list)
+    failures: list[errors.ClientError] = dataclasses.field(default_factory=list)
+
+    def inputs(self, count: int, client_arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [np.array(count, np.int64), *self.message, *self.accumulator, *client_arrays]
+
+
+class Kernel:
+    """The kernel of one stage. Thread-safe. `xla` overrides the choice made from the graph's ops."""
+
+    def __init__(self, stage: staged.Stage, index: int, config: Any, xla: bool | None) -> None:
+        self._index = index
+        self._config = config
+        self._graph = kernel_graph.KernelGraph(stage)
+        self._lock = threading.Lock()
+        self._plain: loading.LoadedGraph | None = None
+        self.xla_kernel = xla_kernel.XlaKernel(self._graph, config)
+        self.xla_blocker: str | None = None
+        if grappler.is_bypassed(config):
+            self.xla_blocker = "disable_meta_optimizer"
+        elif xla is False:
+            self.xla_blocker = "turned off"
+        elif xla is None and not self._graph.has_loop:
+            self.xla_blocker = "no loop in a client's work"
+        else:
+            self._try_xla_on_types()
+
+    def _try_xla_on_types(self) -> None:
+        """Rules out what XLA's buffers cannot hold."""
+        for leaf in self._graph.client_types:
+            for part in column_tensors.column_types(leaf):
+                is_text = columns.host_dtype(part) == np.dtype(object)
+                if is_text or columns.Layout.of(part) is columns.Layout.FLAT:
+                    self.xla_blocker = f"client data of type {part}"
+
+    @functools.cached_property
+    def plain_graph(self) -> building.Built:
+        return self._graph.plain()
+
+    def fast_path(self) -> FastPath:
+        blocker = self.xla_blocker
+        if blocker is None:
+            rows = [(2,) * len(column_tensors.column_types(t)) for t in self._graph.client_types]
+            try:
+                self._graph.for_xla([column_tensors.Bounds(r, False, lambda: 2) for r in rows])
+            except CannotLower as obstacle:
+                blocker = str(obstacle)
+        return FastPath(blocker is None, self.plain_graph.blockers, [blocker] if blocker else [])
+
+    def fold(
+        self,
+        message: pieces.Leaves,
+        shard: columns.Shard,
+        carried: Sequence[columns.Packed],
+        key: bytes,
+        accumulator: pieces.Leaves,
+        skip_failures: bool,
+    ) -> Folded:
+        clients = [*shard.leaves, *carried]
+        if self._graph.is_random:
+            clients.append(columns.Column(keys.client_keys(key, self._index, shard.ids)))
+        job = _Job(shard.ids, pieces.leaf_arrays(message), clients, skip_failures, accumulator)
+        done = self._fold_with_xla(job) if self.xla_blocker is None and len(shard) else 0
+        if done < len(shard):
+            self._fold_plainly(job, done, len(shard))
+        if self._graph.carried_types and not job.carried:
+            self._fold_plainly(job, 0, 0)
+        by_leaf = zip(*job.carried, strict=True)
+        return Folded(job.accumulator, list(map(columns.concatenate, by_leaf)), job.failures)
+
+    def _fold_with_xla(self, job: _Job) -> int:
+        """Returns how many clients are done: all, unless XLA turns out to refuse the graph."""
+        done = 0
+        try:
+            for start, stop, program, arrays in self.xla_kernel.chunks(job.clients, len(job.ids)):
+                passed, *totals = program.run(job.inputs(stop - start, arrays))
+                if passed:
+                    job.accumulator = totals
+                else:
+                    self._fold_plainly(job, start, stop)
+                done = stop
+        except CannotLower as obstacle:
+            self.xla_blocker = str(obstacle)
+        except tf.errors.OpError as error:
+            self.xla_blocker = loading.cause_of(error)
+            _LOG.info("XLA could not compile the clients' work: %s", self.xla_blocker)
+        return done
+
+    def _fold_plainly(self, job: _Job, start: int, stop: int) -> None:
+        """Halves a run of clients that fails, until the failure is one client's."""
+        with self._lock:
+            if self._plain is None:
+                self._plain = loading.LoadedGraph(self.plain_graph.graph, self._config)
+        windows = (leaf.window(start, stop) for leaf in job.clients)
+        arrays = [array for window in windows for array in column_tensors.to_arrays(window)]
+        try:
+            outputs = self._plain(job.inputs(stop - start, arrays))
+        except tf.errors.OpError as error:
+            cause = loading.cause_of(error)
+        else:
+            size = len(job.accumulator)
+            job.accumulator, rest = outputs[:size], iter(outputs[size:])
+            job.carried.append(
+                [column_tensors.from_arrays(t, rest) for t in self._graph.carried_types]
+            )
+            return
+        if stop == start:
+            raise errors.RunError(f"TensorFlow code failed: {cause}")
+        if stop - start > 1:
+            middle = (start + stop) // 2
+            self._fold_plainly(job, start, middle)
+            self._fold_plainly(job, middle, stop)
+            return
+        failure = errors.ClientError(job.ids[start], cause, start)
+        if not job.skip_failures:
+            raise failure
+        job.failures.append(failure)

@@ -1,0 +1,101 @@
+"""The shard kernel's graph: `accumulate(work(client))` for each client, in one loop."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfbackend.compiler import staged
+from tfbackend.graphs import bindings, column_tensors, inspection, localise, specs
+from tfbackend.graphs.lowering import building
+from tfbackend.graphs.lowering.scope import CannotLower, as_tensor
+from tfbackend.language import types
+from tfbackend.runtime import pieces
+
+KEY_TYPE = types.TensorType(np.int64, [2])
+# XLA pays for its compilation when each client runs a loop of its own.
+_LOOPS = frozenset({"ReduceDataset", "MakeIterator", "While", "StatelessWhile"})
+
+
+class KernelGraph:
+    """Builds the graph for one stage.
+
+    It takes the number of clients, the message, the accumulator, and the arrays of each of
+    `client_types`. It gives the accumulator, then the arrays of each of `carried_types`.
+
+    Attributes:
+        client_types: The data's leaves, those carried in, and last, if `is_random`, the key.
+    """
+
+    def __init__(self, stage: staged.Stage) -> None:
+        signature: Any = stage.work.type_signature
+        data, carried_in, message = signature.parameter
+        upload, carried_out = signature.result
+        computations = (stage.work, stage.accumulate)
+        self.is_random = any(map(inspection.is_random, computations))
+        self.has_loop = not inspection.operations(stage.work).isdisjoint(_LOOPS)
+        self.client_types = [*data, *carried_in, *([KEY_TYPE] if self.is_random else [])]
+        self.carried_types = list(carried_out)
+        self._message_types = list(message)
+        self._upload_size = len(upload)
+        self._accumulator_types: Any = stage.accumulate.type_signature.result
+        self._work, self._accumulate = map(localise.local_graph, computations)
+
+    def plain(self) -> building.Built:
+        return building.build(lambda *given: self._fold(*given, None), self._input_specs())
+
+    def for_xla(self, bounds: Sequence[column_tensors.Bounds]) -> bindings.Graph:
+        """Raises `CannotLower` with what stands in the way."""
+        if self.carried_types:
+            raise CannotLower("values that stay at the clients")
+        if not all(isinstance(leaf, types.TensorType) for leaf in self._message_types):
+            raise CannotLower("a broadcast sequence")
+        return building.build_for_xla(
+            lambda *given: self._fold(*given, bounds), self._input_specs()
+        )
+
+    def _input_specs(self) -> list[tf.TensorSpec]:
+        return [
+            tf.TensorSpec([], tf.int64),
+            *pieces.leaf_specs([*self._message_types, *self._accumulator_types]),
+            *itertools.chain(*map(column_tensors.tensor_specs, self.client_types)),
+        ]
+
+    def _fold(
+        self,
+        builder: building.Builder,
+        inputs: list[tf.Tensor],
+        bounds: Sequence[column_tensors.Bounds] | None,
+    ) -> list[tf.Tensor]:
+        scope, tensors = builder.scope, iter(inputs)
+        count = next(tensors)
+        message = pieces.read_leaves(scope, self._message_types, tensors)
+        totals = [
+            scope.cell(next(tensors), specs.leaf_spec(t).shape) for t in self._accumulator_types
+        ]
+        packed = [column_tensors.from_arrays(leaf, tensors) for leaf in self.client_types]
+        writers = [column_tensors.Writer(scope, leaf) for leaf in self.carried_types]
+
+        def one_client(index: tf.Tensor) -> None:
+            own = [
+                column_tensors.read(scope, leaf, packed[i], index, bounds[i] if bounds else None)
+                for i, leaf in enumerate(self.client_types)
+            ]
+            draws = builder.draws(own.pop() if self.is_random else None)
+            results = builder.call(self._work, [*own, *message], draws)
+            upload, carried = results[: self._upload_size], results[self._upload_size :]
+            arguments = [*(cell.value for cell in totals), *upload]
+            for cell, total in zip(
+                totals, builder.call(self._accumulate, arguments, draws), strict=True
+            ):
+                cell.value = as_tensor(total)
+            for writer, value in zip(writers, carried, strict=True):
+                writer.append(value)
+
+        scope.repeat(count, one_client)
+        carried_tensors = (tensor for writer in writers for tensor in writer.finish())
+        return [*(cell.value for cell in totals), *carried_tensors]

@@ -1,0 +1,155 @@
+"""Runs a `StagedComputation`: piece by piece for a Beam worker, or a whole round in process."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from tfbackend.compiler import staged
+from tfbackend.graphs import columns
+from tfbackend.language import blocks
+from tfbackend.runtime import kernel, pieces
+from tfbackend.runtime.kernel import FastPath as FastPath
+from tfbackend.runtime.kernel import Folded as Folded
+from tfbackend.runtime.pieces import Leaves as Leaves
+
+Reader = Callable[[], Iterable[columns.Shard]]
+_T = TypeVar("_T")
+
+
+class Outcome(NamedTuple):
+    """The result's server leaves, and its client leaves with an entry for each client."""
+
+    server: Leaves
+    clients: list[columns.Packed]
+
+
+class StagedRunner:
+    """Thread-safe. Each graph is loaded when first needed. See `Stage` for what the pieces do."""
+
+    def __init__(self, computation: staged.StagedComputation, xla: bool | None = None) -> None:
+        self.staged = computation
+        self._xla = xla
+        self._loaded: dict[tuple[int, str], Any] = {}
+        self._lock = threading.Lock()
+
+    def prepare(self, stage: int, kept: Leaves, reported: Leaves) -> tuple[Leaves, Leaves]:
+        results = self._piece(stage, "prepare")([*kept, *reported])
+        result_type: Any = self.staged.stages[stage].prepare.type_signature.result
+        return results[: len(result_type[0])], results[len(result_type[0]) :]
+
+    def zero(self, stage: int, message: Leaves) -> Leaves:
+        return self._piece(stage, "zero")(message)
+
+    def fold(
+        self,
+        stage: int,
+        message: Leaves,
+        shard: columns.Shard,
+        key: bytes,
+        accumulator: Leaves | None = None,
+        carried: Sequence[columns.Packed] = (),
+        skip_failures: bool = False,
+    ) -> Folded:
+        """Adds a shard to an accumulator, by default a new one. Raises `ClientError`."""
+        if accumulator is None:
+            accumulator = self.zero(stage, message)
+        return self.kernel(stage).fold(message, shard, carried, key, accumulator, skip_failures)
+
+    def merge(self, stage: int, left: Leaves, right: Leaves) -> Leaves:
+        return self._piece(stage, "merge")([*left, *right])
+
+    def report(self, stage: int, accumulator: Leaves) -> Leaves:
+        return self._piece(stage, "report")(accumulator)
+
+    def update(self, kept: Leaves, reported: Leaves) -> Leaves:
+        config = self.staged.grappler_config
+        piece = self._once(-1, "update", lambda: pieces.Piece(self.staged.update, config))
+        return piece([*kept, *reported])
+
+    def fast_path(self, stage: int) -> FastPath:
+        return self.kernel(stage).fast_path()
+
+    def kernel(self, stage: int) -> kernel.Kernel:
+        arguments = (self.staged.stages[stage], stage, self.staged.grappler_config, self._xla)
+        return self._once(stage, "kernel", lambda: kernel.Kernel(*arguments))
+
+    def run(self, server_leaves: Leaves, readers: Sequence[Reader], key: bytes) -> Outcome:
+        """A whole round, with a thread and an accumulator for each of one or more readers.
+
+        A reader is called once for each stage, and must give the same shards each time.
+        """
+        kept, reported = server_leaves, []
+        carried: list[list[list[columns.Packed]]] = [[] for _ in readers]
+        for stage in range(len(self.staged.stages)):
+            kept, message = self.prepare(stage, kept, reported)
+            fold = functools.partial(self._fold_all, stage, message, key)
+            jobs = [functools.partial(fold, *job) for job in zip(readers, carried, strict=True)]
+            accumulators, by_reader = zip(*in_parallel(jobs), strict=True)
+            carried = list(by_reader)
+            merged = functools.reduce(functools.partial(self.merge, stage), accumulators)
+            reported = self.report(stage, merged)
+        by_leaf = zip(*(leaves for shards in carried for leaves in shards), strict=True)
+        return Outcome(self.update(kept, reported), list(map(columns.concatenate, by_leaf)))
+
+    def _fold_all(
+        self,
+        stage: int,
+        message: Leaves,
+        key: bytes,
+        reader: Reader,
+        carried_in: list[list[columns.Packed]],
+    ) -> tuple[Leaves, list[list[columns.Packed]]]:
+        accumulator, carried_out = self.zero(stage, message), []
+        for index, shard in enumerate(reader()):
+            carried = carried_in[index] if carried_in else ()
+            accumulator, leaving, _ = self.fold(stage, message, shard, key, accumulator, carried)
+            carried_out.append(leaving)
+        return accumulator, carried_out
+
+    def _piece(self, stage: int, name: str) -> pieces.Piece:
+        computation = getattr(self.staged.stages[stage], name)
+        return self._once(
+            stage, name, lambda: pieces.Piece(computation, self.staged.grappler_config)
+        )
+
+    def _once(self, stage: int, name: str, load: Callable[[], _T]) -> _T:
+        if (stage, name) not in self._loaded:
+            with self._lock:
+                if (stage, name) not in self._loaded:
+                    self._loaded[stage, name] = load()
+        return self._loaded[stage, name]
+
+
+def run_local(
+    computation: blocks.CompiledComputation,
+    leaves: Leaves,
+    grappler_config: Any,
+    key: bytes | None = None,
+) -> Leaves:
+    """Loads one graph and runs it once. Its random draws follow from `key`, if there is one."""
+    return pieces.Piece(computation, grappler_config)(leaves, key)
+
+
+def core_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_parallel(jobs: Sequence[Callable[[], _T]]) -> list[_T]:
+    """The jobs' results. The first job runs in this thread, and the earliest error is raised."""
+    others = [_threads().submit(job) for job in jobs[1:]]
+    try:
+        return [jobs[0](), *(future.result() for future in others)]
+    finally:
+        for future in others:
+            future.cancel()
+
+
+@functools.cache
+def _threads() -> concurrent.futures.ThreadPoolExecutor:
+    return concurrent.futures.ThreadPoolExecutor(core_count(), "tfbackend")

@@ -1,0 +1,163 @@
+"""The kernel under XLA, which compiles anew for each shape and so is always given the same ones.
+
+Clients are copied a chunk at a time into buffers of a fixed size, whose unused end is never read.
+Sizes only grow, and rarely, so ragged clients and changing cohorts do not cause compilation.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfbackend.graphs import column_tensors, columns, loading
+from tfbackend.runtime import kernel_graph
+
+_BUFFER_BYTES = 4 << 20  # Small enough to be in the processor's cache when the kernel reads it.
+_MOST_BUFFER_ROWS = 1 << 16
+_LEAST_LONGEST = 256
+_ALIGNMENT = 64  # TensorFlow copies an array that is aligned to less.
+
+
+class Program:
+    """The graph for some bounds on the clients, and its buffers' sizes."""
+
+    def __init__(
+        self,
+        graph: kernel_graph.KernelGraph,
+        config: Any,
+        rows: list[tuple[int, ...]],
+        is_uniform: bool,
+        longest: int,
+    ) -> None:
+        self.rows, self.is_uniform, self.longest = rows, is_uniform, longest
+        self.uses_longest = False
+
+        def use_longest() -> int:
+            self.uses_longest = True
+            return longest
+
+        bounds = [column_tensors.Bounds(leaf, is_uniform, use_longest) for leaf in rows]
+        self.graph = graph.for_xla(bounds)
+        self.run = loading.LoadedGraph(self.graph, config)
+
+
+class XlaKernel:
+    """Thread-safe."""
+
+    def __init__(self, graph: kernel_graph.KernelGraph, config: Any) -> None:
+        self._graph = graph
+        self._config = config
+        self._lock = threading.Lock()
+        self._program: Program | None = None
+        self._capacities: list[int] = []
+        self._spare_buffers: list[list[np.ndarray]] = []
+        self.compilations = 0
+
+    def chunks(
+        self, clients: Sequence[columns.Packed], count: int
+    ) -> Iterator[tuple[int, int, Program, list[np.ndarray]]]:
+        """Each run of clients that fits the buffers: its start and stop, a program, its inputs.
+
+        Raises:
+            CannotLower: The work is not fit for XLA.
+        """
+        arrays = [array for leaf in clients for array in column_tensors.to_arrays(leaf)]
+        usage = [used for leaf in clients for used in _usage(leaf)]
+        with self._lock:
+            program = self._program_for(clients)
+            # A batch is read at its largest size, wherever it starts.
+            slack = max((rows for leaf in program.rows for rows in leaf), default=0) + 1
+            capacities = self._capacities_for(arrays, usage, slack)
+            buffers = self._spare_buffers.pop() if self._spare_buffers else []
+        if [len(buffer) for buffer in buffers] != capacities:
+            buffers = list(map(_aligned_like, arrays, capacities))
+        start = 0
+        while start < count:
+            limits = (
+                np.searchsorted(used, used[start] + capacity - slack, "right") - 1
+                for used, capacity in zip(usage, capacities, strict=True)
+            )
+            stop = int(min(limits, default=count))
+            windows = (leaf.window(start, stop) for leaf in clients)
+            parts = (array for window in windows for array in column_tensors.to_arrays(window))
+            for buffer, part in zip(buffers, parts, strict=True):
+                buffer[: len(part)] = part
+            yield start, stop, program, buffers
+            start = stop
+        self._spare_buffers.append(buffers)
+
+    def _program_for(self, clients: Sequence[columns.Packed]) -> Program:
+        sizes = [[_row_counts(column) for column in _columns(leaf)] for leaf in clients]
+        rows = [tuple(int(counts.max(initial=1)) for counts in leaf) for leaf in sizes]
+        lengths = (np.diff(leaf.offsets) for leaf in clients if isinstance(leaf, columns.Sequences))
+        longest = max((int(each.max(initial=0)) for each in lengths), default=0)
+        old = self._program
+        if old is not None:
+            rows = [tuple(map(_grown, *pair)) for pair in zip(old.rows, rows, strict=True)]
+        is_uniform = (old is None or (old.is_uniform and old.rows == rows)) and all(
+            (counts == most).all()
+            for leaf, leaf_rows in zip(sizes, rows, strict=True)
+            for counts, most in zip(leaf, leaf_rows, strict=True)
+        )
+        fits = old is not None and (old.rows, old.is_uniform) == (rows, is_uniform)
+        if old is not None and fits and not (old.uses_longest and longest > old.longest):
+            return old
+        longest = max(_LEAST_LONGEST, _power_of_two(longest), old.longest if old else 0)
+        self._program = Program(self._graph, self._config, rows, is_uniform, longest)
+        self._capacities = []
+        return self._program
+
+    def _capacities_for(
+        self, arrays: Sequence[np.ndarray], usage: Sequence[np.ndarray], slack: int
+    ) -> list[int]:
+        usual = (_BUFFER_BYTES // max(_row_bytes(array), 1) for array in arrays)
+        current = self._capacities or [min(rows, _MOST_BUFFER_ROWS) for rows in usual]
+        needed = (int(np.diff(used).max()) + slack for used in usage)
+        capacities = [
+            size if need <= size else _power_of_two(need)
+            for size, need in zip(current, needed, strict=True)
+        ]
+        self.compilations += capacities != self._capacities
+        self._capacities = capacities
+        return capacities
+
+
+def _columns(leaf: columns.Packed) -> Sequence[columns.Column]:
+    return leaf.columns if isinstance(leaf, columns.Sequences) else [leaf]
+
+
+def _row_counts(column: columns.Column) -> np.ndarray:
+    return np.empty(0, np.int64) if column.splits is None else np.diff(column.splits)
+
+
+def _usage(leaf: columns.Packed) -> list[np.ndarray]:
+    """For each of the leaf's arrays, how many of its rows the first 0, 1, 2... clients take."""
+    clients = np.arange(len(leaf) + 1)
+    is_sequence = isinstance(leaf, columns.Sequences)
+    tensors = leaf.offsets if isinstance(leaf, columns.Sequences) else clients
+    usage = [clients] if is_sequence else []
+    for column in _columns(leaf):
+        usage += [tensors] if column.splits is None else [column.splits[tensors], tensors]
+    return usage
+
+
+def _grown(old: int, needed: int) -> int:
+    return old if needed <= old else max(needed, old + old // 4)
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()
+
+
+def _row_bytes(array: np.ndarray) -> int:
+    return int(np.prod(array.shape[1:], dtype=np.int64)) * array.itemsize
+
+
+def _aligned_like(array: np.ndarray, rows: int) -> np.ndarray:
+    size = rows * _row_bytes(array)
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(array.dtype).reshape(rows, *array.shape[1:])
