@@ -7,7 +7,6 @@ from typing import Any
 import keras
 
 from tfbackend.language.computation import Computation
-from tfbackend.learning.models.weights import reread_normalization
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,3 +33,10 @@ class ModelExport:
         model.set_weights([weight_leaves[position] for position in self.keras_weight_order])
         reread_normalization(model)
         return model
+
+
+def reread_normalization(model: keras.Model) -> None:
+    """A `Normalization` layer computes with copies of its weights, which assigning leaves stale."""
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend.language.structure import Struct
+from tfbackend.learning.model_export import reread_normalization
 
 
 class ModelWeights(NamedTuple):
@@ -57,13 +58,6 @@ class ModelWeights(NamedTuple):
         if not tf.executing_eagerly():
             raise ValueError("Weights can be converted to arrays only outside a traced function.")
         return tf.nest.map_structure(_array, self)
-
-
-def reread_normalization(model: keras.Model) -> None:
-    """A `Normalization` layer computes with copies of its weights, which assigning leaves stale."""
-    for layer in model._flatten_layers():
-        if isinstance(layer, keras.layers.Normalization):
-            layer.finalize_state()
 
 
 def _array(weight: Any) -> np.ndarray:
