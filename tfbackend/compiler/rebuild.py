@@ -62,7 +62,9 @@ class FunctionBuilder:
         for index, (name, field_type) in enumerate(nest_type.items()):
             whole = blocks.Reference(f"{self._name}_{len(self._locals)}_whole", placed.member)
             pick = blocks.Lambda(whole.name, placed.member, blocks.Selection(whole, index=index))
-            fields.append((name, self._unzip(self.bind(calls.map_placed(pick, zipped)), field_type)))
+            fields.append(
+                (name, self._unzip(self.bind(calls.map_placed(pick, zipped)), field_type))
+            )
         return blocks.Struct(fields, nest_type.python_container)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from tfbackend import storage
 from tfbackend.compiler.staged import Stage
 from tfbackend.graphs import grappler, inspection
 from tfbackend.language import blocks
@@ -15,12 +14,8 @@ from tfbackend.mapreduce.package import Package
 from tfbackend.runtime import staged_runner
 
 
-def describe(package: Package | storage.Path) -> dict[str, Any]:
-    """A package's types, stages, graphs and Grappler config, as JSON values.
-
-    None of the package's graphs is run.
-    """
-    package = package if isinstance(package, Package) else Package.load(package)
+def describe(package: Package) -> dict[str, Any]:
+    """A package's types, stages, graphs and Grappler config, as JSON values. No graph is run."""
     contents, state_type = package.contents, package.state_type
     runner = staged_runner.StagedRunner(package.staged)
     graphs = {

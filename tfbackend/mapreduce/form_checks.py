@@ -96,12 +96,12 @@ def check_only_moves(
             isinstance(operator, blocks.Intrinsic)
             and getattr(operator.intrinsic_def(), f"{kind}_kind")
         ):
-            raise ValueError(f"`{name}` may hold only {kind}s, but it holds {str(move):.200}.")
+            raise ValueError(f"`{name}` may hold only {kind}s, but it holds {move!s:.200}.")
         assert isinstance(move, blocks.Call) and move.argument is not None
         if not _is_selected_from(move.argument, function.parameter_name):
             raise TypeError(
                 f"Each {kind} in `{name}` must take only literals and parts of the parameter, "
-                f"but {operator.uri} takes {str(move.argument):.200}."
+                f"but {operator.uri} takes {move.argument!s:.200}."
             )
     returned = list(result.children()) if isinstance(result, blocks.Struct) else None
     expected = [blocks.Reference(local, move.type_signature) for local, move in moves]

@@ -17,7 +17,7 @@ import tensorflow as tf
 from tfbackend.compiler import aggregations, local_steps, normalise, plan
 from tfbackend.graphs import inspection, specs
 from tfbackend.language import intrinsics, placements, types
-from tfbackend.mapreduce import randomness
+from tfbackend.mapreduce import dependence
 from tfbackend.mapreduce.local_graphs import located
 from tfbackend.mapreduce.one_trip import OneTrip
 from tfbackend.tracing import operators
@@ -25,7 +25,7 @@ from tfbackend.tracing.federated import federated_computation
 from tfbackend.tracing.tensorflow import tensorflow_computation
 
 _Draw = tuple[plan.Local, str]
-_SourcesOf = Callable[[Any], list[randomness.Sources]]
+_SourcesOf = Callable[[Any], list[dependence.Sources]]
 
 
 def find(trip: OneTrip) -> list[plan.Var]:
@@ -38,7 +38,7 @@ def find(trip: OneTrip) -> list[plan.Var]:
     prepared = [step for step in plan.steps_behind(message) if isinstance(step, plan.Local)]
     if not any(inspection.is_random(step.computation) for step in prepared):
         return []
-    sources_of = functools.cache(randomness.output_sources)
+    sources_of = functools.cache(dependence.output_sources)
     returnable = [
         var
         for var in message

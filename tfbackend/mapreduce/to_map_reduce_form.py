@@ -10,7 +10,14 @@ from tfbackend.compiler.local_steps import flat_type
 from tfbackend.graphs import bindings, grappler
 from tfbackend.language import blocks, placements, types
 from tfbackend.language.computation import ConcreteComputation
-from tfbackend.mapreduce import form_checks, forms, one_trip, secure_uploads, shared_draws, signature
+from tfbackend.mapreduce import (
+    form_checks,
+    forms,
+    one_trip,
+    secure_uploads,
+    shared_draws,
+    signature,
+)
 from tfbackend.mapreduce.one_trip import OneTrip, Preprocessing
 from tfbackend.mapreduce.secure_uploads import SecureSum
 

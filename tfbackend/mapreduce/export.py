@@ -1,0 +1,224 @@
+"""A package, or a trained model, as a SavedModel that needs only TensorFlow."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfbackend import errors, storage
+from tfbackend.graphs import localise, specs
+from tfbackend.language import arrays, blocks, leaves, types
+from tfbackend.learning.model_export import ModelExport
+from tfbackend.mapreduce import package_contents, secure_uploads
+from tfbackend.mapreduce.named_tensors import NamedTensors
+from tfbackend.mapreduce.output_folder import FolderKind
+from tfbackend.mapreduce.package import Package
+from tfbackend.runtime import staged_runner
+
+_LOGGER = logging.getLogger(__name__)
+
+FORMAT = "tfbackend export"
+VERSION = 1
+STRUCTURE = "assets.extra/structure.json"
+KERAS_MODEL = "model.keras"
+
+_FILES = r"saved_model\.pb|fingerprint\.pb|variables/variables\.(index|data-\d+-of-\d+)"
+FOLDER = FolderKind(
+    FORMAT,
+    re.compile("|".join([_FILES, re.escape(STRUCTURE), re.escape(KERAS_MODEL)])),
+    marker=STRUCTURE,
+    seal="saved_model.pb",
+)
+
+
+def export_saved_model(
+    package: Package | storage.Path, path: storage.Path, state: Any = None
+) -> None:
+    """Writes a SavedModel.
+
+    Without `state`, it has a signature for each piece of the round, `initialize` included.
+
+    With the `state` of a run, it is the trained model, with the signature `serving_default`, and
+    with `model.keras` beside it if it came from Keras. For a program that has no model, it has the
+    round's signatures and one more, `state`, which returns that state.
+
+    Args:
+        package: A `Package`, or the path of one.
+        path: A new or empty folder, or an earlier export, which is then replaced.
+        state: Such as `beam_pipelines.load_run(path).state()`.
+    """
+    if not isinstance(package, Package | str | os.PathLike):
+        raise TypeError(
+            f"Expected a Package or its path, not a {type(package).__name__}. For a run, write "
+            "`export_saved_model(run.package, path, run.state())`."
+        )
+    FOLDER.check_replaceable(path)
+    package = package if isinstance(package, Package) else Package.load(package)
+    saved = _SavedModel(package)
+    state_leaves = None if state is None else _to_leaves(state, package.state_type)
+    model, weights = package.model_export, None
+    if state_leaves is not None and model is not None and package.get_model_weights is not None:
+        get_weights = package.contents.graphs["get_model_weights"]
+        weights = staged_runner.run_local(get_weights, state_leaves, package.grappler_config)
+        saved.add_prediction(weights)
+    else:
+        saved.add_round(state_leaves)
+    with FOLDER.writing(path) as draft:
+        saved.save(draft)
+        if weights is not None and model is not None and model.keras_config is not None:
+            _save_keras_model(model, weights, os.path.join(draft, KERAS_MODEL))
+
+
+class _SavedModel:
+    """Signatures under construction, and the structure of their flat tensors."""
+
+    def __init__(self, package: Package) -> None:
+        self._package = package
+        self._graphs = package.contents.graphs
+        self._module = tf.Module()
+        self._signatures: dict[str, Any] = {}
+        self._structure: dict[str, Any] = {"format": FORMAT, "format_version": VERSION}
+
+    def add_round(self, trained_state: Sequence[np.ndarray] | None) -> None:
+        package = self._package
+        state_type = types.StructType([]) if package.state_type is None else package.state_type
+        state = self._documented("state", state_type)
+        data = self._documented("data", package.client_type)
+        output = self._documented("output", package.output_type)
+        self._structure["stages"] = len(package.staged.stages)
+
+        if package.initialize is None:
+            self._add("initialize", lambda nothing: [], [], [state])
+        else:
+            self._add_piece("initialize", [], [state])
+        if trained_state is not None:
+            variables = self._variables(trained_state, state_type)
+            self._add("state", lambda nothing: list(map(tf.identity, variables)), [], [state])
+        at_server, carried = [state], NamedTensors("carried", types.StructType([]))
+        for index in range(len(package.staged.stages)):
+            at_server, carried = self._add_stage(index, at_server, data, carried)
+        self._add_piece("update", at_server, [state, output])
+
+    def add_prediction(self, weights: Sequence[np.ndarray]) -> None:
+        predict = self._graphs["predict"]
+        parameter: Any = predict.type_signature.parameter
+        variables = self._variables(weights, parameter[0])
+        self._add(
+            "serving_default",
+            lambda features: localise.inline(predict, [*variables, *features]),
+            [self._documented("x", parameter[1])],
+            [self._documented("predictions", predict.type_signature.result)],
+        )
+
+    def save(self, folder: str) -> None:
+        tf.saved_model.save(self._module, folder, self._signatures)
+        text = json.dumps(self._structure, indent=2) + "\n"
+        storage.write_bytes(storage.join(folder, STRUCTURE), text.encode())
+
+    def _add_stage(
+        self,
+        index: int,
+        at_server: list[NamedTensors],
+        data: NamedTensors,
+        carried_in: NamedTensors,
+    ) -> tuple[list[NamedTensors], NamedTensors]:
+        """Returns what the server and each client hold after the stage."""
+        stage = self._package.staged.stages[index]
+        kept, message = _named_results(stage.prepare, "kept", "message")
+        upload, carried = _named_results(stage.work, "upload", "carried")
+        accumulator = NamedTensors("accumulator", stage.zero.type_signature.result)
+        other = NamedTensors("other", stage.zero.type_signature.result)
+        reported = NamedTensors("reported", stage.report.type_signature.result)
+        wiring = {
+            "prepare": (at_server, [kept, message]),
+            "work": ([data, carried_in, message], [upload, carried]),
+            "zero": ([message], [accumulator]),
+            "accumulate": ([accumulator, upload], [accumulator]),
+            "merge": ([accumulator, other], [accumulator]),
+            "report": ([accumulator], [reported]),
+        }
+        for piece, (inputs, outputs) in wiring.items():
+            self._add_piece(package_contents.role_of(piece, index), inputs, outputs)
+        for piece in secure_uploads.PARAMETERS:
+            if (role := package_contents.role_of(piece, index)) in self._graphs:
+                bounds = NamedTensors("bound", self._graphs[role].type_signature.result)
+                self._add_piece(role, [], [bounds])
+        return [kept, reported], carried
+
+    def _add_piece(
+        self, role: str, inputs: Sequence[NamedTensors], outputs: Sequence[NamedTensors]
+    ) -> None:
+        self._add(role, lambda given: localise.inline(self._graphs[role], given), inputs, outputs)
+
+    def _add(
+        self,
+        name: str,
+        compute: Callable[[list[tf.Tensor]], list[tf.Tensor]],
+        inputs: Sequence[NamedTensors],
+        outputs: Sequence[NamedTensors],
+    ) -> None:
+        def signature(**tensors: tf.Tensor) -> Mapping[str, tf.Tensor]:
+            results = compute([leaf for group in inputs for leaf in group.read(tensors)])
+            named: dict[str, tf.Tensor] = {}
+            for group in outputs:
+                named |= group.write(results[: len(group)])
+                results = results[len(group) :]
+            return named
+
+        signature.__name__ = name
+        input_specs = {key: spec for group in inputs for key, spec in group.specs.items()}
+        function = tf.function(signature, autograph=False)
+        self._signatures[name] = function.get_concrete_function(**input_specs)
+
+    def _documented(self, prefix: str, value_type: types.Type) -> NamedTensors:
+        tensors = NamedTensors(prefix, value_type)
+        self._structure[prefix] = tensors.structure
+        self._structure.setdefault("types", {})[prefix] = str(value_type)
+        return tensors
+
+    def _variables(self, values: Sequence[np.ndarray], value_type: types.Type) -> list[tf.Variable]:
+        """Variables are stored beside the graph, which is then small whatever their size."""
+        leaf_specs = map(specs.leaf_spec, leaves.leaf_types(value_type))
+        self._module.values = [
+            tf.Variable(tf.constant(value, spec.dtype), trainable=False)
+            for value, spec in zip(values, leaf_specs, strict=True)
+        ]
+        return list(self._module.values)
+
+
+def _named_results(graph: blocks.CompiledComputation, *prefixes: str) -> list[NamedTensors]:
+    return list(map(NamedTensors, prefixes, graph.type_signature.result.children()))
+
+
+def _to_leaves(state: Any, state_type: types.Type | None) -> list[np.ndarray]:
+    if state_type is None:
+        raise errors.InputError("This program keeps no state, so export it without one.")
+    described: Any = zip(
+        leaves.flatten_value(state, state_type),
+        leaves.leaf_types(state_type),
+        leaves.leaf_paths(state_type),
+        strict=True,
+    )
+    return [arrays.to_array(*leaf) for leaf in described]
+
+
+def _save_keras_model(model: ModelExport, weights: Sequence[np.ndarray], path: str) -> None:
+    try:
+        rebuilt = model.to_keras(weights)
+    except (TypeError, ValueError, ImportError) as error:
+        _LOGGER.warning(
+            "%s is left out, because Keras cannot rebuild the model without its code: %.200s\n"
+            "The SavedModel is complete. For both, import that code and call "
+            "`mapreduce.export_saved_model`.",
+            KERAS_MODEL,
+            str(error).partition("\n")[0],
+        )
+    else:
+        rebuilt.save(path)

@@ -1,0 +1,120 @@
+"""Show what a package, a store or a run holds.
+
+For a package: its types and stages, the bytes that each client receives and sends, whether
+the fast path applies, each graph's size before and after Grappler, and any op that reads
+or writes files. None of its graphs is run.
+
+Example:
+  tfbackend describe package
+  tfbackend describe run --json
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tfbackend.tools import metrics, partition
+
+Facts = Mapping[str, Any]
+
+_LABEL_WIDTH = 17
+_LONGEST_VALUE = 600
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PACKAGE|STORE|RUN", help="the folder to describe")
+    parser.add_argument(
+        "--json", action="store_true", help="print one JSON object, with nothing cut"
+    )
+
+
+def execute(args: argparse.Namespace) -> int:
+    from tfbackend.beam_pipelines import description
+
+    facts = description.describe(args.path)
+    if args.json:
+        print(json.dumps(facts, indent=2))
+    elif facts["kind"] == "store":
+        print(partition.format_description(facts))
+    else:
+        print("\n".join(_run_lines(facts) if facts["kind"] == "run" else _package_lines(facts)))
+    return 0
+
+
+def _run_lines(run: Facts) -> Iterator[str]:
+    settings, kept = run["settings"], run["checkpointed_rounds"]
+    yield _row("Run", run["path"])
+    yield _row("Rounds", f"{run['rounds']:,}, in {metrics.format_seconds(run['seconds'])}")
+    yield _row("Data", f"{settings['data']} ({metrics.count(settings['population'], 'client')})")
+    yield _row("Clients a round", settings["clients_per_round"] or "all")
+    yield _row("Seed", "none" if settings["seed"] is None else settings["seed"])
+    if settings["initial_state"]:
+        yield _row("Started from", settings["initial_state"])
+    yield _row("Checkpoints", f"{len(kept):,}, of rounds {kept[0]} to {kept[-1]}" if kept else 0)
+    for key in ("output", "eval", "failed_clients", "privacy"):
+        if key in (run["last_round"] or {}):
+            label = "Last " + key.replace("_clients", "")
+            yield _row(label, json.dumps(run["last_round"][key], ensure_ascii=False))
+    yield ""
+    yield from _package_lines(run["package"])
+
+
+def _package_lines(package: Facts) -> Iterator[str]:
+    types = package["types"]
+    yield _row("Package", package.get("path", "the run's own"))
+    yield _row("Fingerprint", package["fingerprint"][:16])
+    yield _row("State", types["state"] or "none")
+    yield _row("Client data", types["client"])
+    yield _row("Output", types["output"])
+    if package["has_model"]:
+        yield _row("Model", "from Keras" if package["has_keras_model"] else "functional")
+    if privacy := package["privacy"]:
+        multipliers = ", ".join(map(metrics.format_number, privacy["noise_multipliers"]))
+        yield _row("Privacy", f"Gaussian noise, with multipliers {multipliers}")
+        yield _row("Not private", "; ".join(privacy["not_private"]) or "nothing")
+    touching = [
+        f"{', '.join(graph['file_operations'])} in `{role}`"
+        for role, graph in package["graphs"].items()
+        if graph["file_operations"]
+    ]
+    yield _row("File access", "; ".join(touching) or "none")
+    yield _row("Stages", len(package["stages"]))
+    for number, stage in enumerate(package["stages"], 1):
+        yield from ("", f"Stage {number}", *_stage_lines(stage))
+    yield from ("", *_graph_lines(package["graphs"]), "")
+    grappler = package["grappler"]
+    yield _row("Grappler", "bypassed, at run time too" if grappler["bypassed"] else "on")
+    yield textwrap.indent(grappler["config"].rstrip(), "  ")
+
+
+def _stage_lines(stage: Facts) -> Iterator[str]:
+    for direction in ("down", "up"):
+        size = metrics.count(stage[f"bytes_{direction}"], "byte") + " per client"
+        unknown = "" if stage[f"bytes_{direction}_is_exact"] else ", and values of varying size"
+        yield _row(f"  {direction.capitalize()}", size + unknown)
+    stopped = f"no, stopped by {', '.join(stage['fast_path_blockers'])}"
+    yield _row("  Fast path", "yes" if stage["fast_path"] else stopped)
+    reasons = ", ".join(stage["xla_blockers"])
+    yield _row("  XLA", "yes" if stage["xla"] else f"no ({reasons})" if reasons else "no")
+    if stage["has_custom_aggregate"]:
+        yield _row("  Aggregation", "the program's own; check it with `tfbackend verify`")
+
+
+def _graph_lines(graphs: Facts) -> Iterator[str]:
+    width = max(len(role) for role in [*graphs, "Nodes"]) + 2
+    yield f"{'Nodes':<{width}}  before Grappler    after"
+    for role, graph in graphs.items():
+        counts = f"{graph['nodes_before_grappler']:>17,}{graph['nodes_after_grappler']:>9,}"
+        yield f"{'  ' + role:<{width}}{counts}{'  random' * graph['is_random']}"
+
+
+def _row(label: str, value: object) -> str:
+    text = str(value)
+    if len(text) > _LONGEST_VALUE:
+        text = f"{text[:_LONGEST_VALUE]}... (--json has the rest)"
+    # Names come from the package, and must not move the cursor or forge a line.
+    return f"{label:<{_LABEL_WIDTH}}{text if text.isprintable() else repr(text)}"

@@ -1,0 +1,62 @@
+"""Export a package, or a run's trained model, as a SavedModel that needs only TensorFlow.
+
+A package gets a signature for each piece of its round. A run gets `serving_default`,
+and model.keras beside it if the model came from Keras.
+
+Example:
+  tfbackend export package --out round_model
+  tfbackend export run --out saved_model
+"""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+
+from tfbackend import errors, storage
+from tfbackend.mapreduce import package_files
+from tfbackend.tools import flags
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="PACKAGE|RUN", help="the folder to export")
+    parser.add_argument("--out", metavar="SAVED_MODEL", required=True, help="the folder to write")
+    parser.add_argument(
+        "--round",
+        type=flags.non_negative_int,
+        metavar="N",
+        help="for a run, the round whose state to export (default: the last)",
+    )
+
+
+def execute(args: argparse.Namespace) -> int:
+    from tfbackend.beam_pipelines import runs
+
+    is_run = runs.is_run(args.source)
+    if not is_run and not package_files.is_package(args.source):
+        found = "is no package or run" if storage.exists(args.source) else "does not exist"
+        raise errors.InputError(
+            f"{args.source} {found}. Name the --out of `tfbackend package` or `tfbackend run`."
+        )
+    if not is_run and args.round is not None:
+        raise errors.InputError(f"--round is for a run, and {args.source} is a package.")
+
+    from tfbackend.mapreduce import export
+
+    if not is_run:
+        export.export_saved_model(args.source, args.out)
+        print(f"Wrote {args.out}, with a signature for each piece of the round.")
+    else:
+        run = runs.load_run(args.source)
+        export.export_saved_model(run.package, args.out, run.state(args.round))
+        number = run.rounds if args.round is None else args.round
+        if run.package.model_export is not None:
+            print(f"Wrote {args.out}: the model after round {number}, as `serving_default`.")
+        else:
+            print(f"Wrote {args.out}, with a signature for each piece of the round.")
+            if run.package.state_type is not None:
+                print(f"The program has no model. `state` gives its state after round {number}.")
+    if storage.is_file(keras_model := storage.join(args.out, export.KERAS_MODEL)):
+        print(f"Wrote {keras_model}.")
+    print(f"Next: saved_model_cli show --all --dir {shlex.quote(args.out)}")
+    return 0
