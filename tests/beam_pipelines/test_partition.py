@@ -124,6 +124,16 @@ def test_a_program_types_its_columns_and_leaves_the_others_text(tmp_path, table)
     assert description.describe(store)["columns"] == {"n": "int32", "note": "text"}
 
 
+def test_typed_columns_make_a_vector(tmp_path, table):
+    table.write_text("p2,user,p1\n2,a,1\n6,b,5\n4,a,3\n")
+    vectors = rows_of(x=(np.float32, [2]))
+    store = prepare_store(table, tmp_path / "s", vectors, DataOptions("user", columns="p*"))
+    assert read_store(store, vectors, columns="p*") == {
+        "a": [([1, 2],), ([3, 4],)],
+        "b": [([5, 6],)],
+    }
+
+
 def test_a_folder_that_is_not_ours_is_never_replaced(tmp_path, table):
     with pytest.raises(errors.InputError, match=r"not a client store, and it holds 't\.csv'"):
         partition(table, tmp_path, BY_USER)
@@ -151,12 +161,12 @@ def test_a_full_disk_at_any_write_leaves_the_old_store_whole(tmp_path, table, mo
 
         monkeypatch.setattr(storage, "open_write", failing)
 
-    for writes in range(6):
+    for writes in range(7):
         fail_after(writes)
         with pytest.raises(errors.RunError, match="No space left"):
             partition(table, store, BY_USER)
         assert storage.file_sizes(store) == before
-    fail_after(6)
+    fail_after(7)
     assert read_store(partition(table, store, BY_USER), N) == {"new": [(9,)]}
     assert len(os.listdir(store)) == 2
 

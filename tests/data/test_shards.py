@@ -89,15 +89,6 @@ def test_ids_can_be_indexed_and_sliced(store):
     assert (ids[0], ids[-1], list(ids[1:])) == ("09", "30", ["04", "30"])
 
 
-def test_a_cohort_needs_only_its_own_parts(store, monkeypatch):
-    reader = ShardReader(store, rows_of(scalar=np.int32))
-    opened, reading = [], blocks.reading
-    monkeypatch.setattr(blocks, "reading", lambda path: opened.append(path) or reading(path))
-    reader.read([59])
-    assert len(reader.store.manifest.parts) > 3
-    assert len(opened) == 1
-
-
 def test_rows_of_different_lengths_make_no_batch(load):
     batches = rows_of(v=(np.int32, [None, None]))
     with pytest.raises(errors.InputError, match=r"line 3: the rows of one batch.*padded_batch"):

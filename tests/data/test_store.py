@@ -61,10 +61,9 @@ def test_an_index_out_of_range_does_not_wrap():
     [
         (lambda store: edit_manifest(store, version=2, novel=1), "format version 2.*Upgrade"),
         (lambda store: edit_manifest(store, folder="../elsewhere"), "outside the store"),
-        (lambda store: edit_manifest(store, parts=[]), "its index and its manifest disagree"),
         (lambda store: (store / "store.json").write_text("{"), r"store\.json is damaged"),
         (lambda store: (store / "store.json").unlink(), "not a client store"),
-        (lambda store: next(store.glob("*/index*")).unlink(), "index.arrow is missing or damaged"),
+        (lambda store: next(store.glob("*/clients*")).unlink(), "clients.arrow is missing"),
         (lambda store: next(store.glob("*/part*")).write_bytes(b"ARROW1"), "missing or damaged"),
     ],
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import errno
 import hashlib
 import json
 import os
@@ -22,6 +23,7 @@ from tfbackend.data.readers import parquet
 from tfbackend.data.readers.reading import TableFile
 
 _NOTES_KEPT = 20
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,9 +73,12 @@ class Draft:
         try:
             yield self
         except OSError as error:
+            if error.errno not in _CANNOT_WRITE:  # It may be from the user's own code.
+                raise
             raise errors.RunError(
                 f"The store {self.path} cannot be written: {error}. Partitioning needs room for "
-                "the data twice over, uncompressed. Make room, or choose another --out."
+                "the data twice over, uncompressed. Check the room and "
+                "the permissions, or choose another --out."
             ) from error
         finally:
             if not self._is_committed():
@@ -142,11 +147,13 @@ class Draft:
     def finish(
         self, files: Sequence[TableFile], notes: Sequence[str], inputs: str | None
     ) -> manifest.Manifest:
-        """Writes the index, once every part is written, and gives the manifest for `commit`."""
+        """Writes the indexes, once every part is written, and gives the manifest for `commit`."""
         summary = json.loads(storage.read_bytes(self._summary_path))
         written = [sorting.read_written(self.folder, n) for n in range(summary["parts"])]
-        index = _index([part.sizes for part in written], summary["empty_clients"])
-        blocks.write(storage.join(self.folder, manifest.INDEX_NAME), index.schema, [index])
+        index = _client_index([part.sizes for part in written], summary["empty_clients"])
+        indexes = {manifest.CLIENT_INDEX: index, manifest.BLOCK_INDEX: _block_index(written)}
+        for name, entries in indexes.items():
+            blocks.write(storage.join(self.folder, name), entries.schema, [entries], durable=True)
         storage.delete(sorting.scratch(self.folder))
 
         fingerprint = hashlib.sha256(index.select(["client", "end"]).serialize())
@@ -163,7 +170,6 @@ class Draft:
             decimal_mark=self.options.decimal_mark,
             notes=self._notes([*notes, *summary["notes"]], index["client"]),
             sources=[manifest.Source(**source) for source in sources],
-            parts=[part.part for part in written],
         )
 
     def commit(self, finished: manifest.Manifest) -> None:
@@ -242,7 +248,13 @@ def _lookalikes(ids: pa.Array) -> list[str]:
     return ids.filter(codes == np.bincount(codes).argmax()).to_pylist()
 
 
-def _index(sizes: list[pa.RecordBatch], empty_clients: list[str]) -> pa.RecordBatch:
+def _block_index(written: list[sorting.WrittenPart]) -> pa.RecordBatch:
+    entries = [[number, *block] for number, part in enumerate(written) for block in part.layout]
+    parts, offsets, sizes, rows = np.array(entries, np.int64).reshape(-1, 4).T
+    return pa.record_batch([parts, offsets, sizes, np.cumsum(rows)], store.BLOCK_INDEX)
+
+
+def _client_index(sizes: list[pa.RecordBatch], empty_clients: list[str]) -> pa.RecordBatch:
     clients = pa.concat_batches(sizes)
     if empty_clients:
         ids = pa.array(empty_clients, schemas.TEXT)
@@ -251,4 +263,4 @@ def _index(sizes: list[pa.RecordBatch], empty_clients: list[str]) -> pa.RecordBa
         empty = pa.record_batch([ids, zeros, zeros], sorting.SIZES_SCHEMA)
         clients = pa.concat_batches([clients, empty]).sort_by("client")
     ends = pa.array(np.cumsum(clients["rows"].to_numpy()))
-    return pa.record_batch([clients["client"], ends, clients["bytes"]], store.INDEX_SCHEMA)
+    return pa.record_batch([clients["client"], ends, clients["bytes"]], store.CLIENT_INDEX)

@@ -15,7 +15,8 @@ VERSION = 1
 
 # Each partitioning writes a new folder, so the store that it replaces stays whole until the end.
 FOLDER_NAME = re.compile(r"rows-[0-9a-f]{12}")
-INDEX_NAME = "index.arrow"
+CLIENT_INDEX = "clients.arrow"
+BLOCK_INDEX = "blocks.arrow"
 
 
 def part_name(number: int) -> str:
@@ -39,19 +40,11 @@ class Source:
 
 
 @dataclasses.dataclass(frozen=True)
-class Part:
-    """One file of rows. All its blocks but the last have `block_rows` rows."""
-
-    rows: int
-    block_rows: int
-
-
-@dataclasses.dataclass(frozen=True)
 class Manifest:
     """A store's description.
 
     Attributes:
-      folder: The subfolder with the index and the parts.
+      folder: The subfolder with the indexes and the parts.
       fingerprint: A hash of the client ids and the cells.
       inputs: A hash of the tables' names, sizes and times, and of how they were read.
       client_column: The name that the ids had in the tables.
@@ -68,7 +61,6 @@ class Manifest:
     decimal_mark: str | None
     notes: Sequence[str]
     sources: Sequence[Source]
-    parts: Sequence[Part]
 
     def write(self, store: str) -> None:
         """Commits the store."""
@@ -92,7 +84,6 @@ class Manifest:
             version = fields.pop("version")
             if version <= VERSION:
                 fields["sources"] = [Source(**source) for source in fields["sources"]]
-                fields["parts"] = [Part(**part) for part in fields["parts"]]
                 if not FOLDER_NAME.fullmatch(fields["folder"]):
                     raise ValueError("it names a folder outside the store")
                 return cls(**fields)

@@ -45,16 +45,14 @@ class TracedRows:
 
     def tensors(self, field: Field) -> tuple[np.ndarray, np.ndarray]:
         """A field's values for all the rows, end to end, and its shape in each row."""
-        vectors = []
-        for column in field.columns:
-            converted = self.converted(field, column)
-            with self.locating(column):
-                values, shapes = cells.tensors(converted, field.cell_shape)
-            vectors.append(cells.to_numpy(values, field.type.dtype))
-        if len(vectors) == 1:
-            return vectors[0], shapes
-        shape = [len(vectors) if size is None else size for size in field.row_shape or (None,)]
+        if len(field.columns) == 1:
+            return self._column_tensors(field, field.columns[0])
+        count = len(field.columns)
+        shape = [count if size is None else size for size in field.row_shape or (None,)]
         shapes = np.broadcast_to(shape, (self.batch.num_rows, len(shape)))
+        if self._need_no_conversion(field):  # With hundreds of columns, looking at each is slow.
+            return self.batch.select(field.columns).to_tensor().to_numpy().ravel(), shapes
+        vectors = [self._column_tensors(field, column)[0] for column in field.columns]
         return np.stack(vectors).T.ravel(), shapes
 
     def typed(self, fields: Sequence[Field], keep_unused: bool) -> pa.RecordBatch:
@@ -98,6 +96,20 @@ class TracedRows:
             raise errors.InputError(message) from None
         except cells.FillerError as error:
             raise errors.InputError(f"--fill_empty for column {column!r}: {error}") from None
+
+    def _column_tensors(self, field: Field, column: str) -> tuple[np.ndarray, np.ndarray]:
+        converted = self.converted(field, column)
+        with self.locating(column):
+            values, shapes = cells.tensors(converted, field.cell_shape)
+        return cells.to_numpy(values, field.type.dtype), shapes
+
+    def _need_no_conversion(self, field: Field) -> bool:
+        dtype = field.type.dtype
+        if dtype.kind not in "iuf" or not self._columns.issuperset(field.columns):
+            return False
+        chosen = self.batch.select(field.columns)
+        is_typed = {schemas.type_name(held) for held in set(chosen.schema.types)} == {dtype.name}
+        return is_typed and len(chosen) > 0 and not any(one.null_count for one in chosen.columns)
 
     @functools.cached_property
     def _columns(self) -> frozenset[str]:

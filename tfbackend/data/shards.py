@@ -53,9 +53,8 @@ class ShardReader:
             f"The store {self.store.path}",
         )
         used = {column for field in self._fields for column in field.columns}
-        self._columns = [
-            name for name in self.store.schema.names if name in used | {schemas.ORIGIN}
-        ]
+        used.add(schemas.ORIGIN)
+        self._columns = [name for name in self.store.schema.names if name in used]
         if self._takes is Takes.ONE_ROW and self.store.num_rows != len(self.store):
             self._check_single_rows(self.store.checked(None))
 

@@ -31,13 +31,13 @@ SIZES_SCHEMA = pa.schema({"client": schemas.TEXT, "rows": pa.int64(), "bytes": p
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """A file of sorted rows, with the first id, the last id and the size of each block."""
+    """A file of sorted rows, with the first id, the last id and the extent of each block."""
 
     path: str
     schema: pa.Schema
     first_ids: list[str]
     last_ids: list[str]
-    sizes: list[int]
+    extents: list[blocks.Extent]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,14 +48,14 @@ class PartPlan:
     start: str
     stop: str | None
     schema: pa.Schema
-    blocks: list[tuple[str, range]]
+    reads: list[tuple[str, pa.Schema, list[blocks.Extent]]]
 
 
 @dataclasses.dataclass(frozen=True)
 class WrittenPart:
-    """A finished part, the hash of its cells, and the size of each of its clients."""
+    """A finished part: each block's offset, bytes and rows, its cells' hash, its clients' sizes."""
 
-    part: manifest.Part
+    layout: list[list[int]]
     digest: str
     sizes: pa.RecordBatch
 
@@ -77,11 +77,11 @@ def write_runs(
         held.clear()
         rows, _ = _sorted(rows)
         path = scratch(folder, f"run-{task:05}-{len(runs):05}.arrow")
-        cut = blocks.cut(rows, blocks.rows_per_block(rows))
-        blocks.write(path, rows.schema, cut)
+        cut = blocks.cut(rows)
+        extents = blocks.write(path, rows.schema, cut)
         ids = [block[schemas.CLIENT] for block in cut]
         first_ids, last_ids = [i[0].as_py() for i in ids], [i[-1].as_py() for i in ids]
-        runs.append(Run(path, rows.schema, first_ids, last_ids, [block.nbytes for block in cut]))
+        runs.append(Run(path, rows.schema, first_ids, last_ids, extents))
 
     size = 0
     for batch in batches:
@@ -98,16 +98,18 @@ def write_runs(
 def plan_parts(runs: Sequence[Run], schema: pa.Schema, part_bytes: int) -> list[PartPlan]:
     """Plans at least one part. The runs are in the order of their rows in the tables."""
     starts, size = [""], 0
-    landmarks = sorted(pair for run in runs for pair in zip(run.first_ids, run.sizes, strict=True))
-    for first_id, block_bytes in landmarks:
+    landmarks = sorted(
+        pair for run in runs for pair in zip(run.first_ids, run.extents, strict=True)
+    )
+    for first_id, (_, block_bytes) in landmarks:
         if size >= part_bytes and first_id > max(starts[-1], landmarks[0][0]):
             starts.append(first_id)
             size = 0
         size += block_bytes
     plans = []
     for number, (start, stop) in enumerate(zip(starts, [*starts[1:], None], strict=True)):
-        reaching = [(run.path, _blocks_between(run, start, stop)) for run in runs]
-        plans.append(PartPlan(number, start, stop, schema, [pair for pair in reaching if pair[1]]))
+        reaching = [(run.path, run.schema, _blocks_between(run, start, stop)) for run in runs]
+        plans.append(PartPlan(number, start, stop, schema, [read for read in reaching if read[2]]))
     return plans
 
 
@@ -117,45 +119,42 @@ def write_part(folder: str, plan: PartPlan) -> None:
     bounds = splits_of(counts)
     ids = rows[schemas.CLIENT].take(bounds[:-1])
     rows = rows.drop_columns([schemas.CLIENT])
-    block_rows = blocks.rows_per_block(rows)
-    cut = blocks.cut(rows, block_rows)
-    blocks.write(storage.join(folder, manifest.part_name(plan.number)), rows.schema, cut)
+    cut = blocks.cut(rows)
+    path = storage.join(folder, manifest.part_name(plan.number))
+    extents = blocks.write(path, rows.schema, cut, durable=True)
 
     sizes = [ids, pa.array(counts), pa.array(np.diff(splits_of(schemas.row_bytes(rows))[bounds]))]
-    summary = {"rows": rows.num_rows, "block_rows": block_rows, "digest": _digest(cut)}
+    layout = [[*extent, block.num_rows] for extent, block in zip(extents, cut, strict=True)]
+    summary = {"layout": layout, "digest": _digest(cut)}
     schema = SIZES_SCHEMA.with_metadata({"summary": json.dumps(summary)})
     blocks.write(_sizes_path(folder, plan.number), schema, [pa.record_batch(sizes, schema)])
 
 
 def read_written(folder: str, number: int) -> WrittenPart:
     """What `write_part` left."""
-    with storage.open_read(_sizes_path(folder, number)) as stream:
-        reader = pa.ipc.open_file(stream)
-        summary = json.loads(reader.schema.metadata[b"summary"])
-        sizes = reader.get_batch(0).replace_schema_metadata()
-    part = manifest.Part(summary["rows"], summary["block_rows"])
-    return WrittenPart(part, summary["digest"], sizes)
+    # Read rather than mapped, since the file is about to be deleted.
+    sizes = pa.ipc.open_file(storage.read_bytes(_sizes_path(folder, number))).get_batch(0)
+    summary = json.loads(sizes.schema.metadata[b"summary"])
+    return WrittenPart(summary["layout"], summary["digest"], sizes.replace_schema_metadata())
 
 
 def _sizes_path(folder: str, number: int) -> str:
     return scratch(folder, f"sizes-{number:05}.arrow")
 
 
-def _blocks_between(run: Run, start: str, stop: str | None) -> range:
+def _blocks_between(run: Run, start: str, stop: str | None) -> list[blocks.Extent]:
     end = len(run.first_ids) if stop is None else bisect.bisect_left(run.first_ids, stop)
-    return range(bisect.bisect_left(run.last_ids, start), end)
+    return run.extents[bisect.bisect_left(run.last_ids, start) : end]
 
 
 def _planned_rows(plan: PartPlan) -> pa.RecordBatch:
     pieces = []
-    for path, numbers in plan.blocks:
-        with blocks.reading(path) as reader:
-            for number in numbers:
-                block = reader.get_batch(number)
-                ids = block[schemas.CLIENT]
-                start = pc.less(ids, plan.start).true_count
-                stop = len(ids) if plan.stop is None else pc.less(ids, plan.stop).true_count
-                pieces.append(schemas.conform(block.slice(start, stop - start), plan.schema))
+    for path, schema, extents in plan.reads:
+        for block in blocks.read(path, schema, extents):
+            ids = block[schemas.CLIENT]
+            start = pc.less(ids, plan.start).true_count
+            stop = len(ids) if plan.stop is None else pc.less(ids, plan.stop).true_count
+            pieces.append(schemas.conform(block.slice(start, stop - start), plan.schema))
     return pa.concat_batches(pieces) if pieces else pa.RecordBatch.from_pylist([], plan.schema)
 
 

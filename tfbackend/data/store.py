@@ -9,14 +9,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tfbackend import errors, storage
+from tfbackend import storage
 from tfbackend.data import blocks, manifest, schemas
 from tfbackend.graphs.columns import splits_of
 
 Indices = Sequence[int] | np.ndarray
 
-# `end` is the number of rows up to and including the client's, over all the parts.
-INDEX_SCHEMA = pa.schema({"client": schemas.TEXT, "end": pa.int64(), "bytes": pa.int64()})
+# In both, `end` counts the rows of all the parts, up to and including those of the entry.
+CLIENT_INDEX = pa.schema({"client": schemas.TEXT, "end": pa.int64(), "bytes": pa.int64()})
+BLOCK_INDEX = pa.schema(dict.fromkeys(["part", "offset", "bytes", "end"], pa.int64()))
 
 
 class ClientStore:
@@ -32,17 +33,13 @@ class ClientStore:
         self.path = path
         self.manifest = description
         self.fingerprint = description.fingerprint
-        read_index = _read_index if storage.is_local(path) else _read_remote_index
-        index = read_index(self._file(manifest.INDEX_NAME))
-        self._ids = index["client"]
-        self._ends = index["end"].to_numpy()
-        self._bytes = index["bytes"].to_numpy()
-        self._part_starts = splits_of([part.rows for part in description.parts])
-        if self._part_starts[-1] != self._ends[-1]:
-            raise errors.InputError(
-                f"The store {path} is damaged: its index and its manifest disagree. "
-                "Partition the tables again."
-            )
+        read_index = blocks.read_only_block if storage.is_local(path) else _read_remote_index
+        clients = read_index(self._file(manifest.CLIENT_INDEX))
+        self._ids = clients["client"]
+        self._ends = clients["end"].to_numpy()
+        self._bytes = clients["bytes"].to_numpy()
+        self._blocks = read_index(self._file(manifest.BLOCK_INDEX))
+        self._block_bounds = np.append(0, self._blocks["end"].to_numpy())
 
     @classmethod
     def open(cls, path: storage.Path) -> ClientStore:
@@ -61,8 +58,7 @@ class ClientStore:
     @functools.cached_property
     def schema(self) -> pa.Schema:
         """The columns of the rows."""
-        with blocks.reading(self._file(manifest.part_name(0))) as part:
-            return part.schema
+        return blocks.read_schema(self._file(manifest.part_name(0)))
 
     def client_ids(self, indices: Indices | None = None) -> list[str]:
         """The ids of some clients, or of all."""
@@ -111,24 +107,21 @@ class ClientStore:
 
     def _gather(self, wanted: np.ndarray, columns: list[str]) -> pa.RecordBatch:
         """The rows at strictly increasing positions."""
-        pieces: list[pa.RecordBatch] = []
-        for number, within in _groups(wanted, self._part_starts):
-            part = self.manifest.parts[number]
-            block_starts = np.arange(0, part.rows + part.block_rows, part.block_rows)
-            with blocks.reading(self._file(manifest.part_name(number))) as reader:
-                for block, positions in _groups(within, block_starts):
-                    pieces.append(_pick(reader.get_batch(block).select(columns), positions))
-        if not pieces:
+        if not len(wanted):
             return pa.RecordBatch.from_pylist([], self.schema).select(columns)
+        cuts = np.searchsorted(wanted, self._block_bounds)
+        needed = np.flatnonzero(np.diff(cuts))
+        pieces = [
+            _pick(block.select(columns), wanted[cuts[n] : cuts[n + 1]] - self._block_bounds[n])
+            for n, block in zip(needed, self._read_blocks(needed), strict=True)
+        ]
         return pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces)
 
-
-def _groups(positions: np.ndarray, bounds: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each interval of `bounds` that holds some sorted positions, with those, from its start."""
-    cuts = np.searchsorted(positions, bounds).tolist()
-    for number, (start, stop) in enumerate(itertools.pairwise(cuts)):
-        if start < stop:
-            yield number, positions[start:stop] - bounds[number]
+    def _read_blocks(self, numbers: np.ndarray) -> Iterator[pa.RecordBatch]:
+        entries = self._blocks.take(numbers).to_pylist()
+        for part, within in itertools.groupby(entries, key=lambda entry: entry["part"]):
+            extents = [(entry["offset"], entry["bytes"]) for entry in within]
+            yield from blocks.read(self._file(manifest.part_name(part)), self.schema, extents)
 
 
 def _pick(block: pa.RecordBatch, positions: np.ndarray) -> pa.RecordBatch:
@@ -137,11 +130,6 @@ def _pick(block: pa.RecordBatch, positions: np.ndarray) -> pa.RecordBatch:
     return block.take(positions)
 
 
-def _read_index(path: str) -> pa.RecordBatch:
-    with blocks.reading(path) as reader:
-        return reader.get_batch(0)
-
-
 # A local index is mapped, which is free. A remote one is fetched once by each process: its path
 # is never used again for other contents.
-_read_remote_index = functools.lru_cache(maxsize=4)(_read_index)
+_read_remote_index = functools.lru_cache(maxsize=8)(blocks.read_only_block)

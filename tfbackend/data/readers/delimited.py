@@ -55,14 +55,17 @@ def _data_rows(
 ) -> Iterator[pa.RecordBatch]:
     open_line, open_row = 0, ""  # A row whose quoted cell goes on in the next block.
     for line, block in blocks:
+        if len(open_row) > limits.MAX_ROW_BYTES:
+            raise reading.too_large(open_line, advice=f"Or is a quote left open? {_QUOTE_ADVICE}")
+        if open_row and '"' not in block:
+            open_row += block
+            continue
         if open_row:
             line, block = open_line, open_row + block
         rows = _parse_plain(block, line, header, reading)
         if rows is None:
             rows, open_line = _parse_any(block, line, header, reading)
             open_row = headers.from_line(block, open_line - line + 1) if open_line else ""
-        if len(open_row) > limits.MAX_ROW_BYTES:
-            raise reading.too_large(open_line, advice=f"Or is a quote left open? {_QUOTE_ADVICE}")
         rows = _without_repeated_headers(_without_blanks(rows), header, reading)
         if rows.num_rows:
             yield rows
