@@ -31,14 +31,16 @@ def program(words: Sequence[str] = WORDS, cap: int = CAP) -> tff.Computation:
 
     @tff.tensorflow.computation(texts_type)
     def count(texts: tf.data.Dataset) -> tf.Tensor:
-        def add_text(counts: tf.Tensor, row: dict[str, tf.Tensor]) -> tf.Tensor:
+        def add_texts(counts: tf.Tensor, rows: dict[str, tf.Tensor]) -> tf.Tensor:
+            text = tf.strings.reduce_join(rows["text"], separator=" ")
             # A word is a run of letters and apostrophes.
-            letters = tf.strings.regex_replace(row["text"], r"[^\pL']+", " ")
+            letters = tf.strings.regex_replace(text, r"[^\pL']+", " ")
             tokens = tf.strings.split(tf.strings.lower(letters, encoding="utf-8"))
             matches = tf.equal(tokens[:, tf.newaxis], vocabulary)
             return counts + tf.reduce_sum(tf.cast(matches, tf.int64), axis=0)
 
-        return tf.minimum(texts.reduce(tf.zeros(len(vocabulary), tf.int64), add_text), cap)
+        counts = texts.batch(100).reduce(tf.zeros(len(vocabulary), tf.int64), add_texts)
+        return tf.minimum(counts, cap)
 
     @tff.tensorflow.computation(tff.TensorType(np.int64, [len(vocabulary)]))
     def by_word(totals: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -38,8 +38,9 @@ class ClientStore:
         self._ids = clients["client"]
         self._ends = clients["end"].to_numpy()
         self._bytes = clients["bytes"].to_numpy()
-        self._blocks = read_index(self._file(manifest.BLOCK_INDEX))
-        self._block_bounds = np.append(0, self._blocks["end"].to_numpy())
+        layout = read_index(self._file(manifest.BLOCK_INDEX))
+        self._block_places = np.column_stack([layout[name] for name in ("part", "offset", "bytes")])
+        self._block_bounds = np.append(0, layout["end"].to_numpy())
 
     @classmethod
     def open(cls, path: storage.Path) -> ClientStore:
@@ -111,23 +112,24 @@ class ClientStore:
             return pa.RecordBatch.from_pylist([], self.schema).select(columns)
         cuts = np.searchsorted(wanted, self._block_bounds)
         needed = np.flatnonzero(np.diff(cuts))
-        pieces = [
-            _pick(block.select(columns), wanted[cuts[n] : cuts[n + 1]] - self._block_bounds[n])
-            for n, block in zip(needed, self._read_blocks(needed), strict=True)
-        ]
+        within = wanted - np.repeat(self._block_bounds[:-1], np.diff(cuts))
+        starts, stops = cuts[needed], cuts[needed + 1]
+        spans = np.column_stack([starts, stops, within[starts], within[stops - 1]]).tolist()
+        takes_all_columns = columns == self.schema.names
+        pieces = []
+        for block, (start, stop, first, last) in zip(self._read_blocks(needed), spans, strict=True):
+            chosen = block if takes_all_columns else block.select(columns)
+            if last - first + 1 == stop - start:
+                pieces.append(chosen.slice(first, stop - start))
+            else:
+                pieces.append(chosen.take(within[start:stop]))
         return pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces)
 
     def _read_blocks(self, numbers: np.ndarray) -> Iterator[pa.RecordBatch]:
-        entries = self._blocks.take(numbers).to_pylist()
-        for part, within in itertools.groupby(entries, key=lambda entry: entry["part"]):
-            extents = [(entry["offset"], entry["bytes"]) for entry in within]
+        places = self._block_places[numbers].tolist()
+        for part, within in itertools.groupby(places, key=lambda place: place[0]):
+            extents = [(offset, size) for _, offset, size in within]
             yield from blocks.read(self._file(manifest.part_name(part)), self.schema, extents)
-
-
-def _pick(block: pa.RecordBatch, positions: np.ndarray) -> pa.RecordBatch:
-    if positions[-1] - positions[0] + 1 == len(positions):
-        return block.slice(positions[0], len(positions))
-    return block.take(positions)
 
 
 # A local index is mapped, which is free. A remote one is fetched once by each process: its path
