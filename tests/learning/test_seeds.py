@@ -23,6 +23,18 @@ class UnseededDropout(keras.layers.Layer):
         return keras.random.dropout(x, 0.5) if training else x
 
 
+class TensorFlowDropout(keras.layers.Layer):
+    def call(self, x, training=False):
+        return tf.nn.dropout(x, 0.5) if training else x
+
+
+@pytest.fixture
+def global_seed():
+    keras.utils.set_random_seed(0)
+    yield
+    tf.random.set_seed(None)
+
+
 def mask_revealing(*dropouts, **options):
     """FedAvg in which a weight's update is how much of its input got through the dropout."""
 
@@ -41,7 +53,10 @@ def reporting_updates():
     )
 
 
-@pytest.mark.parametrize("layer", [lambda: keras.layers.Dropout(0.5, seed=1), UnseededDropout])
+@pytest.mark.usefixtures("global_seed")
+@pytest.mark.parametrize(
+    "layer", [lambda: keras.layers.Dropout(0.5, seed=1), UnseededDropout, TensorFlowDropout]
+)
 def test_m5_masks_differ_between_clients_rounds_and_batches(layer):
     process = mask_revealing(layer(), model_aggregator=reporting_updates())
     state, updates = process.initialize(), []

@@ -20,4 +20,9 @@ def all_finite(values: Any) -> tf.Tensor:
 
 def zeros_unless(keep: tf.Tensor, values: Any) -> Any:
     """Selects rather than multiplies, because NaN times zero is NaN."""
-    return tf.nest.map_structure(lambda x: tf.where(keep, x, tf.zeros_like(x)), values)
+    return tf.nest.map_structure(lambda x: select(keep, x, tf.zeros_like(x)), values)
+
+
+def select(condition: tf.Tensor, if_true: Any, if_false: Any) -> tf.Tensor:
+    """`tf.where` for a scalar condition. This older op hands on a buffer instead of copying it."""
+    return tf.compat.v1.where(condition, if_true, if_false)

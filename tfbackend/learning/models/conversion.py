@@ -10,7 +10,7 @@ from tfbackend.graphs import specs
 from tfbackend.language import types
 from tfbackend.learning.model_export import ModelExport
 from tfbackend.learning.models import batches, core
-from tfbackend.learning.models.functional import FunctionalModel
+from tfbackend.learning.models.functional import FunctionalModel, functional_core
 from tfbackend.learning.models.keras_model import KerasModel
 from tfbackend.learning.models.variable import VariableModel
 from tfbackend.learning.models.variable_core import VariableCore
@@ -21,9 +21,9 @@ from tfbackend.tracing.tensorflow import tensorflow_computation
 def core_of(model_fn: Any) -> core.ModelCore:
     """Takes a `FunctionalModel`, or a function that returns a `VariableModel`, called once."""
     model = _model_of(model_fn)
-    if isinstance(model, FunctionalModel | KerasModel):
-        return model.to_core()
-    return VariableCore(model)
+    if isinstance(model, FunctionalModel):
+        return functional_core(model)
+    return model.to_core() if isinstance(model, KerasModel) else VariableCore(model)
 
 
 def weights_type_from_model(model: Any) -> types.Type:
@@ -31,7 +31,7 @@ def weights_type_from_model(model: Any) -> types.Type:
     with tf.init_scope():
         model = _model_of(model)
         if isinstance(model, FunctionalModel):
-            return model.to_core().weights_type
+            return functional_core(model).weights_type
     return specs.tensorflow_to_type(core.specs_of(ModelWeights.from_model(model)))
 
 

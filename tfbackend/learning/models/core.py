@@ -107,7 +107,13 @@ def as_tensors(values: Any) -> Any:
 
 def trace(fn: Callable[..., Any], *argument_specs: Any) -> Any:
     """Returns a concrete function. AutoGraph is slow, so only code that needs it gets it."""
+
+    def unseeded(*arguments: Any) -> Any:
+        # A global seed would be baked in, and every client would draw the same numbers.
+        tf.compat.v1.get_default_graph().seed = None
+        return fn(*arguments)
+
     try:
-        return tf.function(fn, autograph=False).get_concrete_function(*argument_specs)
+        return tf.function(unseeded, autograph=False).get_concrete_function(*argument_specs)
     except tf.errors.OperatorNotAllowedInGraphError:
-        return tf.function(fn).get_concrete_function(*argument_specs)
+        return tf.function(unseeded).get_concrete_function(*argument_specs)

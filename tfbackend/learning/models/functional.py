@@ -78,9 +78,10 @@ class FunctionalModel:
     def finalize_metrics(self, state: Any) -> Any:
         return self._finalize_metrics(state)
 
-    def to_core(self) -> core.ModelCore:
-        """The form that the algorithms use; not part of the public interface."""
-        return _FunctionalCore(self)
+
+def functional_core(model: FunctionalModel) -> core.ModelCore:
+    """The form that the algorithms use."""
+    return model.keras_core if isinstance(model, _FromKeras) else _FunctionalCore(model)
 
 
 class _FunctionalCore(core.ModelCore):
@@ -156,10 +157,12 @@ class _FromKeras(FunctionalModel):
         metrics: keras_metrics.FunctionalMetrics,
         input_spec: Any,
     ) -> None:
-        self._core = keras_core.KerasCore(model, checked_loss(loss_fn), metrics, input_spec, tuple)
+        self.keras_core = keras_core.KerasCore(
+            model, checked_loss(loss_fn), metrics, input_spec, tuple
+        )
 
         def predict(weights: Any, x: Any, training: bool) -> Any:
-            return self._core.forward(weights, x, core.Seeds(), training).predictions
+            return self.keras_core.forward(weights, x, core.Seeds(), training).predictions
 
         def loss(output: Any, label: Any, sample_weight: Any) -> tf.Tensor:
             if sample_weight is None:
@@ -167,15 +170,12 @@ class _FromKeras(FunctionalModel):
             return loss_fn(label, output, sample_weight=sample_weight)
 
         super().__init__(
-            initial_weights=tuple(self._core.initial_weights),
+            initial_weights=tuple(self.keras_core.initial_weights),
             predict_on_batch_fn=predict,
             loss_fn=loss,
             metrics_fns=metrics.functions,
             input_spec=input_spec,
         )
-
-    def to_core(self) -> core.ModelCore:
-        return self._core
 
 
 def model_from_functional(

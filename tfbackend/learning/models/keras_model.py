@@ -69,6 +69,7 @@ class KerasModel(ModelWithKerasMetrics):
             return VariableCore(self)
         metrics = keras_metrics.FunctionalMetrics(self._metrics, container=list)
         model = keras_core.KerasCore(self._model, self._loss_fn, metrics, self._input_spec, list)
+        # A user's metrics aggregator expects a VariableModel's finalizers one by one.
         model.metric_finalizers = self.metric_finalizers()
         return model
 

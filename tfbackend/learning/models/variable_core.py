@@ -87,7 +87,7 @@ class _Method:
     """A traced function over variables, callable as a function of their values."""
 
     def __init__(self, fn: Callable[..., Any], *argument_specs: Any) -> None:
-        self._function = core.trace(lambda *arguments: fn(*arguments), *argument_specs)
+        self._function = core.trace(fn, *argument_specs)
         self._captures = list(self._function.captured_inputs)
         graph = self._function.graph
         first_capture = len(graph.inputs) - len(self._captures)

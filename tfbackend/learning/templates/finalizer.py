@@ -70,12 +70,15 @@ def build_optimizer_finalizer(
     @tensorflow_computation(state_type, weights_type, update_type)
     def apply_update(state: Any, weights: ModelWeights, update: Any) -> Any:
         gradients, non_trainable = statistics.split(update, weights.non_trainable)
-        old = (state, weights)
         new_state, trainable = optimizer.next(_copy(state), weights.trainable, gradients)
         rejected, measurements = should_reject(new_state, update)
+
+        def choose(before: tf.Tensor, after: Any) -> tf.Tensor:
+            return before if before is after else finite.select(rejected, before, after)
+
         state, weights = tf.nest.map_structure(
-            lambda before, after: before if before is after else tf.where(rejected, before, after),
-            old,
+            choose,
+            (state, weights),
             (new_state, ModelWeights(trainable, non_trainable)),
             check_types=False,
         )

@@ -1,5 +1,6 @@
 """The three kinds of process that, with an aggregator, make up a learning algorithm."""
 
+import abc
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ class DistributionProcess(MeasuredProcess):
         _check_placements(self, {"value": SERVER}, CLIENTS)
 
 
-class _TunableProcess(MeasuredProcess):
+class _TunableProcess(MeasuredProcess, abc.ABC):
     def __init__(
         self,
         initialize_fn: Computation,
@@ -43,8 +44,9 @@ class _TunableProcess(MeasuredProcess):
         )
         self._check_next()
 
+    @abc.abstractmethod
     def _check_next(self) -> None:
-        raise NotImplementedError
+        """Raises TypeError unless `next` has this kind of part's signature."""
 
     @property
     def get_hparams(self) -> Computation:
