@@ -113,6 +113,8 @@ def test_empty_cells_take_the_filler(parse):
         ("[[1, 2], [3]]", (np.int32, [None, None]), "differ in length"),
         ("[[1, 2, 3], [4, 5, 6]]", (np.int32, [3, 2]), r"shape \[2, 3\], where \[3, 2\]"),
         ("[1, null]", (np.int32, [2]), "the cell is empty"),
+        ('["1,234"]', (np.float32, [1]), "--decimal_mark"),
+        ('"[1,5; 2,5]"', (np.float32, [None]), "not a number"),
         ("1.5", (np.str_,), "is not text"),
         ("2", (np.bool_,), "does not fit bool"),
         ("-1", (np.uint64,), "does not fit uint64"),

@@ -24,7 +24,7 @@ def convert(
 ) -> pa.Array:
     """The cells with values of that dtype, and with `filler` read into the empty ones."""
     if cells.type == schemas.TEXT and not holds_one_value(shape):
-        cells, marks = _split_lists(cells, shape), Marks(".")
+        cells, marks = _split_lists(cells, shape), Marks(".")  # Its commas separate the items.
     cells = _convert(cells, dtype, marks, filler)
     if not cells.null_count:
         return cells
@@ -98,7 +98,7 @@ def _convert(cells: pa.Array, dtype: np.dtype, marks: Marks, filler: str | None)
         return values
     inner = cells.flatten()
     with _blaming_the_list(cells):
-        converted = _convert(inner, dtype, Marks("."), filler)
+        converted = _convert(inner, dtype, Marks(marks.stated), filler)
         if converted.null_count:
             raise _empty_cell(converted)
     if converted is inner:
@@ -133,8 +133,10 @@ def _convert_values(values: pa.Array, dtype: np.dtype, marks: Marks) -> pa.Array
         return values
     if pa.types.is_null(values.type) or not len(values):
         return pa.nulls(len(values), target)
-    if values.type == schemas.BYTES or pa.types.is_decimal(values.type):
-        values, marks = _as_text(values), Marks(".")
+    if pa.types.is_decimal(values.type):
+        values, marks = values.cast(schemas.TEXT), Marks(".")
+    if values.type == schemas.BYTES:
+        values = _as_text(values)
     if values.type == schemas.TEXT:
         if dtype.kind == "b":
             return numerals.parse_booleans(values)
@@ -191,7 +193,7 @@ def _split_lists(text: pa.Array, shape: Shape) -> pa.Array:
         plain = pc.invert(pc.and_(pc.starts_with(cells, "["), pc.ends_with(cells, "]")))
         refuse(plain, text, f"is not a list such as [1, 2]. {BATCH_ADVICE}")
     items = pc.utf8_trim_whitespace(pc.replace_substring_regex(cells, r"[][]", " "))
-    lists = pc.split_pattern_regex(items, r"\s*[,;]\s*|\s+").cast(pa.large_list(schemas.TEXT))
+    lists = pc.split_pattern_regex(items, r"\s*,\s*|\s+").cast(pa.large_list(schemas.TEXT))
     return pc.if_else(pc.equal(items, ""), pa.scalar([], lists.type), lists)
 
 

@@ -213,20 +213,21 @@ def _typed(group: dict[str, _Columns], typing: Typing, options: DataOptions) -> 
                 f"{table} has values for {name!r} that are not tensors of one type ({error})."
             ) from None
         arrays.update(schemas.stored_columns(name, array))
-    if (
-        list(arrays) == [str(position) for position in range(len(typing.fields))]
-        and not options.columns
-    ):
-        # Tuples take the fields' names, so that they line up with other clients' mappings.
-        arrays = {
-            field.name or fields.LONE_COLUMN: arrays[str(n)]
-            for n, field in enumerate(typing.fields)
-        }
+    if not options.columns:
+        arrays = _named_for_fields(arrays, typing)
     counts = np.array([len(next(iter(columns.values()))) for columns in group.values()])
     owners = np.repeat(np.arange(len(group)), counts)
     arrays[schemas.ORIGIN] = schemas.origins(0, np.arange(len(owners)) - splits_of(counts)[owners])
     arrays[schemas.CLIENT] = pa.array(clients, schemas.TEXT).take(owners)
     return typing.apply(TracedRows(pa.record_batch(arrays), {}, options), None, table)
+
+
+def _named_for_fields(arrays: dict[str, pa.Array], typing: Typing) -> dict[str, pa.Array]:
+    """Columns that came from tuples take the fields' names, in order."""
+    if list(arrays) != [str(position) for position in range(len(typing.fields))]:
+        return arrays
+    wanted = [field.name or fields.LONE_COLUMN for field in typing.fields]
+    return dict(zip(wanted, arrays.values(), strict=True))
 
 
 def _joined(stacks: list[_Cells]) -> pa.Array:

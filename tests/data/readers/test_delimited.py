@@ -113,6 +113,7 @@ def test_rows_and_lines_survive_any_cut_into_blocks(load, monkeypatch, encoding)
         ('user,age\n"a" b,1\n', "line 2: text follows the quote.*--literal_quotes"),
         ("user,age,age\na,1,2\n", "2 columns are named 'age'"),
         ("user,Age,AGE\na,1,2\n", "'age' could be any of"),
+        ("role,age\nadmin,1\nuser,2\nguest,3\n", "header could be line 1 .* or line 3"),
         ("1,2\n3,4\n", "line 1: the first row holds numbers"),
         ("user,age\nЮлия,1\n".encode("cp1251"), "line 2: the byte 0xde.*--encoding"),
         ("user,age\nZoë,1\n".encode() + b"Ren\xe9,2\n", "line 3: the byte 0xe9"),

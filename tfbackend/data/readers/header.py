@@ -98,17 +98,7 @@ def find(text: str, reading: Reading) -> Header | None:
         )
     cells = best.row.cells[: filled_width(best.row.cells)]
     if options.header_line is None:
-        if not best.merit[0] and all(_NUMBER.fullmatch(cell) for cell in cells if cell):
-            raise reading.error(
-                "the first row holds numbers, not the names of columns. Add a header, or give "
-                f"--header_line {best.row.first_line} if these are the names.",
-                best.row.first_line,
-            )
-        if best.above:
-            reading.note(
-                f"took line {best.row.first_line} as the header, and skipped the text above it "
-                "(--header_line names another)."
-            )
+        _check_is_plainly_the_header(best, reading)
     plain = Dialect(best.delimiter, not options.literal_quotes, spaced=False)
     written = next(plain.reader(from_line(sample, best.row.first_line), strict=False))
     spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in written[1 : len(cells)])
@@ -117,6 +107,31 @@ def find(text: str, reading: Reading) -> Header | None:
         [cell.strip() or f"column {number}" for number, cell in enumerate(cells, 1)],
         len(best.row.cells),
         best.row.last_line,
+    )
+
+
+def _check_is_plainly_the_header(best: _Candidate, reading: Reading) -> None:
+    row, (is_named, *_) = best.row, best.merit
+    if not is_named and all(_NUMBER.fullmatch(cell) for cell in row.cells if cell):
+        raise reading.error(
+            "the first row holds numbers, not the names of columns. Add a header, or give "
+            f"--header_line {row.first_line} if these are the names.",
+            row.first_line,
+        )
+    if not best.above:
+        return
+    # The wanted name may be a mere value, in a table that began higher up.
+    width = filled_width(row.cells)
+    full = [above for above in best.above if filled_width(above.cells) == width]
+    touches = bool(full) and full[-1].last_line + 1 == row.first_line
+    if touches and (len(full) > 1 or all(full[0].cells[:width])):
+        raise reading.error(
+            f"the header could be line {full[0].first_line} ({names.listed(full[0].cells)}) or "
+            f"line {row.first_line} ({names.listed(row.cells)}). Say which with --header_line."
+        )
+    reading.note(
+        f"took line {row.first_line} as the header, and skipped the text above it "
+        "(--header_line names another)."
     )
 
 
