@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from tfbackend import namespaces
 from tfbackend.compiler.call_dominant import to_call_dominant
+from tfbackend.compiler.mergeable import MergeableCompForm
 from tfbackend.compiler.wire import serialize_computation
 from tfbackend.language.blocks import (
     Block,
@@ -20,10 +21,7 @@ from tfbackend.language.blocks import (
     Struct,
     UnexpectedBlockError,
 )
-from tfbackend.language.computation import (
-    ConcreteComputation,
-    deserialize_computation,
-)
+from tfbackend.language.computation import ConcreteComputation, deserialize_computation
 from tfbackend.language.context_stack import (
     AsyncContext,
     ContextStack,
@@ -65,6 +63,7 @@ from tfbackend.runtime.executors import (
     ResourceManagingExecutorFactory,
     RetryableError,
 )
+from tfbackend.runtime.mergeable_context import MergeableCompExecutionContext
 from tfbackend.runtime.remote_executor import RemoteExecutor
 from tfbackend.runtime.remote_stubs import RemoteExecutorGrpcStub, RemoteExecutorStub
 from tfbackend.runtime.value_protos import deserialize_value, serialize_value
@@ -101,6 +100,8 @@ __all__ = [
     "Intrinsic",
     "Lambda",
     "Literal",
+    "MergeableCompExecutionContext",
+    "MergeableCompForm",
     "Placement",
     "PlacementLiteral",
     "Reference",

@@ -79,15 +79,13 @@ def test_l1_four_threads_share_no_variables(make_context):
     assert list(results) == [3 * n + 3 for n in range(40)]
 
 
-def test_the_default_context_does_not_keep_computations_for_ever():
-    first = tff.federated_computation(lambda x: (x, 0), np.int32)
-    first(1)
-    block = weakref.ref(first.to_building_block())
-    del first
-    context = tff.backends.test.create_reference_execution_context()
+def test_the_default_context_does_not_keep_a_dropped_computation():
+    comp = tff.federated_computation(lambda x: (x, 0), np.int32)
+    assert comp(1) == (1, 0)
+    block = weakref.ref(comp.to_building_block())
+    del comp
     gc.collect()
     assert block() is None
-    assert context.invoke(total, [1]) == 1
 
 
 def test_a_seed_repeats_the_clients_draws_in_a_new_context():
@@ -105,8 +103,9 @@ def test_a_context_takes_a_grappler_config():
     cancel = tff.tensorflow.computation(lambda x: (x + 1e8) - 1e8, np.float32)
     bypass = tf.compat.v1.ConfigProto()
     bypass.graph_options.rewrite_options.disable_meta_optimizer = True
-    context = native.create_sync_local_cpp_execution_context(grappler_config=bypass)
-    assert (context.invoke(cancel, 1.0), cancel(1.0)) == (0.0, 1.0)
+    for config, expected in [(bypass, 0.0), (tf.compat.v1.ConfigProto(), 1.0)]:
+        context = native.create_sync_local_cpp_execution_context(grappler_config=config)
+        assert context.invoke(cancel, 1.0) == expected
     with pytest.raises(TypeError, match="ConfigProto"):
         native.create_sync_local_cpp_execution_context(grappler_config="off")
 

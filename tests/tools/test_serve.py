@@ -23,7 +23,7 @@ def pems(tmp_path_factory):
 
 
 def test_serves_over_mutual_tls_on_loopback_and_stops_on_a_signal(pems):
-    (pems / "backend.py").write_text("def load(uri, value_type):\n    return len(uri)\n")
+    (pems / "backend.py").write_text("def load():\n    return lambda uri, _: len(uri)\n")
     flags = "--tls_cert server.pem --tls_key server.key --tls_client_ca client.pem"
     command = f"-m tfbackend serve --port 0 {flags} --data_backend backend.py:load"
     authority, key, certificate = (

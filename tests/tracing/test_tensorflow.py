@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import gc
 import inspect
 import itertools
 
@@ -356,6 +357,22 @@ def test_the_global_seed_is_ignored_but_an_op_seed_starts_afresh():
     (free, seeded), (free_again, seeded_again) = draw(), draw()
     assert free != free_again
     assert seeded == seeded_again
+
+
+@on_both_engines
+def test_python_callbacks_outlive_the_trace():
+    @computation(np.int32)
+    def run(n):
+        numbers = tf.data.Dataset.from_generator(lambda: [1, 2], tf.int32, [])
+        return tf.numpy_function(lambda v: -v, [n], tf.int32), numbers.reduce(0, tf.add)
+
+    gc.collect()
+    assert run(5) == (-5, 3)
+
+
+@on_both_engines
+def test_a_computation_may_have_no_tensors():
+    assert computation(lambda nothing: nothing, ())(()) == ()
 
 
 def test_l6_tf_computation_is_the_same_decorator():

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from tfbackend.compiler import call_dominant, fuse, intrinsic_bodies, normalise, plan
-from tfbackend.graphs import grappler
-from tfbackend.language import blocks, computation, types, walks
+from tfbackend.compiler import call_dominant, fuse, intrinsic_bodies, normalise
+from tfbackend.graphs import bindings, dataset_graphs, grappler
+from tfbackend.language import blocks, computation, leaves, types, walks
 
 
 def transform_to_native_form(
@@ -32,7 +32,7 @@ def transform_to_native_form(
 
         @functools.cache
         def optimised(node: blocks.CompiledComputation) -> blocks.Node:
-            return grappler.optimise(node, config)
+            return _with_named_resources(grappler.optimise(node, config))
 
         def optimise(node: blocks.Node) -> tuple[blocks.Node, bool]:
             is_graph = isinstance(node, blocks.CompiledComputation)
@@ -58,10 +58,19 @@ def desugar_and_transform_to_native(
 def _fuse_if_local(node: blocks.Node) -> tuple[blocks.Node, bool]:
     if not isinstance(node, blocks.Lambda) or types.has_placement(node.type_signature):
         return node, False
-    if walks.free_names(node):
-        return node, False
     try:
         program = normalise.normalise(node)
-        return fuse.fuse(program.parameters, program.results, node.type_signature), True
-    except plan.CannotStage:  # It takes or returns a function, or holds `Data`.
+        fused = fuse.fuse(program.parameters, program.results, node.type_signature)
+    except ValueError:  # It closes over something, takes or returns a function, or holds `Data`.
         return node, False
+    return _with_named_resources(fused), True
+
+
+def _with_named_resources(node: blocks.CompiledComputation) -> blocks.CompiledComputation:
+    """Our passes make tables anonymous, but TFF's worker serializes each dataset returned."""
+    result_leaves = leaves.leaf_types(node.type_signature.result)
+    if not any(isinstance(leaf, types.SequenceType) for leaf in result_leaves):
+        return node
+    graph = bindings.read_graph(node)
+    dataset_graphs.name_resources(graph.graph_def)
+    return bindings.write_graph(graph, node.type_signature, node.source_line)

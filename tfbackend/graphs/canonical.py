@@ -20,6 +20,7 @@ _PROCESS_ATTRS = frozenset(
         "_XlaScope",
         "config_proto",  # Lists this machine's devices.
         "debug_name",
+        *("grad_a", "grad_b", "grad_x", "grad_y"),  # Hints for matmul that TensorFlow 2.14 lacks.
         "metadata",  # Numbers each dataset of the process.
     }
 )

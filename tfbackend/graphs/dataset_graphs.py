@@ -57,8 +57,11 @@ def from_elements(elements: Sequence[Element], element_type: types.Type) -> byte
         flat_type = types.TensorType(_tensor_type(leaf_types[index]).dtype, None)
         column = columns.Column.of(flat_type, [element[index] for element in elements])
         assert column.shapes is not None
-        packed.append((column.values, column.splits, column.shapes.values, column.shapes.splits))
-    return _element_serializer(element_type)(len(elements), tuple(packed)).numpy()
+        values = tf.constant(column.values, specs.tf_dtype(flat_type))
+        layout = (column.splits, column.shapes.values, column.shapes.splits)
+        packed.append((values, *map(tf.constant, layout)))
+    count = tf.constant(len(elements), tf.int64)
+    return _element_serializer(element_type)(count, tuple(packed)).numpy()
 
 
 @functools.lru_cache(maxsize=256)
@@ -81,7 +84,7 @@ def _element_serializer(element_type: types.Type) -> Callable[..., tf.Tensor]:
 
         return serialize(tf.data.experimental.to_variant(tf.data.Dataset.range(count).map(element)))
 
-    return serializer
+    return serializer.get_concrete_function()
 
 
 def _tensor_type(leaf: types.Type) -> types.TensorType:

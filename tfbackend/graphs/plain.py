@@ -78,6 +78,8 @@ class PlainGraph:
 
     def run(self, inputs: Sequence[Leaf]) -> list[Leaf]:
         """The result's leaves, given the parameter's."""
+        if not self._fetches and self._initializer is None:
+            return []  # A session refuses a graph with no nodes.
         feeds = dict(zip(self._feeds, inputs, strict=True))
         session = self._shared_session or self._new_session()
         try:

@@ -23,6 +23,9 @@ from tfbackend.language import arrays, blocks, containers, leaves, text, types
 _MOST_UNROLLED_READS = 200
 _LIBRARY_FOLDERS = (pathlib.PurePath(tf.__file__).parents[1], pathlib.PurePath(__file__).parents[1])
 
+# TensorFlow forgets a callback with the graph that traced it, but copies of the op live on.
+_callbacks: dict[str, Any] = {}
+
 
 class _ComputationGraph(private.func_graph.FuncGraph):
     """A function graph that stops a Python loop over a dataset, which would never end."""
@@ -73,13 +76,25 @@ def trace(
     names = canonical.canonicalise(graph_def, [tensor.name for tensor in inputs + outputs])
     if any(output.dtype == tf.variant for output in outputs):
         dataset_graphs.name_resources(graph_def)  # TFF serializes each dataset that is returned.
-    if any(node.op in inspection.PYTHON_OPERATIONS for node in canonical.all_nodes(graph_def)):
+    if _keep_callbacks(graph_def):
         source_line = _python_op_line(graph) or source_line
     return bindings.write_graph(
         bindings.Graph(graph_def, names[: len(inputs)], names[len(inputs) :]),
         types.FunctionType(parameter_type, result_type),
         source_line,
     )
+
+
+def _keep_callbacks(graph_def: Any) -> bool:
+    """Keeps alive the Python functions that the graph calls, and says whether there are any."""
+    tokens = [
+        node.attr["token"].s.decode()
+        for node in canonical.all_nodes(graph_def)
+        if node.op in inspection.PYTHON_OPERATIONS
+    ]
+    for token in tokens:
+        _callbacks.setdefault(token, private.script_ops._py_funcs.get(token))
+    return bool(tokens)
 
 
 def _python_op_line(graph: Any) -> str | None:

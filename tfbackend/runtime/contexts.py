@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfbackend.language import context_stack
-from tfbackend.runtime import execution_contexts, local_executor, reference
+from tfbackend.runtime import compiled, execution_contexts, local_executor, reference
 
 
 def local_cpp_executor_factory(
@@ -29,7 +29,7 @@ def local_cpp_executor_factory(
         grappler_config: A `tf.compat.v1.ConfigProto` to merge over the defaults.
         data_backend: A function from a `Data` node's URI and type to its value.
     """
-    engine = None
+    engine = compiled.CompiledEngine(grappler_config, xla, seed)
     return local_executor.LocalExecutorFactory(
         engine, default_num_clients, max_concurrent_computation_calls, data_backend
     )

@@ -4,35 +4,28 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import threading
-from typing import Any, Protocol
+from typing import Any
 
+from tfbackend.compiler import plan
 from tfbackend.language import blocks, leaves, placements, structure, types
-from tfbackend.runtime import executors, reference, value_protos
+from tfbackend.protos import computation_pb2
+from tfbackend.runtime import compiled, executors, reference, value_protos
 from tfbackend.runtime.cardinalities import CardinalitiesType
 
-
-class Engine(Protocol):
-    """Something that calls a block on a Python value."""
-
-    def run(
-        self,
-        block: blocks.Node,
-        argument: Any,
-        num_clients: int,
-        result_type: types.Type | None = None,
-    ) -> Any: ...
+_MOST_KEPT_TREES = 16
 
 
 class LocalExecutorFactory(executors.ExecutorFactory):
-    """Runs computations on `engine`, or on the reference executor if there is none.
+    """Runs computations on `engine`, or on the reference executor where that cannot.
 
     Its executors hold nothing, and share the engine with all that it has compiled.
     """
 
     def __init__(
         self,
-        engine: Engine | None,
+        engine: compiled.CompiledEngine | None,
         default_num_clients: int = 0,
         max_concurrent_computation_calls: int = -1,
         data_backend: reference.DataBackend | None = None,
@@ -43,6 +36,8 @@ class LocalExecutorFactory(executors.ExecutorFactory):
             raise TypeError(f"data_backend is a function of (uri, type), not {data_backend!r}.")
         self.reference = reference.ReferenceEngine(data_backend)
         self.may_ask_for_retry = data_backend is not None
+        # The engine knows a tree by identity, and a remote caller sends it anew for each call.
+        self.first_seen = functools.lru_cache(_MOST_KEPT_TREES)(lambda block: block)
         self._engine = engine
         self._default_num_clients = default_num_clients
         self._slots: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
@@ -57,6 +52,9 @@ class LocalExecutorFactory(executors.ExecutorFactory):
     ) -> Any:
         """Calls the block on a user's value, with no executor in between."""
         with self._slots:
+            if self._engine is not None:
+                with contextlib.suppress(plan.CannotStage):
+                    return self._engine.run(block, argument, num_clients, result_type)
             return self.reference.run(block, argument, num_clients, result_type)
 
     def create_executor(self, cardinalities: CardinalitiesType) -> LocalExecutor:
@@ -97,6 +95,8 @@ class LocalExecutor(executors.Executor):
 
     async def create_value(self, value: Any, type_spec: Any = None) -> LocalValue:
         block = reference.to_block(value)
+        if isinstance(value, computation_pb2.Computation) and value.type.HasField("function"):
+            block = self._factory.first_seen(block)
         value_type = value_protos.declared_type(value if block is None else block, type_spec)
         if block is not None and isinstance(value_type, types.FunctionType):
             return LocalValue(block, value_type, self)

@@ -11,7 +11,7 @@ from typing import Any
 
 import grpc
 
-from tfbackend.language import leaves, structure, types
+from tfbackend.language import leaves, placements, structure, types
 from tfbackend.protos import executor_pb2 as pb
 from tfbackend.runtime import cardinalities, executors, remote_stubs, value_protos
 
@@ -81,7 +81,8 @@ class RemoteExecutor(executors.Executor):
         """Opens a new executor on the server. Values made before are lost."""
         self.close()
         request = pb.GetExecutorRequest()
-        for placement, count in cardinalities.items():
+        # TFF's worker insists on a number of clients.
+        for placement, count in {placements.CLIENTS: 0, **cardinalities}.items():
             request.cardinalities.add(cardinality=count).placement.uri = placement.uri
         self._session = _Session(self._stub, self._stub.get_executor(request).executor)
 

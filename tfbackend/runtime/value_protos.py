@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfbackend.compiler import wire
 from tfbackend.graphs import dataset_graphs
 from tfbackend.language import (
     arrays,
+    blocks,
+    computation,
     dtypes,
     leaves,
     placements,
-    serialization,
     structure,
     text,
     type_protos,
     types,
 )
 from tfbackend.protos import array_pb2, computation_pb2, executor_pb2
-from tfbackend.runtime import cardinalities, reference, reference_values
+from tfbackend.runtime import cardinalities, reference_values
 
 
 def declared_type(value: Any, type_spec: Any) -> types.Type:
@@ -49,8 +51,10 @@ def serialize_value(value: Any, type_spec: Any = None) -> tuple[executor_pb2.Val
 def _write(value: Any, value_type: types.Type, proto: executor_pb2.Value, path: str) -> None:
     if isinstance(value, computation_pb2.Computation):
         proto.computation.CopyFrom(value)
-    elif (block := reference.to_block(value)) is not None:
-        proto.computation.CopyFrom(serialization.to_proto(block))
+    elif isinstance(value, computation.ConcreteComputation):
+        proto.computation.CopyFrom(wire.serialize_computation(value))
+    elif isinstance(value, blocks.ComputationBuildingBlock):
+        proto.computation.CopyFrom(value.proto)
     elif isinstance(value_type, types.TensorType):
         proto.array.CopyFrom(_array_proto(arrays.to_array(value, value_type, path), value_type))
     elif isinstance(value_type, types.StructType):

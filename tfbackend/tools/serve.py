@@ -40,7 +40,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data_backend",
         metavar="FILE.py:NAME",
-        help="a function of (uri, type) that loads the data behind a data descriptor",
+        help="a function that returns the loader of data descriptors: a function of (uri, type)",
     )
 
 
@@ -50,7 +50,7 @@ def execute(args: argparse.Namespace) -> int:
     credentials = _credentials(args)
     data_backend = None if args.data_backend is None else programs.load_object(args.data_backend)
     if data_backend is not None and not callable(data_backend):
-        raise errors.InputError(f"--data_backend {args.data_backend} must name a function.")
+        raise errors.InputError(f"--data_backend {args.data_backend} must return a function.")
 
     from tfbackend.runtime import contexts, server
 
