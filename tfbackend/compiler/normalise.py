@@ -37,7 +37,7 @@ def normalise(block: blocks.ComputationBuildingBlock) -> plan.Plan:
     """The plan of a function.
 
     Raises:
-        CannotStage: It takes or returns a function, holds `Data`, or nests one placement in another.
+        CannotStage: It takes or returns a function, holds `Data`, or nests placements.
     """
     signature = block.type_signature
     if not isinstance(signature, types.FunctionType):

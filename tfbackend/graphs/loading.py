@@ -19,7 +19,7 @@ _NODE_NAMES = re.compile(r"\s*\[\[.*?\]\]|\{\{.*?\}\} ?|\s*\[Op:.*?\]")
 
 
 class LoadedGraph:
-    """Has a `Session` of its own, and so its own Grappler config and function names. Thread-safe."""
+    """Has its own `Session`, and so its own Grappler config and function names. Thread-safe."""
 
     def __init__(self, graph: bindings.Graph, config: Any) -> None:
         self._sources = _sources_of_outputs(graph)

@@ -55,7 +55,7 @@ class _Job:
 
 
 class Kernel:
-    """The kernel of one stage. Thread-safe. `xla` overrides the choice made from the graph's ops."""
+    """The kernel of one stage. Thread-safe. `xla` overrides the choice made from the ops."""
 
     def __init__(self, stage: staged.Stage, index: int, config: Any, xla: bool | None) -> None:
         self._index = index

@@ -361,7 +361,13 @@ def _int64(number: int) -> tf.Tensor:
 
 
 # These change how a pipeline runs, and not what it gives.
-_TUNING = ("ModelDataset", "OptionsDataset", "PrefetchDataset", "MaxIntraOpParallelismDataset")
+_TUNING = (
+    "MaxIntraOpParallelismDataset",
+    "ModelDataset",
+    "OptionsDataset",
+    "PrefetchDataset",
+    "RewriteDataset",
+)
 
 RULES: dict[str, Rule] = {
     "TensorSliceDataset": _source(_tensor_slices),

@@ -59,7 +59,7 @@ def uniform_integers(
     else:
         bits = words(stream, indices)
     start, stop = (tf.cast(tf.cast(limit, tf.int64), tf.uint64) for limit in (low, high))
-    return tf.cast(start + tf.truncatemod(bits, stop - start), low.dtype)
+    return tf.cast(start + tf.math.floormod(bits, stop - start), low.dtype)
 
 
 def _indices(shape: tf.Tensor) -> tf.Tensor:

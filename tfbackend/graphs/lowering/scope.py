@@ -91,7 +91,7 @@ class Scope:
         self._last_check = check
 
     def pending_checks(self) -> list[Any]:
-        """What an op should wait for if it waited in the original, so a user's error comes first."""
+        """What an op that waited in the original should wait for, so a user's error is first."""
         check = self._last_check
         in_this_graph = check is not None and check.graph is tf.compat.v1.get_default_graph()
         return [check] if in_this_graph else []
@@ -145,23 +145,23 @@ class Scope:
         """The results of one branch. A boolean selects the first if true; an integer, by index."""
         state, earlier_check = _Threaded(self), self._last_check
 
-        def traced(branch: Callable[[], Any]) -> Callable[[], list[tf.Tensor]]:
-            def run() -> list[tf.Tensor]:
+        def traced(branch: Callable[[], Any]) -> Callable[[], Any]:
+            def run() -> tuple[tf.Tensor, list[tf.Tensor], list[tf.Tensor]]:
                 with self.block():
                     state.enter(state.initial)
-                    results = branch() or ()
-                    return [tf.constant(True), *state.leave(), *results]
+                    results = list(branch() or ())
+                    return tf.constant(True), state.leave(), results
 
             return run
 
         if selector.dtype == tf.bool:
-            ran, *outputs = tf.cond(selector, *map(traced, branches), strict=True)
+            ran, values, results = tf.cond(selector, *map(traced, branches))
         else:
-            ran, *outputs = tf.switch_case(selector, list(map(traced, branches)))
+            ran, values, results = tf.switch_case(selector, list(map(traced, branches)))
         if self._last_check is not earlier_check:
             self._last_check = ran
-        state.finish(outputs[: len(state.cells)])
-        return outputs[len(state.cells) :]
+        state.finish(values)
+        return results
 
     def when(self, condition: tf.Tensor, action: Callable[[], None]) -> None:
         self.branch(condition, [action, lambda: None])

@@ -32,16 +32,16 @@ _BROADCASTING = _names(
 # These are right for a tensor of dynamic size too, given the checks below.
 _ANY_SHAPE = _BROADCASTING | _names(
     """Abs All Any ArgMax ArgMin BiasAdd BiasAddGrad BroadcastArgs BroadcastGradientArgs BroadcastTo
-    Cast Ceil ConcatV2 Cos Elu EnsureShape Erf Erfc Exp ExpandDims Expm1 Fill Floor GatherV2 IsFinite
-    IsInf IsNan L2Loss LeakyRelu Log Log1p LogSoftmax LogicalNot MatMul Max Mean Min Neg OneHot
-    OnesLike PreventGradient Prod Range Rank Reciprocal Relu Relu6 Reshape Rint Round Rsqrt Selu
-    Shape ShapeN Sigmoid Sign Sin Size Snapshot Softmax Softplus Softsign
+    Cast Ceil ConcatV2 Cos Elu EnsureShape Erf Erfc Exp ExpandDims Expm1 Fill Floor GatherV2
+    IsFinite IsInf IsNan L2Loss LeakyRelu Log Log1p LogSoftmax LogicalNot MatMul Max Mean Min Neg
+    OneHot PreventGradient Prod Range Rank Reciprocal Relu Relu6 Reshape Rint Round Rsqrt
+    Selu Shape ShapeN Sigmoid Sign Sin Size Slice Snapshot Softmax Softplus Softsign
     SparseSoftmaxCrossEntropyWithLogits Sqrt Square Squeeze StopGradient StridedSlice Sum Tanh Tile
     Transpose UnsortedSegmentSum ZerosLike"""
 )
 _STATIC_SHAPE = _names(
     """BatchMatMulV2 ConcatOffset Cumsum DynamicStitch InvertPermutation Pack Pad PadV2 ReverseV2
-    Select Split SplitV TensorScatterAdd Unpack"""
+    Select Split SplitV StridedSliceGrad TensorScatterAdd Unpack"""
 )
 _UNSUPPORTED_DTYPES = (tf.string, tf.variant, tf.resource, tf.float16, tf.bfloat16)
 
@@ -62,6 +62,9 @@ def emit(call: Call) -> Sequence[Value]:
         _check_broadcast(call, [tf.shape(t) for t in inputs if t.shape.rank != 0])
     if op in _CHECKS:
         _CHECKS[op](call, *inputs)
+    if op in _SHAPES and not outputs[0].shape.is_fully_defined():
+        expected = _SHAPES[op](call, *inputs)
+        call.scope.check((tf.shape(outputs[0], expected.dtype) == expected) | (expected == -1))
     return outputs
 
 
@@ -171,7 +174,27 @@ def _strided_slice(call: Call, tensor: tf.Tensor, *bounds: tf.Tensor) -> None:
 
 
 def _tile(call: Call, tensor: tf.Tensor, multiples: tf.Tensor) -> None:
-    call.scope.check((tf.shape(tensor) == 1) | (multiples == 1) | tensor.shape.is_fully_defined())
+    is_static = [size is not None for size in tensor.shape] if tensor.shape.rank else False
+    call.scope.check((tf.shape(tensor) == 1) | (multiples == 1) | is_static)
+
+
+def _slice(call: Call, tensor: tf.Tensor, begin: tf.Tensor, size: tf.Tensor) -> None:
+    end = begin + tf.maximum(size, 0)
+    call.scope.check((begin >= 0) & (size >= -1) & (end <= tf.shape(tensor, end.dtype)))
+
+
+def _range_shape(_: Call, start: tf.Tensor, limit: tf.Tensor, delta: tf.Tensor) -> tf.Tensor:
+    span, step = tf.cast(limit - start, tf.float64), tf.cast(delta, tf.float64)
+    return tf.cast(tf.math.ceil(span / step), tf.int32)
+
+
+def _one_hot_shape(call: Call, indices: tf.Tensor, depth: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
+    shape, axis = tf.shape(indices), call.attr("axis")
+    return tf.concat([shape, [depth]] if axis == -1 else [shape[:axis], [depth], shape[axis:]], 0)
+
+
+def _segments_shape(_: Call, data: tf.Tensor, ids: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    return tf.concat([[count], tf.shape(data, count.dtype)[tf.rank(ids) :]], 0)
 
 
 _CHECKS: dict[str, Callable[..., None]] = {
@@ -189,6 +212,19 @@ _CHECKS: dict[str, Callable[..., None]] = {
     "ConcatV2": _concat,
     "StridedSlice": _strided_slice,
     "Tile": _tile,
+    "Slice": _slice,
+}
+# Given a dynamic size as a number, XLA may use its upper bound instead. These say what the
+# output's shape should be, with -1 for any size.
+_SHAPES: dict[str, Callable[..., tf.Tensor]] = {
+    "BroadcastTo": lambda _, tensor, shape: shape,
+    "Fill": lambda _, shape, value: shape,
+    "OneHot": _one_hot_shape,
+    "Range": _range_shape,
+    "Reshape": lambda _, tensor, shape: shape,
+    "Slice": lambda _, tensor, begin, size: size,
+    "Tile": lambda _, tensor, multiples: tf.shape(tensor, multiples.dtype) * multiples,
+    "UnsortedSegmentSum": _segments_shape,
 }
 
 
@@ -202,7 +238,14 @@ def _check_numerics(call: Call) -> Sequence[Value]:
     return call.inputs
 
 
+def _ones_like(call: Call) -> Sequence[Value]:
+    """XLA's own gives ones in the padding too."""
+    (tensor,) = call.tensors()
+    return [tf.fill(tf.shape(tensor), tf.ones([], tensor.dtype))]
+
+
 RULES: dict[str, Rule] = {
+    "OnesLike": _ones_like,
     "Assert": _assert,
     "CheckNumerics": _check_numerics,
     "CheckNumericsV2": _check_numerics,

@@ -1,0 +1,165 @@
+"""Each kind of pipeline gives in the kernel what eager tf.data gives."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfbackend as tff
+from tests.kernels import Summed
+
+NUMBERS = tff.SequenceType(np.int64)
+CLIENTS = [list(range(3, 20)), [], [7], [5, 1, 4, 1, 5, 9], list(range(40, 0, -3))]
+Dataset = tf.data.Dataset
+
+
+def mix(state, element):
+    """Depends on the order of the elements, their sizes and the positions in them."""
+    for part in tf.nest.flatten(element):
+        values = tf.cast(part, tf.int64)
+        if values.shape.rank:
+            positions = tf.range(tf.shape(values, tf.int64)[0]) + 1
+            values = tf.reduce_sum(tf.transpose(values) * positions)
+        state = (state * 31 + values + 1) % 1_000_003
+    return state
+
+
+def digest(dataset):
+    return dataset.reduce(np.int64(1), mix)
+
+
+def eagerly(work):
+    return sum(int(work(Dataset.from_tensor_slices(np.array(c, np.int64)))) for c in CLIENTS)
+
+
+def is_odd(x):
+    return x % 2 == 1
+
+
+XLA_PIPELINES = {
+    "batch": lambda d: d.batch(4),
+    "batch_dropping_remainder": lambda d: d.batch(4, drop_remainder=True),
+    "batch_of_everything": lambda d: d.batch(10**6),
+    "map_batch_map": lambda d: d.map(lambda x: (x * 2, x)).batch(3).map(lambda a, b: a + b),
+    "filter_batch": lambda d: d.filter(is_odd).batch(2).prefetch(1),
+    "skip_take_repeat": lambda d: d.skip(2).take(9).repeat(2).cache().batch(5),
+    "endless_repeat": lambda d: d.repeat().batch(4).take(3),
+    "enumerate": lambda d: d.enumerate(5),
+    "concatenate": lambda d: d.concatenate(Dataset.range(9, 2, -2)).skip(1).take(8),
+    "scan_take_while": lambda d: d.scan(np.int64(0), lambda s, x: (s + x, s)).take_while(
+        lambda s: s < 60
+    ),
+    "shuffle_small_buffer": lambda d: d.shuffle(4, seed=7),
+    "repeat_shuffle_batch": lambda d: d.repeat(2).shuffle(100, seed=1).batch(6),
+    "shuffle_batch_repeat": lambda d: d.shuffle(100, seed=2).batch(6).repeat(3),
+    "shuffle_repeat_batch": lambda d: d.shuffle(5, seed=3).repeat(3).batch(4),
+}
+OTHER_PIPELINES = {
+    "shuffle_once": lambda d: d.shuffle(9, seed=4, reshuffle_each_iteration=False).repeat(2),
+    "endless_shuffled_epochs": lambda d: d.shuffle(9, seed=5).repeat().take(25),
+    "endless_filter": lambda d: d.repeat().filter(lambda x: x > 0).take(4),
+    "unbatch": lambda d: d.batch(3).unbatch().batch(2),
+    "flat_map": lambda d: d.flat_map(lambda x: Dataset.range(x % 4)).batch(3),
+    "padded_batch": lambda d: d.map(lambda x: tf.range(x % 5)).padded_batch(
+        3, padding_values=np.int64(9)
+    ),
+    "strings": lambda d: d.map(tf.strings.as_string).batch(3).map(tf.strings.length),
+    "zip_with_filter": lambda d: Dataset.zip(d, d.filter(is_odd), Dataset.from_tensors(3).repeat()),
+}
+
+
+@pytest.mark.parametrize("name", [*XLA_PIPELINES, *OTHER_PIPELINES])
+def test_pipeline_becomes_plain_loops(name):
+    pipeline = {**XLA_PIPELINES, **OTHER_PIPELINES}[name]
+    summed = Summed(lambda d: digest(pipeline(d)), NUMBERS, xla=False)
+    assert summed(CLIENTS) == eagerly(lambda d: digest(pipeline(d)))
+    assert summed.tf_data_operations() == set()
+
+
+@pytest.mark.parametrize("name", XLA_PIPELINES)
+def test_pipeline_runs_on_xla(name):
+    summed = Summed(lambda d: digest(XLA_PIPELINES[name](d)), NUMBERS)
+    assert summed(CLIENTS) == eagerly(lambda d: digest(XLA_PIPELINES[name](d)))
+    assert summed.ran_on_xla_alone(), summed.kernel.xla_blocker
+
+
+@tf.function
+def for_loop_with_break(dataset):
+    state = tf.constant(1, tf.int64)
+    for batch in dataset.batch(2):
+        if state % 7 == 0:
+            break
+        state = mix(state, batch)
+    return state
+
+
+@tf.function
+def epochs_over_an_iterator(dataset):
+    state, shuffled = tf.constant(1, tf.int64), dataset.shuffle(50, seed=11).batch(4)
+    for _ in tf.range(3):
+        for batch in iter(shuffled):
+            state = mix(state, batch)
+    return state
+
+
+def loop_that_writes_a_variable(dataset):
+    state = tf.Variable(np.int64(1))
+
+    @tf.function
+    def run():
+        for number in dataset:
+            if is_odd(number):
+                state.assign(mix(state, number))
+        return state.read_value() + dataset.batch(2).cardinality()
+
+    return run()
+
+
+@pytest.mark.parametrize("xla", [False, None])
+@pytest.mark.parametrize(
+    "work", [for_loop_with_break, epochs_over_an_iterator, loop_that_writes_a_variable]
+)
+def test_python_loops_become_plain_loops(work, xla):
+    summed = Summed(work, NUMBERS, xla=xla)
+    assert summed(CLIENTS) == eagerly(work)
+    assert summed.ran_on_xla_alone() == (xla is None), summed.kernel.xla_blocker
+    assert summed.tf_data_operations() == set()
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "blocker"),
+    [
+        (lambda d: d.map(lambda x: x + 1).shard(2, 1).batch(2), "ShardDataset"),
+        (lambda d: d.window(3).flat_map(lambda w: w.batch(3)), "WindowDataset"),
+        (lambda d: d.repeat().shuffle(4, seed=1).take(9), "ShuffleDatasetV3"),
+    ],
+)
+def test_what_cannot_be_lowered_runs_on_tf_data_and_is_named(pipeline, blocker):
+    summed = Summed(lambda d: digest(pipeline(d)), NUMBERS)
+    assert summed(CLIENTS) == eagerly(lambda d: digest(pipeline(d)))
+    path = summed.kernel.fast_path()
+    assert not path.xla
+    assert path.blockers[0] == blocker
+
+
+def test_an_op_that_needs_a_real_variable_gets_a_fresh_one_for_each_client():
+    def count(dataset):
+        counts = tf.Variable(np.zeros(3, np.int64))
+
+        @tf.function
+        def run():
+            for number in dataset:
+                counts.scatter_nd_add([[number % 3]], [1])
+            return tf.reduce_sum(counts * [1, 100, 10_000])
+
+        return run()
+
+    summed = Summed(count, NUMBERS)
+    assert summed(CLIENTS) == eagerly(count)
+    assert summed.tf_data_operations() == set()
+
+
+def test_a_single_element_is_checked():
+    summed = Summed(lambda d: tf.reduce_sum(d.batch(5).get_single_element()), NUMBERS)
+    assert summed([[1, 2], [3]]) == 6
+    with pytest.raises(RuntimeError, match=r"client '1'.*one element"):
+        summed([[1], []])

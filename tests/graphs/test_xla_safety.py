@@ -1,0 +1,207 @@
+"""Under XLA, ragged batches give what eager TensorFlow gives, and no error is lost."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfbackend as tff
+from tests.kernels import Summed, assert_same
+from tfbackend import errors
+
+BATCHES = tff.SequenceType(((np.float32, [None, 3]), (np.int32, [None])))
+WEIGHTS = np.arange(12, dtype=np.float32).reshape(3, 4) / 10 - 0.5
+
+
+def batch(rows, seed):
+    rng = np.random.default_rng(seed)
+    return rng.uniform(0.1, 2, (rows, 3)).astype(np.float32), rng.integers(0, 3, rows, np.int32)
+
+
+CLIENTS = [[batch(5, 0), batch(2, 1)], [], [batch(1, 2)], [batch(3, 3), batch(5, 4), batch(4, 5)]]
+
+
+def totals(step):
+    """The sum, over a client's batches, of each tensor that `step` gives, weighted by position."""
+
+    def total(x, y):
+        parts = [tf.cast(part, tf.float32) for part in step(x, y)]
+        return tf.stack([tf.reduce_sum(tf.sin(part + 1)) for part in parts])
+
+    def work(dataset):
+        size = len(step(*map(tf.constant, batch(5, 0))))
+        return dataset.reduce(tf.zeros([size]), lambda state, xy: state + total(*xy))
+
+    return work, total
+
+
+def gradient(loss):
+    weights = tf.constant(WEIGHTS)
+    with tf.GradientTape() as tape:
+        tape.watch(weights)
+        value = loss(weights)
+    return tf.convert_to_tensor(tape.gradient(value, weights))
+
+
+def elementwise(x, y):
+    z, m = x - 1, tf.math
+    unary = [m.abs, m.ceil, m.cos, m.erf, m.erfc, m.exp, m.expm1, m.floor, m.is_finite, m.is_inf]
+    unary += [m.is_nan, m.negative, m.rint, m.round, m.sign, m.square, tf.ones_like, tf.zeros_like]
+    unary += [tf.stop_gradient, tf.nn.softsign, tf.nn.l2_loss, tf.nn.log_softmax]
+    binary = [m.atan2, m.divide_no_nan, m.equal, m.greater, m.greater_equal, m.less, m.less_equal]
+    binary += [m.maximum, m.minimum, m.multiply_no_nan, m.not_equal, m.squared_difference]
+    binary += [m.xdivy, m.xlog1py, m.xlogy, lambda a, b: m.add_n([a, b])]
+    integer = [m.floordiv, m.floormod, tf.truncatediv, tf.truncatemod, m.pow]
+    integer += [tf.bitwise.bitwise_and, tf.bitwise.bitwise_or, tf.bitwise.bitwise_xor]
+    return [
+        *(f(z) for f in unary),
+        *(f(x) for f in (m.log, m.log1p, m.reciprocal, m.rsqrt, m.sqrt)),
+        *(f(z, x) for f in binary),
+        *(f(y - 1, y + 1) for f in (*integer, tf.bitwise.right_shift)),
+        tf.where((z > 0) & ~(x > 1.5) | (x < 0.3), z, 5.0),
+    ]
+
+
+def reductions(x, y):
+    reducers = (tf.reduce_max, tf.reduce_mean, tf.reduce_min, tf.reduce_prod)
+    return [
+        *(f(x, axis) for f in reducers for axis in (0, 1, None)),
+        *(f(x - 3, axis) for f in (tf.argmax, tf.argmin, tf.nn.softmax) for axis in (0, 1)),
+        tf.reduce_all(x > 0.5, 0),
+        tf.reduce_any(x < 0.5, 0),
+        *tf.nn.moments(x, [0]),
+        tf.math.unsorted_segment_sum(x, y, 3),
+        tf.matmul(x, x, transpose_a=True),
+        tf.matmul(x, x, transpose_b=True),
+    ]
+
+
+def reshaping(x, y):
+    rows = tf.shape(x)[0]
+    return [
+        tf.reshape(x, [-1]) * tf.cast(tf.range(tf.size(x)), tf.float32),
+        tf.reduce_sum(tf.reshape(x, [-1, 1, 3]), 0),
+        tf.squeeze(y[:, None], 1),
+        x[:, 1] * x[..., 2],
+        tf.concat([x, x[:, :1]], 1),
+        tf.tile(x, [1, 2]),
+        tf.broadcast_to(WEIGHTS[0], [rows, 4]),
+        tf.fill([rows], 2.0),
+        tf.one_hot(y, 3) * x,
+        tf.gather(WEIGHTS, y),
+        tf.gather(x, y, batch_dims=1),
+        tf.gather(x, rows - 1),
+        tf.transpose(tf.ensure_shape(x, [None, 3])),
+    ]
+
+
+def gradients(x, y):
+    nn = tf.nn
+    activations = [nn.relu, nn.relu6, nn.elu, nn.selu, nn.leaky_relu, nn.sigmoid, nn.softplus]
+    activations += [nn.tanh, lambda z: tf.math.rsqrt(tf.sqrt(tf.math.reciprocal(z * z + 1)))]
+    losses = [
+        *(lambda w, f=f: tf.reduce_mean(f(nn.bias_add(x @ w, w[0]))) for f in activations),
+        lambda w: tf.reduce_mean(nn.sparse_softmax_cross_entropy_with_logits(y, x @ w)),
+        lambda w: tf.reduce_mean(nn.softmax_cross_entropy_with_logits(tf.one_hot(y, 4), x @ w)),
+        lambda w: tf.reduce_max(tf.gather(w, y) * (x @ w)),
+        lambda w: tf.reduce_sum(tf.concat([x @ w, tf.tanh(x @ w)], 1) ** 2),
+        lambda w: tf.reduce_sum(nn.moments(x @ w, [0])[1]),
+    ]
+    return [gradient(loss) for loss in losses]
+
+
+def stateless_randomness(x, y):
+    seed = tf.stack([tf.reduce_sum(y), -3])
+    return [
+        tf.nn.experimental.stateless_dropout(x, 0.4, seed),
+        tf.random.stateless_uniform(tf.shape(y), seed, -5, 90, tf.int32),
+        tf.random.stateless_uniform([2, 3], seed, 0, 2**40, tf.int64) % 1000,
+    ]
+
+
+@pytest.mark.parametrize(
+    "step", [elementwise, reductions, reshaping, gradients, stateless_randomness]
+)
+def test_padding_never_changes_a_result(step):
+    work, total = totals(step)
+    summed = Summed(work, BATCHES)
+    expected = sum(total(*map(tf.constant, xy)) for client in CLIENTS for xy in client)
+    np.testing.assert_allclose(summed(CLIENTS), expected, rtol=1e-4, atol=1e-4)
+    assert summed.ran_on_xla_alone(), summed.kernel.xla_blocker
+
+
+def checked(x, y):
+    with tf.control_dependencies([tf.debugging.assert_less(y, 5, "Label too large.")]):
+        return [tf.identity(x)]
+
+
+GOOD = (np.ones((4, 3), np.float32), np.array([1, 2, 1, 2], np.int32))
+BAD_LABEL = (GOOD[0], np.array([1, 2, 7, 2], np.int32))
+ZERO_LABEL = (GOOD[0], np.array([1, 0, 1, 2], np.int32))
+SHORT = (GOOD[0][:3], GOOD[1][:3])
+FEW_LABELS = (GOOD[0], GOOD[1][:2])
+ERRORS = {
+    "assert": (checked, BAD_LABEL, "Label too large"),
+    "gather": (lambda x, y: [tf.gather(WEIGHTS, y)], BAD_LABEL, "7 is not in"),
+    "index": (lambda x, y: [tf.constant(WEIGHTS)[tf.reduce_max(y)]], BAD_LABEL, "out of bounds"),
+    "division": (lambda x, y: [6 // y], ZERO_LABEL, "division by zero"),
+    "label": (
+        lambda x, y: [tf.nn.sparse_softmax_cross_entropy_with_logits(y, x)],
+        BAD_LABEL,
+        "label value of 7",
+    ),
+    "numerics": (
+        lambda x, y: [tf.debugging.check_numerics(1 / tf.cast(y, tf.float32), "Bad ratio")],
+        ZERO_LABEL,
+        "Bad ratio",
+    ),
+    "broadcast": (lambda x, y: [x[:, 0] * tf.cast(y, tf.float32)], FEW_LABELS, "Incompatible"),
+    "fixed_size": (lambda x, y: [tf.reshape(x, [12])], SHORT, "reshape"),
+}
+
+
+@pytest.mark.parametrize("name", ERRORS)
+def test_no_error_is_lost(name):
+    step, bad, message = ERRORS[name]
+
+    def work(dataset):
+        return dataset.reduce(0.0, lambda s, xy: s + tf.reduce_sum(tf.cast(step(*xy)[0], s.dtype)))
+
+    summed = Summed(work, BATCHES)
+    expected = np.sum(step(*map(tf.constant, GOOD))[0])
+    assert_same(summed([[GOOD], [GOOD, GOOD]]), np.float32(3 * expected))
+    assert summed.ran_on_xla_alone(), summed.kernel.xla_blocker
+    with pytest.raises(errors.ClientError, match=message) as caught:
+        summed([[GOOD], [GOOD], [GOOD, bad], [GOOD]])
+    assert caught.value.client_id == "2"
+
+
+def test_a_convolution_keeps_xla_off():
+    def work(dataset):
+        def step(state, xy):
+            image = tf.reshape(xy[0], [-1, 1, 3, 1])
+            return state + tf.reduce_sum(tf.nn.conv2d(image, tf.ones([1, 2, 1, 1]), 1, "VALID"))
+
+        return dataset.reduce(0.0, step)
+
+    summed = Summed(work, BATCHES)
+    assert summed([[GOOD]]) == 16
+    assert summed.kernel.fast_path() == (False, [], ["Conv2D"])
+
+
+def test_changing_cohorts_and_ragged_clients_do_not_compile_again():
+    summed = Summed(lambda d: d.reduce(0.0, lambda s, xy: s + tf.reduce_sum(xy[0])), BATCHES)
+    summed(CLIENTS)
+    compilations = summed.kernel.xla_kernel.compilations
+    for size in (1, 7, 300):
+        cohort = [[batch(1 + (i + j) % 5, i) for j in range(i % 4)] for i in range(size)]
+        expected = sum(x.sum() for client in cohort for x, _ in client)
+        assert_same(summed(cohort), np.float32(expected))
+    assert summed.kernel.xla_kernel.compilations == compilations
+    assert summed.ran_on_xla_alone()
+
+
+def test_a_client_larger_than_the_buffers_is_whole():
+    numbers = tff.SequenceType(np.int64)
+    summed = Summed(lambda d: d.reduce(np.int64(0), tf.add), numbers)
+    assert summed([np.arange(5), np.arange(200_000), np.arange(3)]) == 13 + 200_000 * 199_999 // 2
+    assert summed.ran_on_xla_alone()
