@@ -201,7 +201,10 @@ class _Builder:
 
     def step_broadcast(self):
         item = self.pick(tff.SERVER, *NUMERIC, TEXT, ROWS)
-        self.add(tff.federated_broadcast(item.traced), [item.value] * self.num_clients)
+        sent = tff.federated_broadcast(item.traced)
+        self.add(sent, [item.value] * self.num_clients)
+        if item.member is RECORD:  # A field of an all-equal value is all-equal.
+            self.add(sent.n, [item.value["n"]] * self.num_clients)
 
     def step_constant(self):
         placement = self.anywhere()
@@ -250,7 +253,8 @@ class _Builder:
         source, table = self.pick(tff.CLIENTS, INT), self.pick(tff.SERVER, INT)
         keys = tff.federated_map(KEYS.computation, source.traced)
         bound = tff.federated_value(5, tff.SERVER)
-        traced = tff.federated_select(keys, bound, table.traced, HORNER.computation)
+        select = self.rng.choice([tff.federated_select, tff.federated_secure_select])
+        traced = select(keys, bound, table.traced, HORNER.computation)
         self.add(traced, [[HORNER(table.value, key) for key in KEYS(n)] for n in source.value])
 
     def step_sequence(self):

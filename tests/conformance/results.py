@@ -64,7 +64,7 @@ def differences(want: Any, got: Any, path: str = "result") -> Iterator[str]:
             for key in want:
                 yield from differences(want[key], got[key], f"{path}.{key}")
     elif isinstance(want, list) and len(want) == len(got):
-        for index, (left, right) in enumerate(zip(want, got, strict=False)):
+        for index, (left, right) in enumerate(zip(want, got, strict=True)):
             yield from differences(left, right, f"{path}[{index}]")
     elif not (
         abs(got - want) <= ATOL + RTOL * abs(want) if isinstance(want, float) else want == got

@@ -32,7 +32,7 @@ def test_l3_fields_match_by_name_in_any_container(pair):
         ({"a": 1}, "missing 'b'"),
         ({"a": 1, "B": 2}, "missing 'b'; unexpected 'B'"),
         ((1, 2, 3), "expected 2 elements, found 3"),
-        (7, "it is a int, not a container"),
+        (7, "not a container but of class int"),
     ],
 )
 def test_l3_what_does_not_match_is_named(pair, problem):

@@ -80,7 +80,8 @@ class _Flattener:
     def _call(
         self, node: blocks.Call, names: _Scopes, calls: _Locals
     ) -> trampoline.Steps[_Meaning]:
-        function, argument = (yield self._evaluate(node.function, names, calls)), None
+        function = yield self._evaluate(node.function, names, calls)
+        argument: Any = None
         if node.argument is not None:
             argument = yield self._evaluate(node.argument, names, calls)
         if isinstance(function, _Closure):

@@ -18,6 +18,8 @@ from tfbackend.protos import computation_pb2
 class ComputationBuildingBlock(types.TypedObject):
     """A node. It is checked when it is built, so every tree is well typed."""
 
+    _hash: int
+
     def _finish(self, type_signature: types.Type, *attributes: Any) -> None:
         """Ends construction. `attributes` is what tells nodes apart, besides type and children."""
         self._type = type_signature

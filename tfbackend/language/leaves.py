@@ -44,7 +44,7 @@ def elements(value: Any, struct_type: types.StructType, path: str = "") -> Seque
     """A container's elements in the order of the struct's fields: by name if both have names."""
     fields = containers.fields(value)
     if fields is None:
-        problem = f"it is a {type(value).__name__}, not a container"
+        problem = f"it is not a container but of class {type(value).__name__}"
     else:
         names = [name for name, _ in fields]
         order = match_fields(names, struct_type)

@@ -10,15 +10,15 @@ import numpy as np
 from tfbackend.language import blocks, placements, structure, text
 
 
-def notation(block: blocks.Node, *, indented: bool = False, limit: int | None = None) -> str:
-    return text.render(block, _notation, indented=indented, limit=limit)
+def notation(block: blocks.Node, *, indented: bool = False) -> str:
+    return text.render(block, _notation, indented=indented)
 
 
 def source(block: blocks.Node) -> str:
     return text.render(block, _source)
 
 
-def data_label(node: blocks.Data) -> str:
+def _data_label(node: blocks.Data) -> str:
     return f"data<{node.content.type_url}>"
 
 
@@ -40,7 +40,7 @@ def _notation(node: blocks.Node) -> Sequence[Any]:
         case blocks.Intrinsic():
             return [node.uri]
         case blocks.Data():
-            return [data_label(node)]
+            return [_data_label(node)]
         case blocks.CompiledComputation():
             return [f"comp#{node.name}"]
         case blocks.Placement():
@@ -73,7 +73,7 @@ def _arguments(node: blocks.Node) -> Sequence[Any]:
         case blocks.Intrinsic():
             return [f"{node.uri!r}, {node.type_signature!r}"]
         case blocks.Data():
-            return [f"{data_label(node)}, {node.type_signature!r}"]
+            return [f"{_data_label(node)}, {node.type_signature!r}"]
         case blocks.CompiledComputation():
             return [f"{node.name!r}, {node.type_signature!r}"]
         case blocks.Placement():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from google.protobuf import empty_pb2, message, wrappers_pb2
+from google.protobuf import any_pb2, empty_pb2, message, wrappers_pb2
 
 from tfbackend.language import (
     blocks,
@@ -198,10 +198,11 @@ def _check_declared(kind: str | None, declared: types.Type, actual: types.Type) 
 
 
 def _read_data(data: computation_pb2.Data, declared: types.Type) -> blocks.Node:
-    content = computation_pb2.Data().content
-    if data.HasField("uri"):  # The older form of the message.
-        content.Pack(wrappers_pb2.StringValue(value=data.uri))
-    return blocks.Data(content if data.HasField("uri") else data.content, declared)
+    if not data.HasField("uri"):
+        return blocks.Data(data.content, declared)
+    content = any_pb2.Any()  # A bare URI is the older form of the message.
+    content.Pack(wrappers_pb2.StringValue(value=data.uri))
+    return blocks.Data(content, declared)
 
 
 def _check_graph(graph: computation_pb2.TensorFlow, declared: types.FunctionType) -> None:

@@ -116,7 +116,7 @@ class _Function:
         )
 
     def _call(self, arguments: dict[str, Any]) -> Any:
-        bound = inspect.BoundArguments(self._signature, arguments)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self._signature, arguments)
         result = self._fn(*bound.args, **bound.kwargs)
         if result is None:
             raise ValueError(f"{self._name} returned None. Return `()` if there is no result.")

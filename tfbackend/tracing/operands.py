@@ -25,30 +25,27 @@ def placed(
     return calls.zip_placed(node, found), intrinsics.zipped_member(given)
 
 
+_HOW_TO_MOVE = {
+    None: "Place it with `federated_value`.",
+    placements.SERVER: "Send it to the clients with `federated_broadcast`.",
+    placements.CLIENTS: "Aggregate it first, for instance with `federated_sum`.",
+}
+
+
 def _explain_placement(
     given: types.Type, placement: placements.PlacementLiteral | None, what: str
 ) -> str:
-    wanted = f"at {placement}" if placement else "at CLIENTS or at SERVER, all at the same"
-    lines = [f"{what} must be placed {wanted}, but it is {types.brief(given)}."]
-    for path, leaf in zip(leaves.leaf_paths(given), leaves.leaf_types(given), strict=True):
-        if not isinstance(leaf, types.FederatedType):
-            advice = "Place it with `federated_value`."
-        elif leaf.placement is (placement or placements.CLIENTS):
-            continue
-        elif leaf.placement is placements.SERVER:
-            advice = "Send it to the clients with `federated_broadcast`."
-        else:
-            advice = "Aggregate it first, for instance with `federated_sum`."
-        if isinstance(leaf, types.FederatedType) and not placement and _lacks_clients(given):
-            continue
-        lines.append(f"  at {path}: {types.brief(leaf)}. {advice}" if path else f"  {advice}")
-        break
-    return "\n".join(lines)
-
-
-def _lacks_clients(nest: types.Type) -> bool:
-    found = {getattr(leaf, "placement", None) for leaf in leaves.leaf_types(nest)}
-    return placements.CLIENTS not in found
+    wanted = f"at {placement}" if placement else "all at CLIENTS or all at SERVER"
+    message = f"{what} must be placed {wanted}, but it is {types.brief(given)}."
+    parts = leaves.leaf_types(given)
+    found = [part.placement if isinstance(part, types.FederatedType) else None for part in parts]
+    if placement is None:
+        placement = placements.CLIENTS if placements.CLIENTS in found else placements.SERVER
+    for path, part, where in zip(leaves.leaf_paths(given), parts, found, strict=True):
+        if where is not placement:
+            culprit = f"at {path}: {types.brief(part)}. " if path else ""
+            return f"{message}\n  {culprit}{_HOW_TO_MOVE[where]}"
+    return message
 
 
 def check_unplaced(type_signature: types.Type, what: str) -> None:

@@ -177,7 +177,7 @@ def case_block_proto_round_trip(tff):
         text=[str(b) for b in restored[:3]],
         types=[sig(b) for b in restored],
         array=restored[3].value,
-        stable=[a.proto == b.proto for a, b in zip(blocks, restored, strict=False)],
+        stable=[a.proto == b.proto for a, b in zip(blocks, restored, strict=True)],
         wire=blocks[0].proto.SerializeToString(deterministic=True).hex(),
     )
 
