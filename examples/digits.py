@@ -93,14 +93,12 @@ def _split_by_label(pixels: np.ndarray, labels: np.ndarray, num_clients: int) ->
 
 
 def held_out_accuracy(run_path: str) -> float:
-    """The accuracy on `test_clients` of the model that a run ended with."""
+    """The accuracy, on the images of `test_clients`, of the model that a run ended with."""
     run = beam_pipelines.load_run(run_path)
-    fed_eval, clients = evaluation(), test_clients()
+    pixels, labels = _shuffled_digits()
     weights = run.package.get_model_weights(run.state())
-    state = fed_eval.set_model_weights(fed_eval.initialize(), weights)
-    datasets = [clients.create_tf_dataset_for_client(client) for client in clients.client_ids]
-    figures = fed_eval.next(state, datasets).metrics["client_work"]["eval"]
-    return float(figures["current_round_metrics"]["accuracy"])
+    logits = run.package.model_export.predict(weights, pixels[:HELD_OUT])
+    return float(np.mean(logits.argmax(axis=1) == labels[:HELD_OUT]))
 
 
 if __name__ == "__main__":

@@ -86,9 +86,11 @@ AGGREGATORS = {
 
 
 def assert_same_from_a_package(process, direct_data, client_rows, folder, **options):
-    state = process.initialize()
-    for _ in range(ROUNDS):
-        state, output = process.next(state, direct_data)
+    reference = tff.backends.test.create_reference_execution_context()
+    with tff.framework.get_context_stack().install(reference):
+        state = process.initialize()
+        for _ in range(ROUNDS):
+            state, output = process.next(state, direct_data)
 
     mapreduce.Package.from_process(process).save(folder / "package")
     run = beam_pipelines.run_rounds(
