@@ -36,6 +36,7 @@ class NamedTensors:
         self.specs: dict[str, tf.TensorSpec] = {}
         self._leaf_types = leaves.leaf_types(value_type)
         self._names: list[list[str]] = []  # For each leaf.
+        self._taken: set[str] = set()
         nested = []
         for leaf, path in zip(self._leaf_types, leaves.leaf_paths(value_type), strict=True):
             self._names.append([])
@@ -82,12 +83,13 @@ class NamedTensors:
         return leaves.fold(names, leaf.element, _as_json)
 
     def _add(self, path: str, suffixes: list[str], specs: Sequence[tf.TensorSpec]) -> str:
-        # TensorFlow would rewrite anything but a plain identifier.
+        # TensorFlow would rewrite anything but a plain identifier, and it ignores case.
         name = "_".join(re.findall("[A-Za-z0-9]+", path))
-        while any(name + suffix in self.specs for suffix in suffixes):
+        while any(name.lower() + suffix in self._taken for suffix in suffixes):
             name += "_"
         for suffix, spec in zip(suffixes, specs, strict=True):
             self.specs[name + suffix] = tf.TensorSpec(spec.shape, spec.dtype, name + suffix)
+            self._taken.add(name.lower() + suffix)
             self._names[-1].append(name + suffix)
         return name
 

@@ -82,11 +82,11 @@ def echo(values: Sequence[plan.Var]) -> aggregations.Fold:
 
 
 def echoed_or_drawn(values: Sequence[plan.Var], fold: aggregations.Fold) -> Sequence[plan.Var]:
-    """The values that came back. In a round without clients no one saw them, so any draw will do."""
+    """The values that came back. With no clients no one saw them, so any draw will do."""
 
     def choose(tensors: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
         any_client, echoed, drawn = tensors[0], tensors[1 : -len(values)], tensors[-len(values) :]
-        return tf.cond(any_client, lambda: echoed, lambda: drawn, strict=True)
+        return tf.cond(any_client, lambda: tuple(echoed), lambda: tuple(drawn))
 
     arguments = [*fold.step.outputs, *values]
     return local_steps.apply(choose, arguments, [var.type for var in values], placements.SERVER)

@@ -79,8 +79,8 @@ def _client_member(data: types.Type) -> types.Type:
         if not is_placed_at(leaf, placements.CLIENTS) or getattr(leaf, "all_equal", False):
             raise TypeError(
                 "Beside its state, a round takes only data that each client has its own of, "
-                f"{{D}}@CLIENTS, but this one takes {types.brief(leaf)}. Put server values in the state "
-                "of a tff.templates.IterativeProcess, and package that."
+                f"{{D}}@CLIENTS, but this one takes {types.brief(leaf)}. Put server values in the "
+                "state of a tff.templates.IterativeProcess, and package that."
             )
     return member_type(data)
 
