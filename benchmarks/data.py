@@ -45,7 +45,9 @@ def histogram(values):
 _MEASURE = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
+if done.returncode:
+    sys.exit(done.stderr)
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1e6)

@@ -110,7 +110,7 @@ def test_ids_alone_serve_a_program_that_takes_a_string(read):
         ({"a": 3}, ROWS, "takes a sequence"),
         ({7: [], "7": []}, ROWS, "same text as another"),
         ({}, ROWS, "no clients"),
-        ([[1, 2]], ROWS, "The data is a list"),
+        ([[1, 2]], ROWS, "is of type list"),
     ],
 )
 def test_data_that_does_not_fit_is_refused(read, tmp_path, data, client_type, message):

@@ -72,7 +72,7 @@ def _clients(data: Any, ids_suffice: bool) -> dict[str, Callable[[], Any]]:
         keys, load = list(data), str
     else:
         raise errors.InputError(
-            f"The data is a {type(data).__name__}. Give a ClientData, a mapping from client id to "
+            f"The data is of type {type(data).__name__}. Give a ClientData, a mapping from id to "
             "that client's data, or a function that returns one."
         )
     clients: dict[str, Callable[[], Any]] = {}
