@@ -31,7 +31,7 @@ VALUES = tff.FederatedType(np.int64, tff.CLIENTS)
 
 
 def process() -> Any:
-    """Its state depends on every cohort, on every client's random draw, and on their rounds' order."""
+    """Its state depends on every cohort, on each client's random draw, and on their order."""
     draw = tff.tensorflow.computation(lambda x: x * tf.random.uniform([], 1, 1000, tf.int64))
     mix = tff.tensorflow.computation(lambda state, total: (31 * state + total) % 1_000_000_007)
 

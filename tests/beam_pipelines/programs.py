@@ -45,9 +45,11 @@ def log(run_path):
 
 def tensors(value):
     """A value's leaves, whatever its containers."""
-    if isinstance(value, tff.structure.Struct):
-        return tff.structure.flatten(value)
-    return tf.nest.flatten(value)
+    if isinstance(value, dict):  # In their own order, which tf.nest would sort.
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [leaf for part in value for leaf in tensors(part)]
+    return [value]
 
 
 def assert_same(actual, expected):
@@ -182,7 +184,7 @@ def fed_sgd_with_momentum():
 
 @functools.cache
 def fed_eval():
-    return small_models.algorithms.build_fed_eval(small_models.linear_functional())
+    return small_models.algorithms.build_fed_eval(small_models.linear_keras)
 
 
 @functools.cache

@@ -1,7 +1,10 @@
 """What a run computes and logs, on the inline and embedded runners."""
 
+import copy
 import functools
 import json
+import sys
+import threading
 
 import numpy as np
 import pytest
@@ -178,8 +181,25 @@ def test_evaluation_sees_the_model_after_its_round(tmp_path, options):
     for number in (2, 4):
         kernel, bias = programs.tensors(run.state(number))[:2]
         metrics = run.records[number - 1]["eval"]["client_work"]["eval"]["current_round_metrics"]
-        assert metrics["count"] == 6
+        assert metrics["num_examples"] == 6
         assert metrics["loss"] == pytest.approx(np.mean((x @ kernel + bias - y) ** 2), rel=1e-4)
+
+
+def test_r6_a_script_with_a_live_model_and_a_lock_in_its_globals_launches(tmp_path, monkeypatch):
+    lock, script = threading.Lock(), sys.modules["__main__"]
+    monkeypatch.setattr(script, "model", small_models.linear_network(), raising=False)
+    monkeypatch.setattr(script, "lock", lock, raising=False)
+    process = copy.copy(programs.running_total())
+    process.unpicklable = lock
+    run = run_rounds(
+        process,
+        lambda: lock.locked() or programs.numbers(3),
+        1,
+        tmp_path,
+        pipeline_options=[*THREE_WORKERS, "--save_main_session"],
+        on_round=lambda record: lock.locked(),
+    )
+    assert run.state() == 10
 
 
 @functools.cache

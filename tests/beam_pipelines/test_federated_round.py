@@ -11,6 +11,7 @@ from apache_beam.testing.util import assert_that
 import tfbackend as tff
 from beam_pipelines import FederatedRound
 from tests.beam_pipelines import programs
+from tests.bucket import Bucket
 from tfbackend import errors
 from tfbackend.beam_pipelines import partition, transforms
 
@@ -98,6 +99,19 @@ def test_clients_come_from_exactly_one_place(store):
         _ = pipeline() | beam.Create([]) | FederatedRound(package, store=store)
     with pytest.raises(errors.InputError, match="apply to a `store`"):
         FederatedRound(package, clients_per_round=3)
+
+
+def test_r7_a_pipeline_for_remote_workers_needs_a_shared_folder_and_gets_this_library():
+    def apply(*flags):
+        options = PipelineOptions(["--job_endpoint=localhost:8099", *flags])  # It is never run.
+        p = beam.Pipeline("PortableRunner", options)
+        _ = p | beam.Create([]) | FederatedRound(programs.package(programs.running_total))
+        return p.options.get_all_options()["extra_packages"]
+
+    with pytest.raises(errors.InputError, match="--temp_location"):
+        apply()
+    [wheel] = apply(f"--temp_location={Bucket.new_folder()}")
+    assert wheel.endswith("-py3-none-any.whl")
 
 
 @functools.cache

@@ -12,6 +12,7 @@ import pytest
 from beam_pipelines import load_run, run_rounds
 from tests.beam_pipelines import programs
 from tests.beam_pipelines.programs import INLINE, package
+from tests.bucket import Bucket
 from tests.learning import small_models
 from tfbackend import errors, storage
 from tfbackend.beam_pipelines import leases, partition, settings
@@ -204,7 +205,7 @@ def test_a_launch_that_is_taken_over_stops(launch, tmp_path):
         if record["round"] == 1:
             launch(tmp_path, rounds=1, take_over=True)
 
-    with pytest.raises(errors.RunError, match="taken (it|the run) over"):
+    with pytest.raises(errors.RunError, match=r"taken (it|the run) over"):
         launch(tmp_path, rounds=100_000, program=programs.running_total, on_round=take_over)
     run = launch(tmp_path, rounds=load_run(tmp_path).rounds + 1)
     assert [line["round"] for line in programs.log(tmp_path)] == list(range(1, run.rounds + 1))
@@ -264,8 +265,19 @@ def test_checkpoints_are_thinned_and_the_outputs_stay(launch, tmp_path):
     assert run.checkpointed_rounds == [0, 3, 6, 9, 10]
     assert run.state(10) == 2 * run.state(9) + run.output(10)["total"]
     assert run.output(1)["total"] == run.records[0]["output"]["total"]
-    with pytest.raises(errors.InputError, match="round 7 is no longer .* that of round 6"):
+    with pytest.raises(errors.InputError, match=r"round 7 is no longer .* that of round 6"):
         run.state(7)
+
+
+@pytest.mark.parametrize("options", [INLINE, None], ids=["inline", "embedded"])
+def test_a_run_works_in_a_bucket_that_has_no_rename(launch, whole, options):
+    out, arguments = Bucket.new_folder(), {"data": programs.numbers(), "pipeline_options": options}
+    launch(out, rounds=2, **arguments)
+    newest = storage.list_names(f"{out}/checkpoints")[-1]
+    storage.write_bytes(f"{out}/checkpoints/{newest}", b"damaged")
+    assert launch(out, keep_checkpoints=1, **arguments).checkpointed_rounds == [0, 3]
+    assert_equal_to(whole, out)
+    assert not {"leases", "scratch"} & set(storage.list_names(out))
 
 
 def test_a_newer_format_is_refused(launch, whole, tmp_path):

@@ -31,7 +31,7 @@ def round_of(program, clients, tmp_path, layout):
 @functools.cache
 def float_sum():
     return tff.federated_computation(
-        lambda values: tff.federated_sum(values), tff.FederatedType(np.float32, tff.CLIENTS)
+        lambda values: tff.federated_sum(values), tff.FederatedType(np.float64, tff.CLIENTS)
     )
 
 
@@ -54,8 +54,8 @@ def wide_two_stage():
 
 
 def test_the_merge_does_not_depend_on_the_order_of_arrival(tmp_path):
-    # In float32 this sum depends on the order of its terms.
-    clients = {"a": 1e8, "b": 1.0, "c": -1e8, "d": 1.0}
+    # In float64 this sum depends on the order of its terms.
+    clients = {"a": 1e17, "b": 1.0, "c": -1e17, "d": 1.0}
     this_round = round_of(float_sum, clients, tmp_path, rounds.Layout(tasks=4))
     waiting, tasks = this_round.scatter(0, this_round.begin([]))
     partials = [this_round.fold(0, task) for task in tasks]

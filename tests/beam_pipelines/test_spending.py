@@ -55,6 +55,15 @@ def test_rounds_redone_after_a_rollback_count(launch, tmp_path):
     assert spent["epsilon"] == accounting.epsilon(run.package.privacy, 6, 1e-6, 0.01)
 
 
+@pytest.mark.parametrize("options", [INLINE, None], ids=["inline", "embedded"])
+def test_a_round_whose_cohort_is_empty_still_adds_noise(launch, tmp_path, options):
+    run = launch(tmp_path, 6, clients_per_round=1, seed=0, pipeline_options=options)
+    empty = next(record["round"] for record in run.records if record["clients"] == 0)
+    before, after = (programs.tensors(run.state(number))[0] for number in (empty - 1, empty))
+    assert np.all(np.isfinite(after))
+    assert not np.array_equal(before, after)
+
+
 def test_what_the_run_itself_releases_is_listed(launch, tmp_path):
     evaluation = {"evaluation": package(programs.fed_eval), "eval_data": programs.examples()}
     run = launch(tmp_path, 1, max_failed_fraction=0.1, **evaluation)

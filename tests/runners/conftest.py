@@ -19,7 +19,7 @@ def workers_environment():
 
 @pytest.fixture(scope="session")
 def runner_options():
-    """Beam's flags for each runner, by name. On all but Prism, workers are separate processes."""
+    """Beam's flags for each runner, by name. Flink's workers are processes of their own."""
     return {
         "embedded": [],
         "processes": ["--direct_num_workers=2", "--direct_running_mode=multi_processing"],
@@ -27,6 +27,7 @@ def runner_options():
         "flink": [
             "--runner=FlinkRunner",
             f"--flink_job_server_jar={install.flink_job_server()}",
+            "--job_server_jvm_property=-XX:TieredStopAtLevel=1",  # It starts sooner.
             "--parallelism=2",
             "--sdk_worker_parallelism=2",
             "--experiments=use_loopback_process_worker",

@@ -63,7 +63,7 @@ def test_a_seeded_program_trains_the_same_twice_with_evaluation_and_a_report(fol
     (folder / "program.py").write_text(PROGRAM)
     (folder / "train.csv").write_text("user,x,y\na,1,2\nb,2,4\na,-1,-2\n")
     (folder / "test.csv").write_text("user,x,y\nc,3,6\n")
-    common = "program.py:process --data train.csv --client_column user --columns x y --batch_size 2"
+    common = "program.py:process --data train.csv --client_column user --columns x,y --batch_size 2"
     evaluation = "--eval program.py:evaluation --eval_data test.csv --eval_every 2 --tensorboard"
     assert run(f"{common} --seed 3 --rounds 4 --out one {evaluation}") == 0
     printed = capsys.readouterr()
@@ -137,7 +137,8 @@ def test_a_signal_stops_the_run_cleanly_and_says_how_to_go_on(totals, stop, runn
 @pytest.mark.slow
 def test_r4_a_worker_that_dies_gives_an_error_that_names_the_round(totals):
     workers = "--direct_num_workers=2 --direct_running_mode=multi_processing"
-    with running(f"{TOTALS} --rounds 100 {workers}") as process:
+    assert main.main(["partition", "numbers.csv", "--client_column", "user", "--out", "store"]) == 0
+    with running(f"package --data store --out run --rounds 100 {workers}") as process:
         family = psutil.Process(process.pid).children(recursive=True)
         next(child for child in family if not child.children()).kill()
         printed = process.communicate(timeout=120)[1]

@@ -27,7 +27,7 @@ _CAUSE = re.compile(r"^(?:Caused by: )?[\w.$]*(?:Error|Exception)\b.*", re.MULTI
 _WORKER_EXITED = "Worker subprocess exited"
 # These threads of Beam's fail whenever a worker's connection breaks, and add nothing to the news.
 _CONNECTION_THREADS = ("beam_control_read", "read_grpc_client_inputs")
-_WORKER_MODULE = "apache_beam.runners.worker.sdk_worker_main"
+_WORKER_MODULE = "apache_beam.runners.worker.sdk_worker"
 
 
 class BeamJob(jobs.Job):
@@ -35,7 +35,7 @@ class BeamJob(jobs.Job):
 
     def __init__(self, pipeline: beam.Pipeline) -> None:
         self._submitted: Any = None
-        self._older_workers = _embedded_workers()
+        self._older_workers = _child_workers()
         self._has_lost_worker = False
         # When one of its worker processes dies, the embedded runner waits for ever. The only sign
         # is an exception on the thread that watched the process.
@@ -50,7 +50,7 @@ class BeamJob(jobs.Job):
                 self._submitted.cancel()
             except Exception as error:  # Each runner has its own, and the server may be gone.
                 _LOGGER.warning("The job could not be cancelled, and may still run: %s", error)
-        for worker in _embedded_workers() - self._older_workers:
+        for worker in _child_workers() - self._older_workers:
             with contextlib.suppress(psutil.NoSuchProcess):
                 worker.kill()
         super().stop()
@@ -94,11 +94,11 @@ def _as_our_error(error: Exception) -> Exception:
     return errors.RunError(f"The job failed: {_STEP.sub('', cause)}")
 
 
-def _embedded_workers() -> set[psutil.Process]:
-    """The worker processes that the embedded runner has started from this process."""
+def _child_workers() -> set[psutil.Process]:
+    """The worker processes that Beam has started from this process."""
     workers = set()
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            if _WORKER_MODULE in child.cmdline():
+            if any(_WORKER_MODULE in word for word in child.cmdline()):
                 workers.add(child)
     return workers

@@ -46,7 +46,8 @@ class FederatedRound(beam.PTransform):
     `state` of the one before.
 
     Large values pass through files under the pipeline's `--temp_location`, which remote workers
-    need. Without one they go to a temporary folder, which is deleted when this process ends.
+    need. Without one they go to a temporary folder, which is deleted when this process ends. For
+    remote workers with no image of yours, a wheel of this library is added to the options.
 
     Args:
         package: A `mapreduce.Package`, or the path of one.
@@ -138,12 +139,19 @@ class FederatedRound(beam.PTransform):
         runner = targets.Target(pipeline.runner, pipeline.options)
         location = pipeline.options.view_as(beam_options.GoogleCloudOptions).temp_location
         scratch = storage.join(location or _temporary_folder(), f"tfbackend-{uuid.uuid4().hex}")
-        if isinstance(self._package, Package):
-            package, path = self._package, storage.join(scratch, "package")
-        else:
-            package, path = Package.load(self._package), storage.absolute(self._package)
+        given = self._package
+        path = (
+            storage.join(scratch, "package")
+            if isinstance(given, Package)
+            else storage.absolute(given)
+        )
         paths = {"--temp_location": scratch, "the package": path}
         runner.check_reach(paths | ({"the store": self._clients.path} if self._clients else {}))
+        runner.stage_library(_temporary_folder())
+        if isinstance(given, Package):
+            given.save(path)
+        # As loaded it has none of the user's classes, so results are the same on every runner.
+        package = Package.load(path)
         program = workers.Program.of(package, path, self._xla)
         sampling = cohorts.Sampling(
             self._clients_per_round, self._seed, package.privacy is not None
@@ -154,8 +162,6 @@ class FederatedRound(beam.PTransform):
             sampling.check(len(store))
             rows = store.num_rows * sampling.probability(len(store))
             layout = layouts.layout(runner, rows, self._shards)
-        if package is self._package:
-            package.save(path)
         return rounds.Round(
             self._number,
             program,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import importlib.util
-import logging
 import os
 import re
 import shutil
@@ -20,9 +19,7 @@ from apache_beam.runners.portability import portable_runner
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from tfbackend import errors, storage
-from tfbackend.beam_pipelines import beam_jobs, jobs, runners, targets, worker_wheel
-
-_LOGGER = logging.getLogger(__name__)
+from tfbackend.beam_pipelines import beam_jobs, jobs, runners, targets
 
 Build = Callable[[beam.Pipeline], object]
 
@@ -49,13 +46,13 @@ class Launcher(targets.Target):
         )
         self._resources = contextlib.ExitStack()
         self._has_job_server = False
-        self._has_wheel = False
+        self._has_staged = False
 
         self._view(beam_options.StandardOptions).runner = None
         # Workers need nothing from the user's script, whose globals may not even pickle.
         self._view(beam_options.SetupOptions).save_main_session = False
         portable = self._view(beam_options.PortableOptions)
-        if not int(portable.environment_cache_millis):
+        if not self.runs_in_this_process and not int(portable.environment_cache_millis):
             # Otherwise Flink restarts workers between steps, and each imports TensorFlow again.
             portable.environment_cache_millis = _WORKER_LINGER_MILLISECONDS
         test = self._view(beam_options.TestOptions)
@@ -76,7 +73,9 @@ class Launcher(targets.Target):
 
     def pipeline(self, build: Build) -> beam.Pipeline:
         """A pipeline for this runner, with the steps that `build` adds to it."""
-        self._stage_library()
+        if self.is_remote and not self._has_staged:
+            self.stage_library(self._resources.enter_context(tempfile.TemporaryDirectory()))
+            self._has_staged = True
         try:
             pipeline = beam.Pipeline(self._runner, copy.deepcopy(self.options))
         except ValueError as error:
@@ -150,29 +149,6 @@ class Launcher(targets.Target):
                 f"{self.name} starts a job server with `{java}`, which was not found. Install "
                 "Java 17, or pass --job_endpoint for a server that is already running."
             )
-
-    def _stage_library(self) -> None:
-        """Sends remote workers a wheel of this library, unless the options provide for it."""
-        if self._has_wheel or not self.is_remote:
-            return
-        self._has_wheel = True
-        setup = self._view(beam_options.SetupOptions)
-        packages = list(setup.extra_packages or [])
-        if any(os.path.basename(path).startswith("tfbackend-") for path in packages):
-            return
-        if image := self._container_image():
-            _LOGGER.warning("The workers' image, %s, must hold this version of tfbackend.", image)
-            return
-        folder = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="tfbackend-"))
-        setup.extra_packages = [*packages, worker_wheel.build(folder)]
-
-    def _container_image(self) -> str | None:
-        portable = self._view(beam_options.PortableOptions)
-        image = self._view(beam_options.WorkerOptions).sdk_container_image
-        if portable.environment_type in (None, "DOCKER"):
-            image = image or portable.lookup_environment_option("docker_container_image")
-            image = image or portable.environment_config
-        return image
 
     def _start_job_server(self, pipeline: beam.Pipeline) -> None:
         """Starts one server for all our jobs. Beam would start one for each, and stop none."""

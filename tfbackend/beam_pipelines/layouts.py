@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from tfbackend.beam_pipelines import rounds, runners
+from tfbackend.beam_pipelines import rounds
+from tfbackend.runtime import staged_runner
 
 if TYPE_CHECKING:
     from tfbackend.beam_pipelines.targets import Target
@@ -15,7 +16,7 @@ _TASKS_PER_WORKER = 4
 _ROWS_PER_TASK = 1_000_000
 _MOST_TASKS = 4096
 
-# In this process a job starts at once, and the runner's bookkeeping grows with its length.
+# Workers in this process start at once, and the runner's bookkeeping grows with its length.
 _ROUNDS_PER_LOCAL_JOB = 20
 # Elsewhere a job's workers take from seconds to minutes to start.
 _ROUNDS_PER_JOB = 100
@@ -25,7 +26,7 @@ def layout(target: Target | None, rows: float, shards: int | None) -> rounds.Lay
     """The layout for a cohort of about that many rows. Inline, there is no target."""
     if target is None or target.is_embedded:
         workers = target.workers if target else 1
-        threads = max(runners.core_count() // workers, 1)
+        threads = max(staged_runner.core_count() // workers, 1)
         return rounds.Layout(shards or workers, threads, is_inline=target is None)
     tasks = max(_TASKS_PER_WORKER * target.workers, math.ceil(rows / _ROWS_PER_TASK))
     return rounds.Layout(shards or min(tasks, _MOST_TASKS))

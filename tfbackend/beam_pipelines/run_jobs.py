@@ -48,7 +48,7 @@ class Follower:
                     job = jobs.Job(functools.partial(steps.run_inline, self._plan.steps(numbers)))
                 else:
                     numbers = _one_job(self._plan, numbers, launcher, rounds_per_job)
-                    if not launcher.runs_in_this_process:
+                    if not (launcher.is_embedded and launcher.runs_in_this_process):
                         _LOGGER.info(
                             "Starting rounds %d to %d on %s.",
                             numbers[0],

@@ -213,7 +213,7 @@ def _refusal(folder: RunFolder, difference: str) -> errors.InputError:
 def _flag(name: str, value: Any) -> str:
     if value is None or value == []:
         return f"no --{name}"
-    return f"--{name} {' '.join(value) if isinstance(value, list) else value}"
+    return f"--{name} {','.join(value) if isinstance(value, list) else value}"
 
 
 def _delete(folder: RunFolder, names: tuple[str, ...]) -> None:

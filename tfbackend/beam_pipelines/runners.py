@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,10 +27,3 @@ def is_inline(options: Options) -> bool:
     else:
         name = options.get_all_options(drop_default=True).get("runner")
     return isinstance(name, str) and name.lower() == INLINE
-
-
-def core_count() -> int:
-    """How many cores this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -13,8 +13,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from typing import Any
 
-import tensorflow as tf
-
 from tfbackend import errors
 from tfbackend.beam_pipelines import rounds
 
@@ -80,8 +78,6 @@ def plain_errors() -> Iterator[None]:
         raise errors.RunError(
             f"{error}\nTo leave out clients that fail, pass --max_failed_fraction."
         ) from error
-    except tf.errors.OpError as error:
-        raise errors.RunError(f"The server's work failed: {error.message}") from error
     except OSError as error:
         raise errors.RunError(describe_os_error(error)) from error
 

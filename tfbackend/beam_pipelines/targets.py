@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import urllib.parse
@@ -13,7 +14,9 @@ from apache_beam.runners.portability import portable_runner
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from tfbackend import errors, storage
-from tfbackend.beam_pipelines import runners
+from tfbackend.beam_pipelines import runners, worker_wheel
+
+_LOGGER = logging.getLogger(__name__)
 
 _EMBEDDED_MASTER = re.compile(r"\[auto\]|\[local\]|local(\[.*\])?|embed")
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
@@ -47,22 +50,27 @@ class Target:
 
     @property
     def runs_in_this_process(self) -> bool:
-        """Whether the workers are threads of this process that live no longer than their job."""
-        mode = self._view(beam_options.DirectOptions).direct_running_mode
-        return self.is_embedded and mode != "multi_processing"
+        """Whether the workers are threads of this process, which start at no cost."""
+        if self.is_embedded:
+            return self._view(beam_options.DirectOptions).direct_running_mode != "multi_processing"
+        environment = self._view(beam_options.PortableOptions).environment_type
+        is_loopback = environment == "LOOPBACK" or not (environment or self.is_remote)
+        debug = self._view(beam_options.DebugOptions)
+        return is_loopback and not debug.lookup_experiment("use_loopback_process_worker")
 
     @property
     def workers(self) -> int:
         """How many workers the options ask for, or a guess where the runner decides."""
+        cores = os.cpu_count() or 1
         if self.is_embedded:
-            return self._view(beam_options.DirectOptions).direct_num_workers or runners.core_count()
+            return self._view(beam_options.DirectOptions).direct_num_workers or cores
         if self.is_dataflow:
             pool = self._view(beam_options.WorkerOptions)
             return pool.max_num_workers or pool.num_workers or _ASSUMED_CLUSTER_WORKERS
         parallelism = self._view(beam_options.FlinkRunnerOptions).parallelism
         if parallelism > 0:
             return parallelism
-        return _ASSUMED_CLUSTER_WORKERS if self.is_remote else runners.core_count()
+        return _ASSUMED_CLUSTER_WORKERS if self.is_remote else cores
 
     @property
     def is_remote(self) -> bool:
@@ -105,6 +113,29 @@ class Target:
                     ]
                 )
             )
+
+    def stage_library(self, folder: str) -> None:
+        """Sends remote workers a wheel of this library, unless the options provide for it.
+
+        The wheel is written to `folder`, which must last until the job is submitted.
+        """
+        setup = self._view(beam_options.SetupOptions)
+        packages = list(setup.extra_packages or [])
+        is_named = any(os.path.basename(path).startswith("tfbackend-") for path in packages)
+        if is_named or not self.is_remote:
+            return
+        if image := self._container_image():
+            _LOGGER.warning("The workers' image, %s, must hold this version of tfbackend.", image)
+        else:
+            setup.extra_packages = [*packages, worker_wheel.build(folder)]
+
+    def _container_image(self) -> str | None:
+        portable = self._view(beam_options.PortableOptions)
+        image = self._view(beam_options.WorkerOptions).sdk_container_image
+        if portable.environment_type in (None, "DOCKER"):
+            image = image or portable.lookup_environment_option("docker_container_image")
+            image = image or portable.environment_config
+        return image
 
     def _view(self, group: type) -> Any:
         return self.options.view_as(group)

@@ -13,9 +13,9 @@ import numpy as np
 
 from tfbackend.data.options import DataOptions
 from tfbackend.data.shards import ShardReader
-from tfbackend.language import arrays, leaves, types
+from tfbackend.language import types
 from tfbackend.mapreduce.package import Package
-from tfbackend.runtime import staged_runner
+from tfbackend.runtime import packing, staged_runner
 
 Leaves = list[np.ndarray]
 _T = TypeVar("_T")
@@ -84,22 +84,12 @@ def initial_state(package: Package) -> Leaves:
 
 def to_value(tensors: Leaves, value_type: types.Type | None) -> Any:
     """The Python value with those leaves. A program with no state has the type and value None."""
-    if value_type is None:
-        return None
-    return leaves.pack_value(map(arrays.from_array, tensors), value_type)
+    return None if value_type is None else packing.unpack_value(tensors, value_type)
 
 
 def to_leaves(value: Any, value_type: types.Type | None) -> Leaves:
     """The inverse of `to_value`. A value that does not fit is refused, with its path."""
-    if value_type is None:
-        return []
-    described = zip(
-        leaves.flatten_value(value, value_type),
-        leaves.leaf_types(value_type),
-        leaves.leaf_paths(value_type),
-        strict=True,
-    )
-    return [arrays.to_array(*leaf) for leaf in described]  # type: ignore[arg-type]
+    return [] if value_type is None else packing.pack_value(value, value_type)
 
 
 def _once(key: Hashable, load: Callable[[], _T]) -> _T:

@@ -56,7 +56,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seed",
         type=flags.non_negative_int,
-        help="fixes cohorts, shuffles, dropout and a PROGRAM's initial weights; never privacy noise",
+        help="fixes cohorts, shuffles, dropout and a PROGRAM's first weights; never privacy noise",
     )
     parser.add_argument(
         "--initial_state", metavar="RUN", help="start from another run's last state, or its model"
