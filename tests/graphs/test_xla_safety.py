@@ -57,6 +57,9 @@ def elementwise(x, y):
         *(f(x) for f in (m.log, m.log1p, m.reciprocal, m.rsqrt, m.sqrt)),
         *(f(z, x) for f in binary),
         *(f(y - 1, y + 1) for f in (*integer, tf.bitwise.right_shift)),
+        tf.compat.v1.where(y > 0, x, z),
+        tf.bitcast(z, tf.int32) < 0,
+        tf.math.in_top_k(y, x, 2),
         tf.where((z > 0) & ~(x > 1.5) | (x < 0.3), z, 5.0),
     ]
 

@@ -24,24 +24,25 @@ def _names(text: str) -> frozenset[str]:
 
 _BROADCASTING = _names(
     """Add AddN AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor ClipByValue Div DivNoNan EluGrad Equal
-    FloorDiv FloorMod Greater GreaterEqual LeakyReluGrad Less LessEqual LogicalAnd LogicalOr Maximum
-    Minimum Mod Mul MulNoNan NotEqual Pow RealDiv ReciprocalGrad Relu6Grad ReluGrad RightShift
-    RsqrtGrad SelectV2 SeluGrad SigmoidGrad SoftmaxCrossEntropyWithLogits SoftplusGrad SqrtGrad
-    SquaredDifference Sub TanhGrad TruncateDiv TruncateMod Xdivy Xlog1py Xlogy"""
+    FloorDiv FloorMod Greater GreaterEqual LeakyReluGrad Less LessEqual LogicalAnd LogicalOr
+    Maximum Minimum Mod Mul MulNoNan NotEqual Pow RealDiv ReciprocalGrad Relu6Grad ReluGrad
+    RightShift RsqrtGrad SelectV2 SeluGrad SigmoidGrad SoftmaxCrossEntropyWithLogits
+    SoftplusGrad SqrtGrad SquaredDifference Sub TanhGrad TruncateDiv TruncateMod Xdivy Xlog1py
+    Xlogy"""
 )
 # These are right for a tensor of dynamic size too, given the checks below.
 _ANY_SHAPE = _BROADCASTING | _names(
-    """Abs All Any ArgMax ArgMin BiasAdd BiasAddGrad BroadcastArgs BroadcastGradientArgs BroadcastTo
-    Cast Ceil ConcatV2 Cos Elu EnsureShape Erf Erfc Exp ExpandDims Expm1 Fill Floor GatherV2
-    IsFinite IsInf IsNan L2Loss LeakyRelu Log Log1p LogSoftmax LogicalNot MatMul Max Mean Min Neg
-    OneHot PreventGradient Prod Range Rank Reciprocal Relu Relu6 Reshape Rint Round Rsqrt
-    Selu Shape ShapeN Sigmoid Sign Sin Size Slice Snapshot Softmax Softplus Softsign
-    SparseSoftmaxCrossEntropyWithLogits Sqrt Square Squeeze StopGradient StridedSlice Sum Tanh Tile
-    Transpose UnsortedSegmentSum ZerosLike"""
+    """Abs All Any ArgMax ArgMin BiasAdd BiasAddGrad Bitcast BroadcastArgs BroadcastGradientArgs
+    BroadcastTo Cast Ceil ConcatV2 Cos Elu EnsureShape Erf Erfc Exp ExpandDims Expm1 Fill Floor
+    GatherV2 InTopKV2 IsFinite IsInf IsNan L2Loss LeakyRelu Log Log1p LogSoftmax LogicalNot
+    MatMul Max Mean Min Neg OneHot PreventGradient Prod Range Rank Reciprocal Relu Relu6 Reshape
+    Rint Round Rsqrt Select Selu Shape ShapeN Sigmoid Sign Sin Size Slice Snapshot Softmax
+    Softplus Softsign SparseSoftmaxCrossEntropyWithLogits Sqrt Square Squeeze StopGradient
+    StridedSlice Sum Tanh Tile Transpose UnsortedSegmentSum ZerosLike"""
 )
 _STATIC_SHAPE = _names(
     """BatchMatMulV2 ConcatOffset Cumsum DynamicStitch InvertPermutation Pack Pad PadV2 ReverseV2
-    Select Split SplitV StridedSliceGrad TensorScatterAdd Unpack"""
+    Split SplitV StridedSliceGrad TensorScatterAdd Unpack"""
 )
 _UNSUPPORTED_DTYPES = (tf.string, tf.variant, tf.resource, tf.float16, tf.bfloat16)
 
@@ -99,6 +100,21 @@ def _gather(call: Call, rows: tf.Tensor, indices: tf.Tensor, axis: tf.Tensor) ->
 def _labels(call: Call, logits: tf.Tensor, labels: tf.Tensor) -> None:
     call.scope.check(tf.shape(logits)[0] == tf.shape(labels)[0])
     _check_indices(call, labels, tf.shape(logits)[1])
+
+
+def _top_k(call: Call, predictions: tf.Tensor, labels: tf.Tensor, _: tf.Tensor) -> None:
+    call.scope.check(tf.math.is_finite(predictions))
+    _labels(call, predictions, labels)
+
+
+def _select(call: Call, condition: tf.Tensor, if_true: tf.Tensor, if_false: tf.Tensor) -> None:
+    call.scope.check(tf.shape(if_true) == tf.shape(if_false))
+    call.scope.check(tf.shape(condition) == tf.shape(if_true)[: tf.rank(condition)])
+
+
+def _bitcast(call: Call, tensor: tf.Tensor) -> None:
+    if tensor.dtype.size != call.attr("type").size:
+        raise CannotLower("Bitcast, to a dtype of another size")
 
 
 def _segments(call: Call, data: tf.Tensor, ids: tf.Tensor, count: tf.Tensor) -> None:
@@ -213,6 +229,9 @@ _CHECKS: dict[str, Callable[..., None]] = {
     "StridedSlice": _strided_slice,
     "Tile": _tile,
     "Slice": _slice,
+    "InTopKV2": _top_k,
+    "Select": _select,
+    "Bitcast": _bitcast,
 }
 # Given a dynamic size as a number, XLA may use its upper bound instead. These say what the
 # output's shape should be, with -1 for any size.
