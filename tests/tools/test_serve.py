@@ -22,6 +22,7 @@ def pems(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_serves_over_mutual_tls_on_loopback_and_stops_on_a_signal(pems):
     (pems / "backend.py").write_text("def load():\n    return lambda uri, _: len(uri)\n")
     flags = "--tls_cert server.pem --tls_key server.key --tls_client_ca client.pem"

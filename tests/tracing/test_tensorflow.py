@@ -5,6 +5,10 @@ import dataclasses
 import gc
 import inspect
 import itertools
+import json
+import pathlib
+import subprocess
+import sys
 
 import keras
 import numpy as np
@@ -14,6 +18,7 @@ import tensorflow as tf
 import tfbackend as tff
 from tests.runtime.engines import engine, on_both_engines  # noqa: F401
 from tfbackend.graphs import bindings, canonical, inspection
+from tfbackend.mapreduce.package import Package
 
 computation = tff.tensorflow.computation
 WORDS = tff.TensorType(np.str_, [None])
@@ -38,6 +43,14 @@ def to_bytes(comp):
 def table_of(words, values):
     pairs = tf.lookup.KeyValueTensorInitializer(words, tf.cast(values, tf.int64))
     return tf.lookup.StaticHashTable(pairs, -1)
+
+
+def vocabulary_table(path):
+    index = tf.lookup.TextFileIndex
+    lines = tf.lookup.TextFileInitializer(
+        str(path), tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER
+    )
+    return tf.lookup.StaticVocabularyTable(lines, num_oov_buckets=1)
 
 
 # Variables
@@ -146,22 +159,43 @@ def test_l5_a_vocabulary_file_is_not_needed_after_tracing(tmp_path, made):
     path = tmp_path / "words.txt"
     path.write_text("ash\nélan\noak\n", encoding="utf-8")
 
-    def load():
-        index = tf.lookup.TextFileIndex
-        lines = tf.lookup.TextFileInitializer(
-            str(path), tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER
-        )
-        return tf.lookup.StaticVocabularyTable(lines, num_oov_buckets=1)
-
-    outside = load() if made == "outside" else None
+    outside = vocabulary_table(path) if made == "outside" else None
 
     def look_up(words):
-        return (load() if outside is None else outside).lookup(words)
+        return (vocabulary_table(path) if outside is None else outside).lookup(words)
 
     encode = computation(tf.function(look_up) if made == "in a tf.function" else look_up, WORDS)
     path.unlink()
     assert encode(["oak", "élan", "fir"]).tolist() == [2, 1, 3]
     assert str(path).encode() not in to_bytes(encode)
+
+
+@pytest.mark.slow
+def test_l5_a_package_looks_up_words_in_a_new_process_without_the_file(tmp_path):
+    path = tmp_path / "words.txt"
+    path.write_text("ash\nélan\noak\n", encoding="utf-8")
+
+    @computation(tff.SequenceType(np.str_))
+    def count(words):
+        ids = words.map(vocabulary_table(path).lookup)
+        return ids.reduce(tf.zeros([4]), lambda counts, i: counts + tf.one_hot(i, 4))
+
+    program = tff.federated_computation(
+        lambda words: tff.federated_sum(tff.federated_map(count, words)),
+        tff.FederatedType(tff.SequenceType(np.str_), tff.CLIENTS),
+    )
+    path.unlink()
+    bypass = tf.compat.v1.ConfigProto()
+    bypass.graph_options.rewrite_options.disable_meta_optimizer = True
+    rows = "user,word\na,élan\nb,fir\na,oak\nb,élan\n"
+    (tmp_path / "rows.csv").write_text(rows, encoding="utf-8")
+    for name, config in (("optimised", None), ("bypassed", bypass)):
+        Package.from_process(program, grappler_config=config).save(str(tmp_path / name))
+        flags = f"--data rows.csv --client_column user --rounds 1 --out {name}_run --runner=inline"
+        command = [sys.executable, "-m", "tfbackend", "run", name, *flags.split()]
+        subprocess.run(command, cwd=tmp_path, check=True)
+        line = json.loads((tmp_path / f"{name}_run" / "metrics.jsonl").read_text())
+        assert line["output"] == [0, 2, 1, 1]
 
 
 @on_both_engines
@@ -375,6 +409,16 @@ def test_a_computation_may_have_no_tensors():
     assert computation(lambda nothing: nothing, ())(()) == ()
 
 
+def test_a_computation_may_be_defined_under_a_graph_or_inside_a_function():
+    def define():
+        return computation(lambda n: tf.Variable(1).assign_add(n) == 3, np.int32)
+
+    with tf.Graph().as_default():
+        under_graph = define()
+    assert [under_graph(2), under_graph(2), under_graph(1)] == [True, True, False]
+    assert tf.function(lambda n: define()(n), autograph=False)(2)
+
+
 def test_l6_tf_computation_is_the_same_decorator():
     assert tff.tf_computation(lambda n: n + 1, np.int32)(1) == 2
     with pytest.raises(AttributeError, match=r"docs/porting\.md"):
@@ -465,6 +509,16 @@ def busy_program():
         return dense.kernel, outside.lookup(word)
 
     return train
+
+
+@pytest.mark.slow
+def test_another_process_traces_the_same_bytes():
+    script = f"import sys, {__name__} as t; sys.stdout.buffer.write(t.to_bytes(t.busy_program()))"
+    root = pathlib.Path(__file__).parents[2]
+    other = subprocess.run(
+        [sys.executable, "-c", script], cwd=root, capture_output=True, check=True
+    )
+    assert other.stdout == to_bytes(busy_program())
 
 
 def test_the_same_program_gives_the_same_bytes_with_nothing_of_the_process():

@@ -110,8 +110,8 @@ def _build_for_tf_data(struct: types.StructType, fields: containers.Fields) -> A
     """As `containers.build`, with the nearest thing that tf.data accepts for what it does not."""
     container = struct.python_container
     if container is not None and issubclass(container, list):
-        container = tuple
-    elif container is not None and dataclasses.is_dataclass(container):
+        return containers.build(tuple, fields)
+    if container is not None and dataclasses.is_dataclass(container):
         names = [name or "" for name, _ in fields]
-        container = collections.namedtuple(container.__name__, names, rename=True)  # type: ignore[misc]
+        return containers.build(collections.namedtuple("Record", names, rename=True), fields)
     return containers.build(container, fields)

@@ -119,7 +119,7 @@ def _copy_dataset(variant: tf.Tensor, name: str) -> _Copy:
 
 
 def _copy_table(handle: tf.Tensor, graph: Any, name: str, embedded_files: list[tf.Tensor]) -> _Copy:
-    table = getattr(handle, "_parent_trackable", lambda: None)()
+    table: Any = getattr(handle, "_parent_trackable", lambda: None)()
     if isinstance(table, tf.lookup.experimental.DenseHashTable):
         raise TypeError(
             f"The TensorFlow computation `{name}` uses a DenseHashTable made outside it. Make it "

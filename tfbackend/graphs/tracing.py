@@ -61,6 +61,7 @@ def trace(
     graph.seed = None
     new_tables = captures.NewTables()
     with (
+        private.context.eager_mode(),  # Even under a `tf.Graph`, TensorFlow 2's rules must hold.
         graph.as_default(),
         private.auto_control_deps.AutomaticControlDependencies() as effects,
         tf.variable_creator_scope(_local_variable_creator(graph)),

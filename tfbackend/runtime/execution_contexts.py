@@ -69,7 +69,7 @@ class _ExecutionContext:
             raise TypeError(f"Expected an ExecutorFactory, found a {type(executor_fn).__name__}.")
         self._factory = executor_fn
         self._compile = cached_compiler(compiler_fn)
-        self._transform_args = transform_args
+        self._transform_args = transform_args or (lambda arg: arg)
         self._transform_result = transform_result or (lambda result: result)
         self._infer_cardinalities = cardinality_inference_fn
 
@@ -84,9 +84,10 @@ class _ExecutionContext:
         signature = comp.type_signature
         if (arg is None) != (signature.parameter is None):
             computation.pack_arguments(signature.parameter, [] if arg is None else [arg], {})
-        if arg is not None and self._transform_args is not None:
+        counts: cardinalities.CardinalitiesType = {}
+        if signature.parameter is not None:
             arg = self._transform_args(arg)
-        counts = {} if arg is None else self._infer_cardinalities(arg, signature.parameter)
+            counts = self._infer_cardinalities(arg, signature.parameter)
         return _Call(self._factory, self._compile(comp), signature, arg, counts)
 
 

@@ -94,12 +94,13 @@ class LocalExecutor(executors.Executor):
         return self._factory.reference.convert(value, value_type, self._num_clients, False)
 
     async def create_value(self, value: Any, type_spec: Any = None) -> LocalValue:
-        block = reference.to_block(value)
-        if isinstance(value, computation_pb2.Computation) and value.type.HasField("function"):
-            block = self._factory.first_seen(block)
-        value_type = value_protos.declared_type(value if block is None else block, type_spec)
-        if block is not None and isinstance(value_type, types.FunctionType):
-            return LocalValue(block, value_type, self)
+        value_type = value_protos.declared_type(value, type_spec)
+        block = reference.to_block(value) if isinstance(value_type, types.FunctionType) else None
+        if block is not None:
+            is_message = isinstance(value, computation_pb2.Computation)
+            return LocalValue(
+                self._factory.first_seen(block) if is_message else block, value_type, self
+            )
         converted = await asyncio.to_thread(self.convert, value, value_type)
         return LocalValue(converted, value_type, self)
 

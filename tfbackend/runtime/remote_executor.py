@@ -16,6 +16,10 @@ from tfbackend.protos import executor_pb2 as pb
 from tfbackend.runtime import cardinalities, executors, remote_stubs, value_protos
 
 
+class _ClosedError(executors.RetryableError, ValueError):
+    """A call that lost its connection may close the executor under another, which then retries."""
+
+
 class _Session:
     """One executor on the server. It is closed there once nothing here refers to it."""
 
@@ -76,6 +80,7 @@ class RemoteExecutor(executors.Executor):
         self._stub, self._stream_structs = stub, stream_structs
         self._dispose_batch_size = max(dispose_batch_size, 1)
         self._session: _Session | None = None
+        self._was_open = False
 
     def set_cardinalities(self, cardinalities: cardinalities.CardinalitiesType) -> None:
         """Opens a new executor on the server. Values made before are lost."""
@@ -85,6 +90,7 @@ class RemoteExecutor(executors.Executor):
         for placement, count in {placements.CLIENTS: 0, **cardinalities}.items():
             request.cardinalities.add(cardinality=count).placement.uri = placement.uri
         self._session = _Session(self._stub, self._stub.get_executor(request).executor)
+        self._was_open = True
 
     def close(self) -> None:
         session, self._session = self._session, None
@@ -93,7 +99,8 @@ class RemoteExecutor(executors.Executor):
 
     def _open_session(self) -> _Session:
         if self._session is None:
-            raise ValueError("This RemoteExecutor is not open. Call `set_cardinalities` first.")
+            error_class = _ClosedError if self._was_open else ValueError
+            raise error_class("This RemoteExecutor is not open. Call `set_cardinalities` first.")
         return self._session
 
     async def _send(self, method: Callable[[Any], Any], request: Any) -> Any:

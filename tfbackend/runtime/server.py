@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import threading
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 import grpc
@@ -131,7 +131,7 @@ class _Service:
         return pb.DisposeExecutorResponse()
 
 
-def _answer(method: Callable[[Any], Awaitable[Any]], request: Any, context: Any) -> Any:
+def _answer(method: Callable[[Any], Any], request: Any, context: Any) -> Any:
     try:
         return execution_contexts.run_to_completion(method(request))
     except Exception as error:
