@@ -19,6 +19,8 @@ def page_name(page):
 
 def command_lines(text):
     """The words after `tfbackend` on each line that calls one of its commands."""
+    for name, value in re.findall(r'^(\w+)="(.*)"$', text, re.MULTILINE):
+        text = text.replace(f" ${name}", f" {value}")
     lines = re.findall(r"^[ $]*tfbackend ([a-z]+ .*)$", text.replace("\\\n", " "), re.MULTILINE)
     return [shlex.split(re.split(r" [|&>]", line)[0], comments=True) for line in lines]
 

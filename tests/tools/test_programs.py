@@ -39,6 +39,7 @@ def test_a_spec_is_told_from_a_path(text, expected):
 def test_a_file_runs_once_and_a_function_is_called(folder):
     write(folder, {"mine.py": "value = []\ndef build(unused=1):\n    return value\n"})
     assert programs.load_object("mine.py:build") is programs.load_object("./mine.py:value")
+    assert programs.load_object("mine:value") is programs.load_object("mine.py:value")
 
 
 def test_a_module_is_found_in_the_working_folder(folder):

@@ -98,9 +98,10 @@ def _execute(path: pathlib.Path, source: bytes) -> ModuleType:
     name = path.stem
     while name in sys.modules:
         name += "_"
-    module = ModuleType(name)
-    module.__file__ = str(path)
-    sys.modules[name] = module
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None  # Python has a loader for every .py file.
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Not through the loader, whose cached byte code can miss an edit made within the same second.
     exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     return module
 

@@ -35,7 +35,7 @@ def write_report(run_path: storage.Path) -> str:
     from tfbackend.tools.report_page import page, stages
 
     diagram = stages.diagram(description.describe(run.package))
-    text = page.render(storage.basename(run_path), run.records, diagram)
+    text = page.render(run.path, run.records, diagram)
     path = storage.join(run_path, FILE)
     storage.write_bytes(path, text.encode("utf-8", "backslashreplace"))
     return path

@@ -12,6 +12,8 @@ from tfbackend.tools import metrics
 
 FOLDER = "tensorboard"
 
+_NOT_SCALARS = ("round", "failures", "eval_failures")
+
 
 class ScalarWriter:
     """Keeps RUN/tensorboard equal to `metrics.jsonl`. A tag is the number's path in its line.
@@ -58,7 +60,7 @@ class ScalarWriter:
                 self._write_scalars(record)
 
     def _write_scalars(self, record: metrics.Record) -> None:
-        fields = {key: value for key, value in record.items() if key not in ("round", "failures")}
+        fields = {key: value for key, value in record.items() if key not in _NOT_SCALARS}
         values = [
             {"tag": metrics.name(path), "simple_value": number}
             for path, number in metrics.numbers(fields).items()

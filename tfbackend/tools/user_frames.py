@@ -35,6 +35,9 @@ def trace(error: BaseException) -> str:
 
 def summary(error: BaseException) -> str:
     """The error's class and message, as at the end of a traceback."""
+    if type(error).__module__.startswith("tfbackend."):  # Users know ours by their builtin base.
+        builtin = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
+        return f"{builtin.__name__}: {error}"
     return "".join(traceback.format_exception_only(error)).rstrip()
 
 

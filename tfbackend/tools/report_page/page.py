@@ -119,16 +119,23 @@ def _clients_section(plotter: plots.Plotter, records: Records, rejected: metrics
         _chart(plotter, ("Rejected and failed clients",), lost, _legend(totals)),
     )
     failures = [
+        _failures(records, "", "Failures"),
+        _failures(records, "eval_", "Failed evaluations"),
+    ]
+    return _section("Time and clients", charts, *failures)
+
+
+def _failures(records: Records, prefix: str, heading: str) -> Html:
+    rows = [
         (f"{record['round']:,}", failure["client"], _shortened(failure["cause"]))
         for record in records
-        for failure in record.get("failures", ())
-    ]
-    parts = [charts]
-    if failures:
-        shown = failures[-_MOST_FAILURES:]
-        note = f"Failures, newest last: {len(shown)} of {sum(failed.values()):,}."
-        parts += [tag("p.note", note), markup.table(("Round", "Client", "Cause"), shown)]
-    return _section("Time and clients", *parts)
+        for failure in record.get(f"{prefix}failures", ())
+    ][-_MOST_FAILURES:]
+    if not rows:
+        return Html()
+    total = sum(record.get(f"{prefix}failed_clients", 0) for record in records)
+    note = tag("p.note", f"{heading}, newest last: {len(rows)} of {total:,}.")
+    return markup.join([note, markup.table(("Round", "Client", "Cause"), rows)])
 
 
 def _privacy_section(plotter: plots.Plotter, records: Records) -> Html:
