@@ -1,5 +1,7 @@
 """`Struct`, a tuple whose elements may have names, and functions on nests of them."""
 
+from typing import TYPE_CHECKING
+
 from tfbackend import namespaces
 from tfbackend.language.structure import (
     Struct,
@@ -37,4 +39,5 @@ __all__ = [
     "update_struct",
 ]
 
-__getattr__ = namespaces.missing_name(__name__)
+if not TYPE_CHECKING:
+    __getattr__ = namespaces.missing_name(__name__)

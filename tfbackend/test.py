@@ -1,5 +1,7 @@
 """Assertions and contexts for testing federated programs."""
 
+from typing import TYPE_CHECKING
+
 from tfbackend import namespaces
 from tfbackend.language.testing import (
     assert_contains_secure_aggregation,
@@ -29,4 +31,5 @@ __all__ = [
     "with_contexts",
 ]
 
-__getattr__ = namespaces.missing_name(__name__)
+if not TYPE_CHECKING:
+    __getattr__ = namespaces.missing_name(__name__)

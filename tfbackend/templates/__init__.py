@@ -1,5 +1,7 @@
 """Processes: computations that carry a state from round to round."""
 
+from typing import TYPE_CHECKING
+
 from tfbackend import namespaces
 from tfbackend.templates.aggregation import AggregationProcess
 from tfbackend.templates.composition import chain_measured_processes, concatenate_measured_processes
@@ -17,4 +19,5 @@ __all__ = [
     "concatenate_measured_processes",
 ]
 
-__getattr__ = namespaces.missing_name(__name__)
+if not TYPE_CHECKING:
+    __getattr__ = namespaces.missing_name(__name__)
