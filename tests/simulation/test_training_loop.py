@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import tfbackend as tff
+from tests.bucket import Bucket
+from tfbackend import storage
 
 run = tff.simulation.run_training_process
 add = tff.tensorflow.computation(lambda a, b: a + b, np.int32, np.int32)
@@ -23,7 +25,10 @@ PROCESS = tff.templates.IterativeProcess(
 )
 
 
-def test_r1_a_resumed_loop_redoes_unsaved_rounds_and_logs_none_twice(tmp_path):
+@pytest.mark.parametrize("in_bucket", [False, True])
+def test_r1_a_resumed_loop_redoes_unsaved_rounds_and_logs_none_twice(tmp_path, in_bucket):
+    folder = Bucket.new_folder() if in_bucket else tmp_path
+    log = storage.join(folder, "metrics.csv")
     selected = []
 
     def select(round_number):
@@ -35,14 +40,14 @@ def test_r1_a_resumed_loop_redoes_unsaved_rounds_and_logs_none_twice(tmp_path):
             PROCESS,
             select,
             rounds,
-            program_state_manager=tff.program.FileProgramStateManager(tmp_path),
+            program_state_manager=tff.program.FileProgramStateManager(folder),
             rounds_per_saving_program_state=2,
-            metrics_managers=[tff.program.CSVFileReleaseManager(tmp_path / "metrics.csv")],
+            metrics_managers=[tff.program.CSVFileReleaseManager(log)],
         )
 
     assert [train(3), train(6), train(6)] == [36, 81, 81]
     assert selected == [1, 2, 3, 3, 4, 5, 6]
-    table = np.genfromtxt(tmp_path / "metrics.csv", delimiter=",", names=True)
+    table = np.genfromtxt(storage.read_bytes(log).splitlines(), delimiter=",", names=True)
     assert table["total"].tolist() == [11, 12, 13, 14, 15, 16]
 
 

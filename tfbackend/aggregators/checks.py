@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfbackend.language import leaves, types
+from tfbackend.language import dtypes, leaves, types
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.templates.estimation import EstimationProcess
 
 
 def is_float(dtype: np.dtype) -> bool:
-    """Whether `dtype` is a real floating-point type. NumPy files bfloat16 under no kind."""
-    return dtype.kind == "f" or dtype.name == "bfloat16"
+    """Whether `dtype` is a real floating-point type."""
+    return dtypes.kind(dtype) == "f"
 
 
 def is_integer(dtype: np.dtype) -> bool:
@@ -63,16 +63,16 @@ def check_known_shapes(value_type: types.Type, user: str) -> None:
         value_type,
         user,
         "tensors of a fully known shape",
-        lambda leaf: leaf.shape is not None and None not in leaf.shape,
+        lambda leaf: dtypes.is_shape_fully_defined(leaf.shape),
     )
 
 
 def check_one_dtype(value_type: types.Type, user: str) -> np.dtype:
     """Returns the dtype that all leaves share."""
-    dtypes = {leaf.dtype for leaf in tensor_leaves(value_type, user)}
-    if len(dtypes) != 1:
+    found = {leaf.dtype for leaf in tensor_leaves(value_type, user)}
+    if len(found) != 1:
         raise TypeError(f"{user} needs tensors that all have one dtype; got {value_type}.")
-    return dtypes.pop()
+    return found.pop()
 
 
 def client_member(value: object, user: str) -> types.Type:

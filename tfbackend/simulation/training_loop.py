@@ -64,11 +64,13 @@ def run_training_process(
         # Releasing comes first: after a crash in between, the round is redone and not lost.
         if metrics:
             await asyncio.gather(*(m.release(metrics, key=round_number) for m in managers))
-        if program_state_manager and round_number % rounds_per_saving_program_state == 0:
+        is_due = round_number % rounds_per_saving_program_state == 0
+        if program_state_manager is not None and is_due:
             await program_state_manager.save(state, round_number)
 
     def evaluate(round_number: int, state: Any) -> OrderedDict[str, Any]:
-        if not evaluation_fn or not evaluation_selection_fn or round_number % rounds_per_evaluation:
+        is_due = round_number % rounds_per_evaluation == 0
+        if evaluation_fn is None or evaluation_selection_fn is None or not is_due:
             return OrderedDict()
         started = time.perf_counter()
         metrics = _by_name(evaluation_fn(state, evaluation_selection_fn(round_number)))
@@ -77,7 +79,7 @@ def run_training_process(
 
     with _private_event_loop() as wait_for:
         state, saved, rounds_done = training_process.initialize(), None, 0
-        if program_state_manager:
+        if program_state_manager is not None:
             saved, rounds_done = wait_for(program_state_manager.load_latest(state))
         if saved is None:
             wait_for(conclude(0, state, evaluate(0, state)))

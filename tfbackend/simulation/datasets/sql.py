@@ -118,7 +118,9 @@ def _narrowed(tensor: tf.Tensor, dtype: tf.DType, name: str) -> tf.Tensor:
     if not dtype.is_integer or dtype == tensor.dtype:
         return result
     fits = tf.reduce_all(tf.equal(tf.cast(result, tensor.dtype), tensor))
-    with tf.control_dependencies([tf.Assert(fits, [f"{name} does not fit {dtype.name}:", tensor])]):
+    with tf.control_dependencies(
+        [tf.Assert(fits, [f"A value of {name} does not fit {dtype.name}."])]
+    ):
         return tf.identity(result)
 
 
