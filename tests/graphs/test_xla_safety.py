@@ -208,3 +208,19 @@ def test_a_client_larger_than_the_buffers_is_whole():
     summed = Summed(lambda d: d.reduce(np.int64(0), tf.add), numbers)
     assert summed([np.arange(5), np.arange(200_000), np.arange(3)]) == 13 + 200_000 * 199_999 // 2
     assert summed.ran_on_xla_alone()
+
+
+@pytest.mark.parametrize(
+    ("pick", "uses_xla"),
+    [
+        (lambda i: tf.constant([1, 10, 100])[i], True),
+        (lambda i: tf.constant([1, 10, 100])[i - 3], True),
+        (lambda i: tf.reduce_prod(tf.fill([i], 10)), False),
+        (lambda i: tf.reduce_max(10 ** tf.range(i + 1)), False),
+        (lambda i: tf.reduce_sum(tf.constant([1, 9, 90])[: i + 1]), False),
+    ],
+)
+def test_data_never_becomes_part_of_the_compiled_program(pick, uses_xla):
+    summed = Summed(lambda d: d.reduce(0, lambda s, i: s + pick(i)), tff.SequenceType(np.int32))
+    assert [summed([keys]) for keys in ([0, 2], [1, 1], [2, 2])] == [101, 20, 200]
+    assert summed.ran_on_xla_alone() == uses_xla

@@ -199,7 +199,7 @@ def combine_leaf(
             same_rank, lambda: tf.reduce_all(tf.shape(left) == tf.shape(right)), lambda: same_rank
         )
         message = ["Clients' values differ in shape:", tf.shape(left), tf.shape(right)]
-        with tf.control_dependencies([tf.Assert(same, message)]):
+        with tf.control_dependencies([flat_tracing.require(same, *message)]):
             return combine(left, right)
 
     return tf.cond(

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfbackend.compiler import aggregations, local_steps, plan
 from tfbackend.compiler.aggregations import Tensors, Vars
-from tfbackend.graphs import specs
+from tfbackend.graphs import flat_tracing, specs
 from tfbackend.language import placements, types
 
 
@@ -84,7 +84,9 @@ class BoundedSum(_SecureSum):
             dtype = specs.tf_dtype(leaf)
             fits = ~wrapped & tf.reduce_all(total <= tf.constant(dtype.max, total.dtype))
             advice = "Use a wider dtype, a lower bound or fewer clients."
-            tf.Assert(fits, [f"The total of a secure sum does not fit in {dtype.name}. {advice}"])
+            flat_tracing.require(
+                fits, f"The total of a secure sum does not fit in {dtype.name}. {advice}"
+            )
         return self._narrowed(totals)
 
 
@@ -137,7 +139,7 @@ def _in_range(value: tf.Tensor, largest: tf.Tensor) -> tf.Tensor:
     wide = _wide(value)
     outside = (wide < 0) | (wide > tf.cast(largest, wide.dtype))
     message = ["A value of a secure sum must be from 0 to", largest, "but a client gave", value]
-    tf.Assert(~tf.reduce_any(outside), message, summarize=8)
+    flat_tracing.require(~tf.reduce_any(outside), *message)
     return value
 
 
@@ -146,5 +148,5 @@ def _reduced(value: tf.Tensor, modulus: tf.Tensor) -> tf.Tensor:
     modulus = tf.cast(modulus, wide.dtype)
     fits = (modulus > 0) & (modulus - 1 <= tf.constant(value.dtype.max, wide.dtype))
     message = [f"A modulus must be positive and fit in {value.dtype.name}, but it is", modulus]
-    with tf.control_dependencies([tf.Assert(tf.reduce_all(fits), message)]):
+    with tf.control_dependencies([flat_tracing.require(tf.reduce_all(fits), *message)]):
         return tf.cast(tf.math.floormod(wide, modulus), value.dtype)

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfbackend.compiler import local_steps, plan
-from tfbackend.graphs import boundary, components, localise, specs
+from tfbackend.graphs import boundary, components, flat_tracing, localise, specs
 from tfbackend.language import leaves, placements, types
 
 _no_autograph = tf.autograph.experimental.do_not_convert
@@ -80,7 +80,9 @@ def select(
         own_keys, limit, *rest = tensors
         whole, call = rest[: len(source)], _bound(function, rest[len(source) :])
         in_range = tf.reduce_all((own_keys >= 0) & (own_keys <= tf.cast(limit, own_keys.dtype)))
-        tf.Assert(in_range, ["The keys of federated_select must be 0 to", limit, "not", own_keys])
+        flat_tracing.require(
+            in_range, "The keys of federated_select must be 0 to", limit, "not", own_keys
+        )
         dataset = tf.data.Dataset.from_tensor_slices(own_keys)
         return [_map(dataset, lambda key: call([*whole, key]), element_type)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -25,6 +26,12 @@ def trace_graph(fn: FlatFunction, input_specs: Sequence[tf.TensorSpec]) -> bindi
             inputs = [tf.compat.v1.placeholder(s.dtype, s.shape, "input") for s in input_specs]
             outputs = [effects.mark_as_return(output) for output in fn(list(inputs))]
     return bindings.Graph(graph.as_graph_def(), [t.name for t in inputs], [t.name for t in outputs])
+
+
+def require(condition: tf.Tensor, *message: Any) -> tf.Operation:
+    """As `tf.Assert`, without the conditional around it, which is slow to trace and to lower."""
+    data = [tf.convert_to_tensor(part) for part in message]
+    return tf.raw_ops.Assert(condition=condition, data=data, summarize=8)
 
 
 def trace_leaves(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tfbackend.graphs.lowering import philox
+from tfbackend.graphs.lowering import philox, xla_constants
 from tfbackend.graphs.lowering.replay import Call, Rule, static_value
 from tfbackend.graphs.lowering.scope import CannotLower, Scope, Value
 
@@ -69,7 +69,7 @@ def words(scope: Scope, stream: philox.Stream, count: tf.Tensor | int) -> tf.Ten
 
 def _uniform(call: Call, stream: philox.Stream, shape: tf.Tensor) -> tf.Tensor:
     dtype = call.attr("dtype")
-    if call.scope.xla and dtype == tf.float32 and shape.shape.is_fully_defined():
+    if dtype == tf.float32 and _is_for_xla(call, shape):
         return _shaped(philox.uniform_floats(stream, shape), shape)
     _refuse_xla(call)
     return _stateless(tf.raw_ops.StatelessRandomUniformV2, stream, shape=shape, dtype=dtype)
@@ -78,7 +78,7 @@ def _uniform(call: Call, stream: philox.Stream, shape: tf.Tensor) -> tf.Tensor:
 def _integers(
     call: Call, stream: philox.Stream, shape: tf.Tensor, low: tf.Tensor, high: tf.Tensor
 ) -> tf.Tensor:
-    if call.scope.xla and low.dtype in (tf.int32, tf.int64) and shape.shape.is_fully_defined():
+    if low.dtype in (tf.int32, tf.int64) and _is_for_xla(call, shape):
         call.scope.check(low < high)
         return _shaped(philox.uniform_integers(stream, shape, low, high), shape)
     _refuse_xla(call)
@@ -126,6 +126,11 @@ def _seed(call: Call, stream: philox.Stream) -> tf.Tensor:
     _refuse_xla(call)
     counter = tf.cast(stream.counter, tf.int64)
     return tf.stack([tf.cast(stream.key[0], tf.int64), counter[0] + counter[1]])
+
+
+def _is_for_xla(call: Call, shape: tf.Tensor) -> bool:
+    has_rank = shape.shape.is_fully_defined()
+    return call.scope.xla and has_rank and xla_constants.follow_from_shapes([shape])
 
 
 def _shaped(values: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:

@@ -10,6 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfbackend.graphs import flat_tracing
+
 
 class CannotLower(Exception):
     """The graph cannot be rebuilt in the way that was asked for. The message names the op."""
@@ -85,7 +87,7 @@ class Scope:
         if self.passed is not None:
             self.passed.value &= tf.reduce_all(condition)
         else:
-            self.note_check(tf.raw_ops.Assert(condition=tf.reduce_all(condition), data=message))
+            self.note_check(flat_tracing.require(tf.reduce_all(condition), *message))
 
     def note_check(self, check: Any) -> None:
         self._last_check = check

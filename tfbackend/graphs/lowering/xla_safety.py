@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from tfbackend.graphs.lowering import xla_constants
 from tfbackend.graphs.lowering.replay import Call, Rule, static_value
 from tfbackend.graphs.lowering.scope import CannotLower, Value
 
@@ -55,6 +56,7 @@ def emit(call: Call) -> Sequence[Value]:
         raise CannotLower(op)
     if op in _STATIC_SHAPE and not is_static:
         raise CannotLower(f"{op}, on a tensor of unknown shape")
+    xla_constants.check(op, inputs)
     outputs = call.emit()
     for tensor in (*inputs, *outputs):
         if tensor.dtype in _UNSUPPORTED_DTYPES:
@@ -182,11 +184,8 @@ def _strided_slice(call: Call, tensor: tf.Tensor, *bounds: tf.Tensor) -> None:
             tensor.shape.rank and tensor.shape[1:].is_fully_defined()
         ):
             raise CannotLower("StridedSlice, along a dimension of unknown size")
-    if all(static_value(bound) is not None for bound in bounds):
-        return
-    if shrinks != 1 or bounds[0].shape != [1]:
-        raise CannotLower("StridedSlice, with bounds that depend on the data")
-    _check_indices(call, bounds[0], tf.shape(tensor)[0])  # A negative index goes without XLA.
+    if any(static_value(bound) is None for bound in bounds):
+        raise CannotLower("StridedSlice, with bounds that are not constants")
 
 
 def _tile(call: Call, tensor: tf.Tensor, multiples: tf.Tensor) -> None:
@@ -263,7 +262,21 @@ def _ones_like(call: Call) -> Sequence[Value]:
     return [tf.fill(tf.shape(tensor), tf.ones([], tensor.dtype))]
 
 
+def _index(call: Call) -> Sequence[Value] | None:
+    """`tensor[i]` as a gather, whose index need not be a constant."""
+    tensor, begin = call.tensors(0, 2)
+    other_masks = (call.attr(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis"))
+    is_index = call.attr("shrink_axis_mask") == 1 and begin.shape == [1] and not any(other_masks)
+    if not is_index or (static_value(begin) is not None and tensor.shape.is_fully_defined()):
+        return None
+    size = tf.shape(tensor, begin.dtype)[0]
+    index = tf.reshape(tf.where(begin < 0, begin + size, begin), [])
+    _check_indices(call, index, size)
+    return [tf.gather(tensor, index)]
+
+
 RULES: dict[str, Rule] = {
+    "StridedSlice": _index,
     "OnesLike": _ones_like,
     "Assert": _assert,
     "CheckNumerics": _check_numerics,
