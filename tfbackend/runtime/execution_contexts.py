@@ -99,6 +99,7 @@ class SyncExecutionContext(_ExecutionContext, context_stack.SyncContext):
     `RetryableError` is tried again, a bounded number of times.
     """
 
+    @tf.autograph.experimental.do_not_convert
     def invoke(self, comp: Any, arg: Any) -> Any:
         if not tf.executing_eagerly() and tf.inside_function():
             return tensorflow_tracing.GraphContext().invoke(comp, arg)

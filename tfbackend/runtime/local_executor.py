@@ -8,7 +8,9 @@ import functools
 import threading
 from typing import Any
 
+from tfbackend import errors
 from tfbackend.compiler import plan
+from tfbackend.graphs import column_tensors
 from tfbackend.language import blocks, leaves, placements, structure, types
 from tfbackend.protos import computation_pb2
 from tfbackend.runtime import compiled, executors, reference, value_protos
@@ -53,8 +55,14 @@ class LocalExecutorFactory(executors.ExecutorFactory):
         """Calls the block on a user's value, with no executor in between."""
         with self._slots:
             if self._engine is not None:
-                with contextlib.suppress(plan.CannotStage):
+                try:
                     return self._engine.run(block, argument, num_clients, result_type)
+                except plan.CannotStage:
+                    pass
+                except errors.RunError as error:
+                    # Only running shows that a result is endless, which arrays cannot hold.
+                    if column_tensors.ENDLESS_MESSAGE not in str(error):
+                        raise
             return self.reference.run(block, argument, num_clients, result_type)
 
     def create_executor(self, cardinalities: CardinalitiesType) -> LocalExecutor:

@@ -15,6 +15,7 @@ from tfbackend.tracing import decorator
 class GraphContext(context_stack.SyncContext):
     """Calls a TensorFlow computation by copying it into the graph that is being traced."""
 
+    @tf.autograph.experimental.do_not_convert  # Or it would spend seconds rewriting our own code.
     def invoke(self, comp: Any, arg: Any) -> Any:
         block, signature = comp.to_building_block(), comp.type_signature
         if not isinstance(block, blocks.CompiledComputation):
