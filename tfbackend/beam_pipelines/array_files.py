@@ -54,7 +54,8 @@ def _lay_out(value: Value | None, arrays: list[np.ndarray]) -> Any:
     if value is None:
         return None
     if isinstance(value, Sequences):
-        return {"sequences": [_lay_out(part, arrays) for part in (value.offsets, *value.columns)]}
+        columns = [_lay_out(column, arrays) for column in value.columns]
+        return {"sequences": [_lay_out(value.offsets, arrays), *columns]}
     if isinstance(value, Column):
         parts = (value.values, value.splits, value.shapes)
         return {"column": [_lay_out(part, arrays) for part in parts]}

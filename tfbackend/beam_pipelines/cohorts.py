@@ -69,7 +69,8 @@ def balanced_runs(weights: np.ndarray, count: int) -> list[slice]:
 
 def _poisson(source: random.Random, population: int, probability: float) -> list[int]:
     """Tosses a coin for each client, in time that follows the cohort: the gaps are geometric."""
-    chosen, index = [], -1
+    chosen: list[int] = []
+    index = -1
     while True:
         index += 1 + int(math.log1p(-source.random()) / math.log1p(-probability))
         if index >= population:

@@ -54,7 +54,7 @@ class Steps(beam.PTransform):
                 at_server.append(step)
                 continue
             name = f"{next(numbers)}. Round {step.round.number}, stage {step.stage + 1}"
-            tasks = value | f"{name}: server" >> _keyed(_ServerFn(at_server, step))
+            tasks = value | f"{name}: server" >> beam.ParDo(_ServerFn(at_server, step))
             if clients is not None:
                 tasks = _with_clients(tasks, clients, step.round)
                 clients = None
@@ -68,22 +68,18 @@ def shuffle_count(chain: Iterable[steps.Step]) -> int:
     return sum(2 + len(_merged_spans(step)) for step in chain if isinstance(step, steps.Trip))
 
 
-def _keyed(function: beam.DoFn, *side_inputs: Any) -> Any:
-    return beam.ParDo(function, *side_inputs).with_output_types(_Keyed)
-
-
 def _fold_and_merge(tasks: Any, trip: steps.Trip, name: str) -> Any:
     """Keys each result by its slot over a growing span, until one key holds them all."""
     results = (
         tasks
         | f"{name}: deal" >> beam.GroupByKey()
-        | f"{name}: work" >> _keyed(_FoldFn(trip, FAN_IN))
+        | f"{name}: work" >> beam.ParDo(_FoldFn(trip, FAN_IN))
     )
     for span in _merged_spans(trip):
         results = (
             results
             | f"{name}: group by {span}" >> beam.GroupByKey()
-            | f"{name}: merge by {span}" >> _keyed(_MergeFn(trip, span * FAN_IN))
+            | f"{name}: merge by {span}" >> beam.ParDo(_MergeFn(trip, span * FAN_IN))
         )
     return results | f"{name}: gather" >> beam.GroupByKey()
 
@@ -99,12 +95,22 @@ def _with_clients(waiting: Any, clients: Any, this_round: rounds.Round) -> Any:
     tasks = (
         clients
         | "Batch clients" >> batch
-        | "Pack clients" >> _keyed(_PackFn(this_round), beam.pvalue.AsSingleton(waiting))
+        | "Pack clients" >> beam.ParDo(_PackFn(this_round), beam.pvalue.AsSingleton(waiting))
     )
     return (waiting, tasks) | "Join clients" >> beam.Flatten()
 
 
-class _ServerFn(beam.DoFn):
+class _StepFn(beam.DoFn):
+    """Declares no types, since checking them takes Beam longer than a small round takes to run."""
+
+    def default_type_hints(self) -> Any:
+        return beam.typehints.decorators.IOTypeHints.empty()
+
+    def infer_output_type(self, input_type: Any) -> Any:
+        return beam.typehints.Any
+
+
+class _ServerFn(_StepFn):
     """Runs server steps, then starts a trip if one follows."""
 
     def __init__(self, chain: list[Callable[[Any], Any]], trip: steps.Trip | None) -> None:
@@ -121,7 +127,7 @@ class _ServerFn(beam.DoFn):
         return [(0, waiting), *((task.place[0], task) for task in tasks)]
 
 
-class _PackFn(beam.DoFn):
+class _PackFn(_StepFn):
     def __init__(self, this_round: rounds.Round) -> None:
         self._round = this_round
 
@@ -144,7 +150,7 @@ class _PackFn(beam.DoFn):
         yield slot, rounds.Task((slot, ids[0]), waiting.header.key, waiting.message, [piece])
 
 
-class _FoldFn(beam.DoFn):
+class _FoldFn(_StepFn):
     def __init__(self, trip: steps.Trip, span: int) -> None:
         self._trip = trip
         self._span = span
@@ -170,7 +176,7 @@ class _FoldFn(beam.DoFn):
         return partial
 
 
-class _MergeFn(beam.DoFn):
+class _MergeFn(_StepFn):
     def __init__(self, trip: steps.Trip, span: int) -> None:
         self._trip = trip
         self._span = span
