@@ -13,6 +13,8 @@ from tfbackend.protos import computation_pb2
 class Computation(types.TypedObject):
     """A typed function. The current context decides whether a call runs it or traces it."""
 
+    autograph_info__ = None  # Keeps AutoGraph from rewriting a call inside a `tf.function`.
+
     @property
     @abc.abstractmethod
     def type_signature(self) -> types.FunctionType:
@@ -99,6 +101,8 @@ class PolymorphicComputation:
     `trace` takes the parameter's type. `pack` turns a call's arguments into one value, and
     `infer_type` gives the type of that.
     """
+
+    autograph_info__ = Computation.autograph_info__
 
     def __init__(
         self,
