@@ -41,17 +41,19 @@ def blame(error: BaseException) -> None:
     while entry is not None:
         entries.append(entry)
         entry = entry.tb_next
-    # Once an error has been blamed, its last frame is the user's, or there is none.
-    is_ours = bool(entries) and _package(entries[-1].tb_frame) == _OWN_PACKAGE
-    if is_ours and "_has_line" not in vars(error) and (line := current_line()):
-        vars(error)["_has_line"] = True
-        if len(error.args) == 1 and isinstance(error.args[0], str):
+    # An error passes through several entry points, and the first one removes the evidence.
+    if "_is_ours" not in vars(error):
+        vars(error)["_is_ours"] = bool(entries) and _package(entries[-1].tb_frame) == _OWN_PACKAGE
+        has_message = len(error.args) == 1 and isinstance(error.args[0], str)
+        if vars(error)["_is_ours"] and has_message and (line := current_line()):
             error.args = (f"{error.args[0]}\n  in {line}",)
     if os.environ.get("TFBACKEND_TRACEBACK"):
         return
+    # TensorFlow's frames explain an error that it raised, but not one of ours.
+    hidden = _LIBRARIES if vars(error)["_is_ours"] else {_OWN_PACKAGE}
     kept = None
     for entry in reversed(entries):
-        if _package(entry.tb_frame) != _OWN_PACKAGE:
+        if _package(entry.tb_frame) not in hidden:
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     error.__traceback__ = kept
 
