@@ -108,7 +108,7 @@ class Aggregate(Step):
         source_line: str | None,
     ) -> None:
         captured = [var for function in functions for var in function.captured]
-        result_types = leaves.leaf_types(intrinsic.type_signature.result.member)
+        result_types = leaves.leaf_types(member_of(intrinsic.type_signature.result))
         super().__init__(
             [*values, *settings, *captured], result_types, placements.SERVER, source_line
         )
@@ -165,7 +165,7 @@ def placed_leaves(
     value_type: types.Type | None,
 ) -> list[tuple[types.Type, placements.PlacementLiteral]]:
     """Every tensor and sequence of a type, inside placed values too, and where it is kept."""
-    found = []
+    found: list[tuple[types.Type, placements.PlacementLiteral]] = []
     for outer in [] if value_type is None else leaves.leaf_types(value_type):
         for leaf in leaves.leaf_types(member_of(outer)):
             if not isinstance(leaf, types.TensorType | types.SequenceType):

@@ -100,7 +100,7 @@ def schedule(program: plan.Plan) -> list[Cut]:
     needs.at_server((var for var, _ in program.results_at(placements.SERVER)), count)
     needs.at_clients(client_results, count - 1)
     constant = constant_steps(steps)
-    uploads = []
+    uploads: list[plan.Var] = []
     for stage, stage_folds in folds.items():
         for fold in stage_folds:
             uploads.extend(fold.upload)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -46,7 +47,7 @@ class KernelGraph:
         self._work, self._accumulate = map(localise.local_graph, computations)
 
     def plain(self) -> building.Built:
-        return building.build(lambda *given: self._fold(*given, None), self._input_specs())
+        return building.build(functools.partial(self._fold, None), self._input_specs())
 
     def for_xla(self, bounds: Sequence[column_tensors.Bounds]) -> bindings.Graph:
         """Raises `CannotLower` with what stands in the way."""
@@ -54,9 +55,7 @@ class KernelGraph:
             raise CannotLower("values that stay at the clients")
         if not all(isinstance(leaf, types.TensorType) for leaf in self._message_types):
             raise CannotLower("a broadcast sequence")
-        return building.build_for_xla(
-            lambda *given: self._fold(*given, bounds), self._input_specs()
-        )
+        return building.build_for_xla(functools.partial(self._fold, bounds), self._input_specs())
 
     def _input_specs(self) -> list[tf.TensorSpec]:
         return [
@@ -67,9 +66,9 @@ class KernelGraph:
 
     def _fold(
         self,
+        bounds: Sequence[column_tensors.Bounds] | None,
         builder: building.Builder,
         inputs: list[tf.Tensor],
-        bounds: Sequence[column_tensors.Bounds] | None,
     ) -> list[tf.Tensor]:
         scope, tensors = builder.scope, iter(inputs)
         count = next(tensors)

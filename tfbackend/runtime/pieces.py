@@ -70,7 +70,7 @@ def leaf_specs(leaf_types: Sequence[types.Type]) -> list[tf.TensorSpec]:
 
 
 def leaf_arrays(values: Sequence[Any]) -> list[np.ndarray]:
-    arrays = []
+    arrays: list[np.ndarray] = []
     for value in values:
         arrays += (
             column_tensors.to_arrays(value) if isinstance(value, columns.Sequences) else [value]

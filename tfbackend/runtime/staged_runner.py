@@ -83,7 +83,8 @@ class StagedRunner:
 
         A reader is called once for each stage, and must give the same shards each time.
         """
-        kept, reported = server_leaves, []
+        kept = server_leaves
+        reported: Leaves = []
         carried: list[list[list[columns.Packed]]] = [[] for _ in readers]
         for stage in range(len(self.staged.stages)):
             kept, message = self.prepare(stage, kept, reported)

@@ -31,12 +31,12 @@ class Draws:
         return self._key[0], self._key[1] + self._count.value
 
     def stream_for(self, call: Call, shape: tf.Tensor) -> philox.Stream:
-        seeds = [tf.constant(call.attr(name), tf.int64) for name in ("seed", "seed2")]
+        seed, seed2 = (tf.constant(call.attr(name), tf.int64) for name in ("seed", "seed2"))
         if not (call.attr("seed") or call.attr("seed2")):
             return philox.Stream.of_seeds(*self.new_seeds())
         if self._scope.depth == self._depth:
-            return philox.Stream.of_seeds(*seeds)
-        stream = philox.Stream.of_seeds(*seeds, self._seeded_position.value)
+            return philox.Stream.of_seeds(seed, seed2)
+        stream = philox.Stream.of_seeds(seed, seed2, self._seeded_position.value)
         self._seeded_position.value += _BLOCKS_PER_VALUE * tf.cast(tf.reduce_prod(shape), tf.int64)
         return stream
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import tensorflow as tf
-
 from tfbackend.graphs import bindings, inspection
 from tfbackend.graphs.lowering import (
     batching,
@@ -17,6 +15,8 @@ from tfbackend.graphs.lowering import (
     replay,
     resources,
     shuffling,
+    sources,
+    transformations,
     xla_safety,
 )
 from tfbackend.graphs.lowering.scope import Scope, Value
@@ -24,7 +24,8 @@ from tfbackend.graphs.lowering.scope import Scope, Value
 _RULES = {
     **control_flow.RULES,
     **resources.RULES,
-    **datasets.RULES,
+    **sources.RULES,
+    **transformations.RULES,
     **batching.RULES,
     **shuffling.RULES,
     **consumers.RULES,
@@ -52,7 +53,7 @@ def lower(
     return replay.Replay(library, scope, rules, _as_it_is).run(library.main(), arguments)
 
 
-def _as_it_is(call: replay.Call) -> Sequence[Value] | Sequence[tf.Tensor]:
+def _as_it_is(call: replay.Call) -> Sequence[Value]:
     if inspection.is_tf_data(call.node.op):
         return datasets.on_tf_data(call)
     return xla_safety.emit(call) if call.scope.xla else call.emit()

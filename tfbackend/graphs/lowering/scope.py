@@ -6,7 +6,7 @@ import abc
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -25,7 +25,7 @@ class Symbolic(abc.ABC):
         """The real thing, in the current graph, for an op that has no rule."""
 
 
-Value = tf.Tensor | Symbolic
+Value: TypeAlias = tf.Tensor | Symbolic
 
 
 def as_tensor(value: Value) -> tf.Tensor:

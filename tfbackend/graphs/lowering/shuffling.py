@@ -37,7 +37,7 @@ def _shuffle(call: Call, parent: Dataset) -> Dataset | None:
     if not parent.is_finite:
         return None
     scope = call.scope
-    buffer_size, *seeds = call.tensors(1, 4)
+    buffer_size, seed, seed2 = call.tensors(1, 4)
     is_whole = buffer_size == _WHOLE_DATASET
     scope.check(is_whole | (buffer_size > 0), "A shuffle's buffer_size must be positive.")
     reshuffles = call.attr("reshuffle_each_iteration")
@@ -45,9 +45,9 @@ def _shuffle(call: Call, parent: Dataset) -> Dataset | None:
 
     def view() -> View:
         source = parent.open()
-        stream = philox.Stream.of_seeds(*seeds)
+        stream = philox.Stream.of_seeds(seed, seed2)
         if reshuffles:  # Each pass takes its seeds from the next two words, of four in a block.
-            block = philox.Stream.of_seeds(*seeds, passes.value // 2)
+            block = philox.Stream.of_seeds(seed, seed2, passes.value // 2)
             pair = tf.gather(
                 tf.reshape(randomness.words(scope, block, 4), [2, 2]), passes.value % 2
             )
