@@ -419,6 +419,34 @@ def test_a_computation_may_be_defined_under_a_graph_or_inside_a_function():
     assert tf.function(lambda n: define()(n), autograph=False)(2)
 
 
+@on_both_engines
+def test_a_tape_differentiates_a_computation_called_under_it():
+    square = computation(lambda x: x * x, np.float32)
+
+    @computation(np.float32)
+    def slope(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = square(x) + x
+        return tape.gradient(y, x)
+
+    assert slope(3.0) == 7.0
+
+
+def test_a_struct_with_no_container_is_read_by_attribute_name_or_index():
+    @computation(tff.StructType([("z", np.int32), ("a", [("n", np.int32), np.int32])]))
+    def read(x):
+        return [x.z, x["z"], x[0], x.a.n, x[1][1]]
+
+    assert read((1, (2, 3))) == [1, 1, 1, 2, 3]
+    decrement = computation(
+        lambda x: tf.nest.map_structure(lambda a, b: a - b, x, {"z": 1}),
+        tff.StructType([("z", np.int32)]),
+    )
+    assert decrement.type_signature.result.python_container is collections.OrderedDict
+    assert decrement({"z": 5}) == {"z": 4}
+
+
 def test_l6_tf_computation_is_the_same_decorator():
     assert tff.tf_computation(lambda n: n + 1, np.int32)(1) == 2
     with pytest.raises(AttributeError, match=r"docs/porting\.md"):

@@ -11,3 +11,4 @@ from tensorflow.python.framework import auto_control_deps as auto_control_deps
 from tensorflow.python.trackable import resource as trackable_resource
 from tensorflow.python.framework import auto_control_deps_utils as auto_control_deps_utils
 from tensorflow.python.ops import script_ops as script_ops
+from tensorflow.python.eager import record as record

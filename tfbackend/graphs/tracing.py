@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import pathlib
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,7 @@ from tfbackend.graphs import (
     private,
     specs,
 )
-from tfbackend.language import arrays, blocks, containers, leaves, text, types
+from tfbackend.language import arrays, blocks, containers, leaves, structure, text, types
 
 _MOST_UNROLLED_READS = 200
 _LIBRARY_FOLDERS = (pathlib.PurePath(tf.__file__).parents[1], pathlib.PurePath(__file__).parents[1])
@@ -41,6 +42,20 @@ class _ComputationGraph(private.func_graph.FuncGraph):
                     "loop into a function decorated with `tf.function`, or use `dataset.reduce`."
                 )
         return super()._create_op_internal(op_type, *args, **kwargs)
+
+
+class _NamedFields(collections.OrderedDict[Any, Any]):
+    """A struct whose type has no container. Code written for TFF reads it by attribute or index."""
+
+    def __missing__(self, key: Any) -> Any:
+        if not isinstance(key, int):
+            raise KeyError(key)
+        return list(self.values())[key]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"The struct has no field {name!r}, only {list(self)}.")
+        return self[name]
 
 
 def trace(
@@ -120,7 +135,14 @@ def pack(tensors: list[tf.Tensor], value_type: types.Type) -> Any:
             values.append(boundary.from_variant(tensor, leaf.element))
         else:
             values.append(tensor)
-    return leaves.pack_value(values, value_type)
+    return leaves.fold(values, value_type, _build_struct)
+
+
+def _build_struct(struct: types.StructType, fields: containers.Fields) -> Any:
+    named = len(structure.name_list(struct))
+    if struct.python_container is None and named:
+        return _NamedFields(fields) if named == len(fields) else structure.Struct(fields)
+    return containers.build(struct.python_container, fields)
 
 
 def unpack(value: Any, value_type: types.Type) -> list[tf.Tensor]:
@@ -181,7 +203,8 @@ def _take_result(value: Any, outputs: list[tf.Tensor], name: str, path: str) -> 
             (key, _take_result(field, outputs, name, text.extend_path(path, key, index)))
             for index, (key, field) in enumerate(fields)
         ]
-        return types.struct_type(field_types, type(value))
+        container = collections.OrderedDict if isinstance(value, _NamedFields) else type(value)
+        return types.struct_type(field_types, container)
     try:
         tensor = tf.convert_to_tensor(value)
         tensor_type = types.TensorType(tensor.dtype, tensor.shape)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.graphs import localise, specs, tracing
+from tfbackend.graphs import localise, private, specs, tracing
 from tfbackend.language import blocks, computation, containers, context_stack, types, user_code
 from tfbackend.tracing import decorator
 
@@ -24,7 +25,11 @@ class GraphContext(context_stack.SyncContext):
                 f"{types.brief(signature)}, is federated. Call it from a `federated_computation`."
             )
         inputs = [] if signature.parameter is None else tracing.unpack(arg, signature.parameter)
-        return tracing.pack(localise.inline(block, inputs), signature.result)
+        inline = functools.partial(localise.inline, block)
+        if private.record.could_possibly_record():
+            # A gradient tape does not see imported ops, but it can differentiate a function call.
+            inline = tf.function(inline, autograph=False).get_concrete_function(inputs)
+        return tracing.pack(inline(inputs), signature.result)
 
 
 def _trace(
