@@ -7,6 +7,8 @@ import tensorflow as tf
 import tfbackend as tff
 from tests.kernels import Summed, assert_same
 from tfbackend import errors
+from tfbackend.graphs import columns
+from tfbackend.runtime import packing
 
 BATCHES = tff.SequenceType(((np.float32, [None, 3]), (np.int32, [None])))
 WEIGHTS = np.arange(12, dtype=np.float32).reshape(3, 4) / 10 - 0.5
@@ -224,3 +226,18 @@ def test_data_never_becomes_part_of_the_compiled_program(pick, uses_xla):
     summed = Summed(lambda d: d.reduce(0, lambda s, i: s + pick(i)), tff.SequenceType(np.int32))
     assert [summed([keys]) for keys in ([0, 2], [1, 1], [2, 2])] == [101, 20, 200]
     assert summed.ran_on_xla_alone() == uses_xla
+
+
+def test_one_enormous_client_does_not_pad_all_the_others():
+    numbers = tff.SequenceType(np.int64)
+    summed = Summed(lambda d: d.shuffle(9).reduce(np.int64(0), tf.add), numbers)
+    small = [np.arange(4)] * 31
+    assert summed(small) == 6 * 31
+    compilations = summed.kernel.xla_kernel.compilations
+    assert summed([*small, np.ones(3, int), np.ones(2, int)]) == 6 * 31 + 5
+    shard = columns.Shard(range(32), packing.pack_clients([np.ones(5000, int), *small], numbers))
+    zero = [np.zeros((), np.int64)] * 2
+    assert summed.kernel.fold([], shard, (), b"", zero, False).accumulator == [32, 5000 + 6 * 31]
+    assert summed.kernel.xla_kernel.compilations == compilations
+    assert summed([np.ones(5000, int)] * 4) == 20_000
+    assert summed.kernel.xla_kernel.compilations == compilations + 1

@@ -118,7 +118,7 @@ class Kernel:
         return Folded(job.accumulator, list(map(columns.concatenate, by_leaf)), job.failures)
 
     def _fold_with_xla(self, job: _Job) -> int:
-        """Returns how many clients are done: all, unless XLA turns out to refuse the graph."""
+        """Returns how many clients are done: all, unless the graph or the shard is unfit."""
         done = 0
         try:
             for start, stop, program, arrays in self.xla_kernel.chunks(job.clients, len(job.ids)):

@@ -6,6 +6,7 @@ Sizes only grow, and rarely, so ragged clients and changing cohorts do not cause
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,6 +19,10 @@ from tfbackend.runtime import kernel_graph
 _BUFFER_BYTES = 4 << 20  # Small enough to be in the processor's cache when the kernel reads it.
 _MOST_BUFFER_ROWS = 1 << 16
 _LEAST_LONGEST = 256
+# Padding up to these sizes costs less than going without XLA. Past them it must be a small part.
+_FREE_ROWS = 64
+_FREE_ELEMENTS = 1024
+_MOST_PADDED_PER_REAL = 4
 _ALIGNMENT = 64  # TensorFlow copies an array that is aligned to less.
 
 
@@ -61,6 +66,8 @@ class XlaKernel:
     ) -> Iterator[tuple[int, int, Program, list[np.ndarray]]]:
         """Each run of clients that fits the buffers: its start and stop, a program, its inputs.
 
+        There are none if the shard would be mostly padding, as beside one enormous client.
+
         Raises:
             CannotLower: The work is not fit for XLA.
         """
@@ -68,6 +75,8 @@ class XlaKernel:
         usage = [used for leaf in clients for used in _usage(leaf)]
         with self._lock:
             program = self._program_for(clients)
+            if program is None:
+                return
             # A batch is read at its largest size, wherever it starts.
             slack = max((rows for leaf in program.rows for rows in leaf), default=0) + 1
             capacities = self._capacities_for(arrays, usage, slack)
@@ -89,23 +98,30 @@ class XlaKernel:
             start = stop
         self._spare_buffers.append(buffers)
 
-    def _program_for(self, clients: Sequence[columns.Packed]) -> Program:
+    def _program_for(self, clients: Sequence[columns.Packed]) -> Program | None:
+        """The current program if the clients are within its bounds, or else a roomier one."""
         sizes = [[_row_counts(column) for column in _columns(leaf)] for leaf in clients]
         rows = [tuple(int(counts.max(initial=1)) for counts in leaf) for leaf in sizes]
-        lengths = (np.diff(leaf.offsets) for leaf in clients if isinstance(leaf, columns.Sequences))
-        longest = max((int(each.max(initial=0)) for each in lengths), default=0)
         old = self._program
         if old is not None:
             rows = [tuple(map(_grown, *pair)) for pair in zip(old.rows, rows, strict=True)]
-        is_uniform = (old is None or (old.is_uniform and old.rows == rows)) and all(
-            (counts == most).all()
-            for leaf, leaf_rows in zip(sizes, rows, strict=True)
-            for counts, most in zip(leaf, leaf_rows, strict=True)
-        )
-        fits = old is not None and (old.rows, old.is_uniform) == (rows, is_uniform)
-        if old is not None and fits and not (old.uses_longest and longest > old.longest):
+        bounded = list(zip(itertools.chain(*sizes), itertools.chain(*rows), strict=True))
+        if any(_is_mostly_padding(counts, most, _FREE_ROWS) for counts, most in bounded):
+            return None
+        is_uniform = all((counts == most).all() for counts, most in bounded)
+        if old is None:
+            old = self._replace(rows, is_uniform, _LEAST_LONGEST)
+        elif old.rows != rows or (old.is_uniform and not is_uniform):
+            old = self._replace(rows, False, old.longest)
+        if not old.uses_longest:
             return old
-        longest = max(_LEAST_LONGEST, _power_of_two(longest), old.longest if old else 0)
+        lengths = [np.diff(leaf.offsets) for leaf in clients if isinstance(leaf, columns.Sequences)]
+        longest = max(old.longest, *(_power_of_two(int(each.max())) for each in lengths))
+        if _is_mostly_padding(np.max(lengths, axis=0), longest, _FREE_ELEMENTS):
+            return None
+        return old if longest == old.longest else self._replace(rows, old.is_uniform, longest)
+
+    def _replace(self, rows: list[tuple[int, ...]], is_uniform: bool, longest: int) -> Program:
         self._program = Program(self._graph, self._config, rows, is_uniform, longest)
         self._capacities = []
         return self._program
@@ -142,6 +158,10 @@ def _usage(leaf: columns.Packed) -> list[np.ndarray]:
     for column in _columns(leaf):
         usage += [tensors] if column.splits is None else [column.splits[tensors], tensors]
     return usage
+
+
+def _is_mostly_padding(sizes: np.ndarray, bound: int, free: int) -> bool:
+    return bound > free and bound * len(sizes) > _MOST_PADDED_PER_REAL * int(sizes.sum())
 
 
 def _grown(old: int, needed: int) -> int:
