@@ -109,12 +109,15 @@ def assert_same_from_a_package(process, direct_data, client_rows, folder, **opti
         np.testing.assert_allclose(left, right, rtol=1e-4, atol=1e-5, err_msg=path)
 
 
-@pytest.mark.parametrize("build", ALGORITHMS.values(), ids=ALGORITHMS)
-def test_algorithm(build, tmp_path):
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.slow] * n.endswith("_aggregator")) for n in ALGORITHMS],
+)
+def test_algorithm(name, tmp_path):
     sizes = list(enumerate([3, 2, 6]))
     rows = [client(seed, size, batch=size)[0] for seed, size in sizes]
     batches = [client(seed, size, batch=2) for seed, size in sizes]
-    assert_same_from_a_package(build(), batches, rows, tmp_path, batch_size=2)
+    assert_same_from_a_package(ALGORITHMS[name](), batches, rows, tmp_path, batch_size=2)
 
 
 def test_k_means(tmp_path):

@@ -92,7 +92,7 @@ def test_a_model_that_was_never_called_is_built_from_the_spec(build):
 
 def normalised_network():
     inner = keras.Sequential([layers.BatchNormalization(momentum=0.5)])
-    return keras.Sequential([keras.Input([2]), inner, layers.Dropout(0.1), layers.Dense(1)])
+    return keras.Sequential([keras.Input([2]), inner, layers.Dense(1)])
 
 
 def centred_client(centre, examples):
@@ -232,7 +232,8 @@ def test_two_builds_serialize_alike_and_only_initialize_holds_the_weights():
     def build(seed):
         keras.utils.set_random_seed(seed)
         x = keras.Input([2])
-        network = keras.Model(x, layers.Dense(1, "sigmoid")(normalised_network()(x)))
+        hidden = layers.Dropout(0.1)(normalised_network()(x))
+        network = keras.Model(x, layers.Dense(1, "sigmoid")(hidden))
         process = fed_avg(lambda: wrap(network, metrics=[keras.metrics.Precision()]))
         initialize, next_fn = (
             tff.framework.serialize_computation(each).SerializeToString(deterministic=True)

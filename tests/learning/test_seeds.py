@@ -55,7 +55,14 @@ def reporting_updates():
 
 @pytest.mark.usefixtures("global_seed")
 @pytest.mark.parametrize(
-    "layer", [lambda: keras.layers.Dropout(0.5, seed=1), UnseededDropout, TensorFlowDropout]
+    "layer",
+    [
+        lambda: keras.layers.Dropout(0.5, seed=1),
+        *(
+            pytest.param(layer, marks=pytest.mark.slow)
+            for layer in (UnseededDropout, TensorFlowDropout)
+        ),
+    ],
 )
 def test_m5_masks_differ_between_clients_rounds_and_batches(layer):
     process = mask_revealing(layer(), model_aggregator=reporting_updates())
@@ -63,6 +70,7 @@ def test_m5_masks_differ_between_clients_rounds_and_batches(layer):
     for _ in range(2):
         state, metrics = process.next(state, [[ONES, ONES]] * 2)
         updates += list(metrics["aggregator"]["updates"][0])
+    assert not state.global_model_weights.non_trainable  # The seeds stay with the clients.
     assert len({update.round().tobytes() for update in updates}) == 4
     # A weight moves by 2 for each batch that keeps it. One mask for both would never give 2.
     assert all(set(update.round().ravel()) >= {2, 4} for update in updates)
