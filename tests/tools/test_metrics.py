@@ -50,11 +50,3 @@ def test_evaluation_stands_beside_the_training_metric_of_its_name():
 def test_the_headline_has_short_distinct_names(output, names):
     found = metrics.collect([{"round": 1, "output": output}])
     assert [name for name, _ in metrics.headline(found, most=3)] == names
-
-
-@pytest.mark.parametrize(
-    ("seconds", "text"),
-    [(0.0312, "0.031 s"), (42.4, "42 s"), (125, "2 min 5 s"), (7380, "2 h 3 min")],
-)
-def test_a_time_takes_the_unit_that_suits_it(seconds, text):
-    assert metrics.format_seconds(seconds) == text

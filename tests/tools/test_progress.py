@@ -57,7 +57,7 @@ def test_on_a_terminal_the_bar_keeps_the_newest_evaluation(monkeypatch):
 def test_a_name_cannot_move_the_cursor(capsys):
     with progress.Progress(total=1) as shown:
         shown.update(record(1, output={"a\x1b[2J\nb": 1}))
-    assert capsys.readouterr().err == "round 1/1: 3 clients, a\\x1b[2J\\nb 1\n"
+    assert capsys.readouterr().err == "round 1/1: 3 clients, 'a\\x1b[2J\\nb' 1\n"
 
 
 def summary(capsys, records, model_export):

@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tfbackend.tools import wording
+
 Record = Mapping[str, Any]
 Path = tuple[str, ...]
 Curve = dict[int, float]  # By round.
@@ -109,10 +111,10 @@ def format_seconds(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
-def format_epsilon(privacy: Record) -> str:
+def epsilon_text(privacy: Record) -> str:
     """Epsilon, which is the word "unknown" when the mechanism is."""
     epsilon = to_number(privacy.get("epsilon"))
-    return "unknown" if epsilon is None else format_number(epsilon)
+    return "unknown" if epsilon is None else wording.number(epsilon)
 
 
 def count(number: int, noun: str) -> str:

@@ -15,7 +15,7 @@ import itertools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from tfbackend.tools import data_flags, programs, runner_flags
+from tfbackend.tools import data_flags, programs, runner_flags, wording
 
 if TYPE_CHECKING:
     from tfbackend.language import types
@@ -61,26 +61,23 @@ def format_description(store: Mapping[str, Any]) -> str:
     """A store's description as text for people."""
     spread = store["rows_per_client"]
     sizes = ", ".join(f"{name} {value:,}" for name, value in spread.items() if name != "mean")
-    by_column = f", by {_printable(store['client_column'])}" if store["client_column"] else ""
+    by_column = (
+        f", by {wording.printable(store['client_column'])}" if store["client_column"] else ""
+    )
     lines = [
         f"Store            {store['path']}",
         f"Clients          {store['clients']:,}{by_column}",
         f"Rows             {store['rows']:,} ({store['bytes'] / 1e6:,.1f} MB)",
         f"Rows per client  {sizes}, mean {spread['mean']:,.1f}",
-        f"Largest client   {_printable(store['largest_client'])}",
+        f"Largest client   {wording.printable(store['largest_client'])}",
         f"Columns          {len(store['columns']):,}",
     ]
     shown = dict(itertools.islice(store["columns"].items(), _COLUMNS_SHOWN))
-    lines += [f"  {_printable(name):<14} {held}" for name, held in shown.items()]
+    lines += [f"  {wording.printable(name):<14} {held}" for name, held in shown.items()]
     if len(shown) < len(store["columns"]):
         lines.append(f"  and {len(store['columns']) - len(shown):,} more")
-    lines += [f"Note             {_printable(note)}" for note in store["notes"]]
+    lines += [f"Note             {wording.printable(note)}" for note in store["notes"]]
     return "\n".join(lines)
-
-
-def _printable(text: str) -> str:
-    """A user's text with nothing in it that a terminal would act on."""
-    return text if text.isprintable() else repr(text)
 
 
 def _client_type(package: str | None) -> types.Type | None:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from tfbackend import storage
-from tfbackend.tools import metrics, report
+from tfbackend.tools import metrics, report, wording
 
 if TYPE_CHECKING:
     from tfbackend.beam_pipelines.runs import Run
@@ -76,19 +76,19 @@ class Progress:
         if not (is_due or number == self._total or "eval" in record):
             return
         self._last_line_time = now
-        parts = [metrics.count(record["clients"], "client"), *_figures([record])]
+        parts = [wording.count(record["clients"], "client"), *_figures([record])]
         first_number, first_time = self._first
         if first_number < number < self._total:  # The first round also compiles: leave it out.
             pace = (now - first_time) / (number - first_number)
-            parts.append(f"{metrics.format_seconds(pace * (self._total - number))} left")
+            parts.append(f"{wording.duration(pace * (self._total - number))} left")
         print(f"round {number}/{self._total}: {', '.join(parts)}", file=sys.stderr, flush=True)
 
 
 def print_summary(run: Run) -> None:
     """Prints how a run ended, and the command to try next."""
     records = run.records
-    seconds = metrics.format_seconds(sum(record["seconds"] for record in records))
-    print(f"{metrics.count(len(records), 'round')} in {seconds}, saved in {run.path}")
+    seconds = wording.duration(sum(record["seconds"] for record in records))
+    print(f"{wording.count(len(records), 'round')} in {seconds}, saved in {run.path}")
     rows = _summary_rows(records) if records else []
     width = max((len(label) for label, _ in rows), default=0)
     for label, value in rows:
@@ -106,14 +106,14 @@ def _figures(records: Sequence[metrics.Record]) -> list[str]:
     """The main metrics' newest values, each with its name."""
     figures = []
     for name, metric in metrics.headline(metrics.collect(records), most=3):
-        values = [metrics.format_number(metrics.last(metric.training))] if metric.training else []
+        values = [wording.number(metrics.last(metric.training))] if metric.training else []
         if metric.evaluation:
-            values.append(f"(eval {metrics.format_number(metrics.last(metric.evaluation))})")
-        figures.append(" ".join([_printable(name), *values]))
+            values.append(f"(eval {wording.number(metrics.last(metric.evaluation))})")
+        figures.append(" ".join([wording.printable(name), *values]))
     if failed := records[-1].get("failed_clients"):
         figures.append(f"{failed} failed")
     if privacy := records[-1].get("privacy"):
-        figures.append(f"epsilon {metrics.format_epsilon(privacy)}")
+        figures.append(f"epsilon {metrics.epsilon_text(privacy)}")
     return figures
 
 
@@ -124,28 +124,22 @@ def _summary_rows(records: Sequence[metrics.Record]) -> list[tuple[str, str]]:
     for name, metric in metrics.headline(metrics.collect([*evaluated, newest]), _MOST_SUMMARY_ROWS):
         for prefix, curve in (("", metric.training), ("eval ", metric.evaluation)):
             if curve:
-                rows.append((prefix + _printable(name), metrics.format_number(metrics.last(curve))))
+                rows.append((prefix + wording.printable(name), wording.number(metrics.last(curve))))
     if not rows and (others := list(metrics.leaves(newest.get("output")))):
         for path, leaf in others[:_MOST_SUMMARY_ROWS]:
-            text = json.dumps(leaf, ensure_ascii=False)
-            cut = text if len(text) <= _WIDEST_VALUE else text[: _WIDEST_VALUE - 3] + "..."
-            rows.append((_printable(metrics.name(path)), _printable(cut)))
+            text = wording.shortened(json.dumps(leaf, ensure_ascii=False), _WIDEST_VALUE)
+            rows.append((wording.printable(metrics.name(path)), wording.printable(text)))
     if failed := sum(record.get("failed_clients", 0) for record in records):
         rows.append(("failed clients", f"{failed:,}"))
     if privacy := newest.get("privacy"):
         rows.append(("epsilon", _privacy_spent(privacy)))
         if released := privacy.get("not_private"):
-            rows.append(("not private", _printable("; ".join(released))))
+            rows.append(("not private", wording.printable("; ".join(released))))
     return rows
 
 
 def _privacy_spent(privacy: metrics.Record) -> str:
-    text = metrics.format_epsilon(privacy)
+    text = metrics.epsilon_text(privacy)
     if privacy.get("delta") is not None:
         text += f" at delta {privacy['delta']:g}"
     return f"{text} (sampling: {privacy['sampling']})" if privacy.get("sampling") else text
-
-
-def _printable(text: str) -> str:
-    """Keeps a name from moving the cursor or forging a line."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

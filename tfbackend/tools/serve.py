@@ -1,4 +1,4 @@
-"""Runs computations for a RemoteExecutor, over TFF's executor protocol.
+"""Run computations for a RemoteExecutor, over TFF's executor protocol.
 
 The server runs whatever graph it is sent, with your permissions, so it listens on loopback unless
 told otherwise. For any other address, use TLS and require client certificates.

@@ -22,9 +22,7 @@ def trace(error: BaseException) -> str:
     cause: BaseException | None = error
     while cause is not None:
         frames = [
-            frame
-            for frame in traceback.extract_tb(cause.__traceback__)
-            if _is_users(frame.filename)
+            frame for frame in traceback.extract_tb(cause.__traceback__) if is_users(frame.filename)
         ]
         if frames:
             lines = traceback.format_list(frames[-_MOST_FRAMES:])
@@ -41,7 +39,8 @@ def summary(error: BaseException) -> str:
     return "".join(traceback.format_exception_only(error)).rstrip()
 
 
-def _is_users(filename: str) -> bool:
+def is_users(filename: str) -> bool:
+    """Whether a source file is part of a program that a command has loaded."""
     path = pathlib.Path(filename).resolve()
     if not path.is_file() or path.is_relative_to(_OWN_PACKAGE):
         return False

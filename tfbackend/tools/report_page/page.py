@@ -9,14 +9,14 @@ from importlib import resources
 
 import numpy as np
 
-from tfbackend.tools import metrics
+from tfbackend.tools import metrics, wording
 from tfbackend.tools.report_page import markup, plots
 from tfbackend.tools.report_page.markup import Html, tag
 
 _MOST_PLOTS = 200
 _MOST_ROWS = 1000
 _MOST_FAILURES = 50
-_WIDEST_VALUE = 600
+_WIDEST = 600
 _REJECTED = "rejected_clients"
 
 _HEAD = Html(
@@ -62,13 +62,13 @@ def _tiles(records: Records, found: Sequence[metrics.Metric]) -> Iterator[Html]:
 
     for name, metric in metrics.headline(found, most=3):
         label = f"{name} (evaluation)" if metric.evaluation else name
-        yield tile(label, metrics.format_number(metrics.last(metric.evaluation or metric.training)))
+        yield tile(label, wording.number(metrics.last(metric.evaluation or metric.training)))
     yield tile("round" if len(records) == 1 else "rounds", f"{len(records):,}")
     clients = round(sum(record["clients"] for record in records) / len(records))
     yield tile("clients a round", f"{clients:,}")
-    yield tile("in all", metrics.format_seconds(sum(record["seconds"] for record in records)))
+    yield tile("in all", wording.duration(sum(record["seconds"] for record in records)))
     if privacy := records[-1].get("privacy"):
-        yield tile("epsilon", metrics.format_epsilon(privacy))
+        yield tile("epsilon", metrics.epsilon_text(privacy))
 
 
 def _metrics_section(
@@ -82,7 +82,7 @@ def _metrics_section(
     arrays = list(_arrays(records[-1]))
     for path, values in arrays[: _MOST_PLOTS - len(charts)]:
         plot = plotter.draw([("blue", values)], x_label="index")
-        note = f"{metrics.count(len(values), 'value')} of round {records[-1]['round']:,}"
+        note = f"{wording.count(len(values), 'value')} of round {records[-1]['round']:,}"
         charts.append(tag("figure", _caption(path), plot, tag("p.note", note)))
 
     notes = []
@@ -127,7 +127,7 @@ def _clients_section(plotter: plots.Plotter, records: Records, rejected: metrics
 
 def _failures(records: Records, prefix: str, heading: str) -> Html:
     rows = [
-        (f"{record['round']:,}", failure["client"], _shortened(failure["cause"]))
+        (f"{record['round']:,}", failure["client"], wording.shortened(failure["cause"], _WIDEST))
         for record in records
         for failure in record.get(f"{prefix}failures", ())
     ][-_MOST_FAILURES:]
@@ -144,7 +144,7 @@ def _privacy_section(plotter: plots.Plotter, records: Records) -> Html:
         note = "No epsilon is accounted: the program declares no differential privacy."
         return _section("Privacy spent", tag("p.note", note))
     facts = {
-        "Epsilon": metrics.format_epsilon(privacy),
+        "Epsilon": metrics.epsilon_text(privacy),
         "Delta": str(privacy.get("delta") or "unknown"),
         "Sampling": str(privacy.get("sampling") or "unknown"),
         "Released without noise": "; ".join(privacy.get("not_private", ())) or "nothing",
@@ -158,7 +158,7 @@ def _privacy_section(plotter: plots.Plotter, records: Records) -> Html:
 def _last_output(record: metrics.Record) -> Html:
     found = list(metrics.leaves({key: record.get(key) for key in ("output", "eval")}))
     rows = [
-        (metrics.name(path), _shortened(json.dumps(leaf, ensure_ascii=False)))
+        (metrics.name(path), wording.shortened(json.dumps(leaf, ensure_ascii=False), _WIDEST))
         for path, leaf in found[:_MOST_ROWS]
     ]
     if len(found) > len(rows):
@@ -177,7 +177,7 @@ def _chart(
     gaps = {x for _, _, curve in lines for x, y in curve.items() if not math.isfinite(y)}
     warning = ""
     if gaps:
-        text = f"Not finite in {metrics.count(len(gaps), 'round')}, first in round {min(gaps):,}"
+        text = f"Not finite in {wording.count(len(gaps), 'round')}, first in round {min(gaps):,}"
         warning = tag("p.note.warning", text)
     return tag("figure", _caption(path), legend or _legend(newest), plot, warning)
 
@@ -192,7 +192,7 @@ def _caption(path: metrics.Path) -> Html:
 
 def _legend(entries: Sequence[tuple[str, str, float]]) -> Html:
     keys = [
-        tag(f"span.key.{colour}", f"{label} ", tag("b", metrics.format_number(value)))
+        tag(f"span.key.{colour}", f"{label} ", tag("b", wording.number(value)))
         for label, colour, value in entries
     ]
     return tag("p.legend", *keys)
@@ -200,7 +200,3 @@ def _legend(entries: Sequence[tuple[str, str, float]]) -> Html:
 
 def _section(heading: str, *parts: str) -> Html:
     return tag("section", tag("h2", heading), *parts)
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _WIDEST_VALUE else text[:_WIDEST_VALUE] + " ..."

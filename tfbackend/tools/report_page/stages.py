@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfbackend.mapreduce import package_contents
-from tfbackend.tools import metrics
+from tfbackend.tools import wording
 from tfbackend.tools.report_page import markup
 from tfbackend.tools.report_page.markup import Html, tag
 
@@ -61,11 +61,11 @@ def _update(package: Facts) -> Html:
 
 def _nodes(package: Facts, roles: list[str]) -> str:
     total = sum(package["graphs"][role]["nodes_after_grappler"] for role in roles)
-    return metrics.count(total, "graph node")
+    return wording.count(total, "graph node")
 
 
 def _traffic(stage: Facts, direction: str) -> str:
-    size = metrics.count(stage[direction], "byte")
+    size = wording.count(stage[direction], "byte")
     return size if stage[f"{direction}_is_exact"] else f"{size} or more"
 
 
