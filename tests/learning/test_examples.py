@@ -12,7 +12,7 @@ from tfbackend.runtime.staged_runner import StagedRunner
 
 @pytest.fixture(scope="module")
 def digits_package():
-    return mapreduce.Package.from_process(digits.process)
+    return mapreduce.Package.from_process(digits.process())
 
 
 def test_the_demos_client_work_has_no_tf_data_op_left(digits_package):

@@ -9,8 +9,8 @@ from typing import Any
 from tfbackend.aggregators import checks
 from tfbackend.aggregators import secure as secure_sums
 from tfbackend.aggregators.factory import UnweightedAggregationFactory, build_process
-from tfbackend.aggregators.quantile import PrivateQuantileEstimationProcess
 from tfbackend.language import leaves, structure, types
+from tfbackend.learning.aggregation import adaptive_secure_bound
 from tfbackend.templates.aggregation import AggregationProcess
 from tfbackend.templates.estimation import EstimationProcess
 from tfbackend.tracing import operators
@@ -102,13 +102,7 @@ def _default_ranges(totals_type: types.Type, bounds: Range, adapts: bool) -> lis
     fixed = [_fitted(bounds, tensor) for tensor in tensors]
     if not adapts:
         return fixed
-    estimator = PrivateQuantileEstimationProcess.no_noise(
-        initial_estimate=50.0,
-        target_quantile=0.95,
-        learning_rate=1.0,
-        multiplier=2.0,
-        secure_estimation=True,
-    )
+    estimator = adaptive_secure_bound()
     return [
         (None, estimator) if checks.is_float(tensor.dtype) else each
         for tensor, each in zip(tensors, fixed, strict=True)
