@@ -78,7 +78,7 @@ def check_one_dtype(value_type: types.Type, user: str) -> np.dtype:
 def client_member(value: object, user: str) -> types.Type:
     """Returns the member type of a traced value at the clients."""
     value_type = getattr(value, "type_signature", None)
-    if not isinstance(value_type, types.FederatedType) or value_type.placement is not CLIENTS:
+    if not types.is_placed_at(value_type, CLIENTS):
         found = repr(value) if value_type is None else value_type
         raise TypeError(
             f"{user} takes a value at CLIENTS, inside a federated computation; got {found}."

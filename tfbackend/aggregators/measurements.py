@@ -81,9 +81,7 @@ def _check_takes(fn: Callable[..., Any] | None, name: str, arguments: list[str])
 def _by_name(measurements: Any, source: str) -> OrderedDict[str, Any]:
     """Splits a named structure, placed as a whole or field by field, into its fields."""
     value = to_value(measurements, None)
-    struct = value.type_signature
-    if isinstance(struct, types.FederatedType):
-        struct = struct.member
+    struct = types.member_of(value.type_signature)
     if not isinstance(struct, types.StructType) or any(name is None for name, _ in struct.items()):
         raise TypeError(
             f"The measurements of {source} must have names, as in OrderedDict(total=...); "

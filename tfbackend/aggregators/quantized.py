@@ -52,7 +52,7 @@ def check_quantizable(value_type: types.Type, user: str) -> None:
 def _check_bounds(lower: types.Type, upper: types.Type, value_type: types.Type) -> None:
     if not lower.is_equivalent_to(upper):
         raise TypeError(f"lower_bound is {lower} but upper_bound is {upper}; give them one type.")
-    if not isinstance(lower, types.FederatedType) or lower.placement is not SERVER:
+    if not types.is_placed_at(lower, SERVER):
         raise TypeError(f"The bounds must be constants or values at SERVER; got {lower}.")
     bounds = [leaf.dtype for leaf in checks.tensor_leaves(lower.member, "secure_quantized_sum")]
     dtypes = [leaf.dtype for leaf in checks.tensor_leaves(value_type, "secure_quantized_sum")]

@@ -10,6 +10,7 @@ from tfbackend.graphs import inspection
 from tfbackend.language import blocks, computation, intrinsics, leaves, types, walks
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.tracing import federated, operators
+from tfbackend.tracing.value import leaf_values
 
 _runnable = computation.ConcreteComputation.from_building_block
 
@@ -29,7 +30,7 @@ class MergeableCompForm:
             if not isinstance(piece, computation.ConcreteComputation):
                 raise TypeError(f"A form's pieces are computations, not {type(piece).__name__}.")
         partial = up_to_merge.type_signature.result
-        if not isinstance(partial, types.FederatedType) or partial.placement is not SERVER:
+        if not types.is_placed_at(partial, SERVER):
             raise TypeError(
                 f"up_to_merge must return one value at the server, not {types.brief(partial)}."
             )
@@ -108,7 +109,7 @@ class _Writer:
 
     def start(self, argument: Any) -> None:
         """Begins a computation whose parameter is the plan's."""
-        values = [] if argument is None else _take_apart(argument)
+        values = [] if argument is None else leaf_values(argument)
         self._values: dict[Any, list[Any]] = {None: [], SERVER: [], CLIENTS: []}
         self._vars: dict[Any, list[plan.Var]] = {None: [], SERVER: [], CLIENTS: []}
         for value, (part, own) in zip(values, self._parts, strict=True):
@@ -141,7 +142,7 @@ class _Writer:
         values = {}
         for (place, kept_at), indices in groups.items():
             outputs = [var for index in indices for var in parts[index][1]]
-            members = types.StructType([plan.member_of(parts[index][0]) for index in indices])
+            members = types.StructType([types.member_of(parts[index][0]) for index in indices])
             together = self._results_at(place, kept_at, outputs, members)
             values.update({index: together[i] for i, index in enumerate(indices)})
         return leaves.pack_value([values[index] for index in sorted(values)], result_type)
@@ -208,9 +209,3 @@ def _by_part(
         (part, [next(remaining) for _ in plan.placed_leaves(part)])
         for part in leaves.leaf_types(value_type)
     ]
-
-
-def _take_apart(value: Any) -> list[Any]:
-    if not isinstance(value.type_signature, types.StructType):
-        return [value]
-    return [part for element in value for part in _take_apart(element)]

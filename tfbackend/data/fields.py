@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -13,7 +12,7 @@ import pyarrow as pa
 from tfbackend import errors
 from tfbackend.data import cells, names, schemas
 from tfbackend.data.options import DataOptions
-from tfbackend.language import types
+from tfbackend.language import dtypes, types
 
 # What a store calls Python values that have no name of their own.
 LONE_COLUMN = "value"
@@ -211,7 +210,9 @@ class _Chooser:
         columns = [column for item in items for column in item]
         if len(free) == 1:
             return {free[0]: columns}
-        sizes = [_size(self.fields[number].row_shape) or 1 for number in free]
+        sizes = [
+            dtypes.num_elements_in_shape(self.fields[number].row_shape) or 1 for number in free
+        ]
         if sum(sizes) != len(columns):
             raise errors.InputError(
                 f"--columns gives {len(columns)} columns for {len(free)} fields: "
@@ -224,12 +225,6 @@ class _Chooser:
         }
 
 
-def _size(shape: cells.Shape) -> int | None:
-    if shape is None or None in shape:
-        return None
-    return math.prod(size or 0 for size in shape)
-
-
 def _check_shape(field: Field, schema: pa.Schema, batch_size: int | None) -> None:
     """Refuses columns that could not give the field its shape, whatever their cells hold."""
     shape, count = field.row_shape, len(field.columns)
@@ -238,7 +233,7 @@ def _check_shape(field: Field, schema: pa.Schema, batch_size: int | None) -> Non
     could_be_batch = batch_size is None and shape[:1] == (None,)
     advice = cells.BATCH_ADVICE if could_be_batch else "Choose its columns with --columns."
     if count > 1:
-        if shape != (None,) and _size(shape) != count:
+        if shape != (None,) and dtypes.num_elements_in_shape(shape) != count:
             raise errors.InputError(f"{count} columns do not make {field}. {advice}")
         return
     (column,) = field.columns

@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend.graphs import bindings, boundary, canonical, columns, components, private, specs
-from tfbackend.language import leaves, types
+from tfbackend.language import arrays, leaves, types
 
 _IGNORE_EXTERNAL_STATE = 1
 _ANONYMOUS = private.context.anonymous_name().encode()
@@ -112,7 +112,8 @@ def to_elements(graph: bytes, element_type: types.Type) -> Iterator[Element]:
             "`repeat` a count."
         )
     for tensors in boundary.components(variant, element_type):
-        yield components.to_leaves([to_host(tensor.numpy()) for tensor in tensors], element_type)
+        values = [arrays.to_host(tensor.numpy()) for tensor in tensors]
+        yield components.to_leaves(values, element_type)
 
 
 def reorder(graph: bytes, source: types.Type, target: types.Type) -> bytes:
@@ -131,11 +132,6 @@ def portable(graph: bytes) -> bytes:
             node.attr["shared_name"].s = uuid.uuid4().hex.encode()
     canonical.canonicalise(graph_def, [])
     return graph_def.SerializeToString(deterministic=True)
-
-
-def to_host(value: Any) -> np.ndarray:
-    """What TensorFlow hands back for a tensor, as an array even if it is a lone string."""
-    return np.asarray(value, dtype=object if isinstance(value, bytes) else None)
 
 
 def _load(graph: bytes) -> tf.Tensor:

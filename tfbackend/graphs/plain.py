@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend.graphs import bindings, canonical, dataset_graphs, private
-from tfbackend.language import blocks, leaves, types
+from tfbackend.language import arrays, blocks, leaves, types
 
 Leaf = np.ndarray | bytes
 """A tensor, or a sequence as a serialized dataset graph."""
@@ -93,7 +93,7 @@ class PlainGraph:
             if session is not self._shared_session:
                 session.close()
         return [
-            output if is_sequence else dataset_graphs.to_host(output)
+            output if is_sequence else arrays.to_host(output)
             for output, is_sequence in zip(outputs, self._returns_sequence, strict=True)
         ]
 

@@ -102,6 +102,11 @@ def _dtype_name(value: Any, array: np.ndarray) -> str:
     return type(np.asarray(array.flat[0]).item()).__name__
 
 
+def to_host(value: Any) -> np.ndarray:
+    """What TensorFlow hands back for a tensor, as an array even if it is a lone string."""
+    return np.asarray(value, dtype=object if isinstance(value, bytes) else None)
+
+
 def from_array(array: np.ndarray) -> Any:
     """What users get for an array: a NumPy scalar or `bytes` if it has no dimensions."""
     return array[()] if isinstance(array, np.ndarray) and array.ndim == 0 else array

@@ -3,45 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import functools
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 import tensorflow as tf
 
 from tfbackend.language import computation, context_stack, leaves, structure, types
-from tfbackend.runtime import cardinalities, executors, local_executor
+from tfbackend.runtime import cardinalities, event_loops, executors, local_executor
 from tfbackend.tracing import tensorflow as tensorflow_tracing
-
-_Result = TypeVar("_Result")
 
 # Ten attempts over about 16 seconds, which is long enough for a worker to start again.
 RETRY_DELAYS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 5.0, 5.0)
 _MOST_COMPILED = 128
 
 _log = logging.getLogger(__name__)
-
-
-def run_to_completion(coroutine: Coroutine[Any, Any, _Result]) -> _Result:
-    """Runs a coroutine on a loop of its own, whether or not the caller has one."""
-
-    def run() -> _Result:
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            return runner.run(coroutine)
-
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        has_loop = False
-    else:
-        has_loop = True
-    if not has_loop:
-        return run()
-    with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        return thread.submit(run).result()
 
 
 def cached_compiler(compiler_fn: Callable[[Any], Any] | None) -> Callable[[Any], Any]:
@@ -104,8 +82,9 @@ class SyncExecutionContext(_ExecutionContext, context_stack.SyncContext):
         if not tf.executing_eagerly() and tf.inside_function():
             return tensorflow_tracing.GraphContext().invoke(comp, arg)
         call = self._prepare(comp, arg)
-        result = call.run_here() if call.is_local else run_to_completion(call.run_with_retries())
-        return self._transform_result(result)
+        if call.is_local:
+            return self._transform_result(call.run_here())
+        return self._transform_result(event_loops.run_to_completion(call.run_with_retries()))
 
 
 class AsyncExecutionContext(_ExecutionContext, context_stack.AsyncContext):

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfbackend.compiler import mergeable
 from tfbackend.language import context_stack, leaves, placements, types
-from tfbackend.runtime import cardinalities, execution_contexts, executors
+from tfbackend.runtime import cardinalities, event_loops, execution_contexts, executors
 
 
 class MergeableCompExecutionContext(context_stack.SyncContext):
@@ -53,7 +53,7 @@ class MergeableCompExecutionContext(context_stack.SyncContext):
         if arg is not None and self._transform_args is not None:
             arg = self._transform_args(arg)
         parts = _split(arg, form.up_to_merge.type_signature.parameter, self._num_subrounds)
-        result = execution_contexts.run_to_completion(self._run(form, parts))
+        result = event_loops.run_to_completion(self._run(form, parts))
         return result if self._transform_result is None else self._transform_result(result)
 
     async def _run(self, form: mergeable.MergeableCompForm, parts: list[Any]) -> Any:

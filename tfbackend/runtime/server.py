@@ -16,7 +16,7 @@ import grpc
 from tfbackend import errors
 from tfbackend.language import placements, structure
 from tfbackend.protos import executor_pb2 as pb
-from tfbackend.runtime import execution_contexts, executors, remote_stubs, value_protos
+from tfbackend.runtime import event_loops, executors, remote_stubs, value_protos
 
 LOOPBACK = "127.0.0.1"
 _THREADS = 16
@@ -133,7 +133,7 @@ class _Service:
 
 def _answer(method: Callable[[Any], Any], request: Any, context: Any) -> Any:
     try:
-        return execution_contexts.run_to_completion(method(request))
+        return event_loops.run_to_completion(method(request))
     except Exception as error:
         context.abort(_status(error), f"{type(error).__name__}: {error}"[:_LONGEST_DETAILS])
 

@@ -10,6 +10,7 @@ from tfbackend.learning.process import LearningProcess
 from tfbackend.templates.iterative import IterativeProcess
 from tfbackend.tracing import operators
 from tfbackend.tracing.federated import federated_computation
+from tfbackend.tracing.value import leaf_values
 
 _Process = TypeVar("_Process", bound=IterativeProcess)
 
@@ -50,7 +51,7 @@ def compose_dataset_computation_with_computation(
 
     @federated_computation(new_parameter)
     def composed(argument: Any) -> Any:
-        values = _leaf_values(argument)
+        values = leaf_values(argument)
         values[position] = operators.federated_map(dataset_computation, values[position])
         return computation_body(leaves.fold(values, parameter, lambda _, f: [v for _, v in f]))
 
@@ -70,7 +71,7 @@ def compose_dataset_computation_with_iterative_process(
             f"process must be an IterativeProcess; got {process!r}. For a computation, use "
             "compose_dataset_computation_with_computation."
         )
-    if _holds_sequence(process.state_type):
+    if types.has_sequence(process.state_type):
         raise TypeError(
             f"The state of the process holds a dataset ({types.brief(process.state_type)}). "
             "Datasets must be arguments of next, beside the state."
@@ -124,9 +125,7 @@ def _client_datasets(parameter: types.Type) -> dict[int, types.SequenceType]:
     return {
         position: leaf.member
         for position, leaf in enumerate(leaves.leaf_types(parameter))
-        if isinstance(leaf, types.FederatedType)
-        and leaf.placement is CLIENTS
-        and isinstance(leaf.member, types.SequenceType)
+        if types.is_placed_at(leaf, CLIENTS) and isinstance(leaf.member, types.SequenceType)
     }
 
 
@@ -154,16 +153,3 @@ def _find_dataset(parameter: types.Type, made: types.SequenceType) -> int:
 def _paths(parameter: types.Type, positions: list[int]) -> str:
     paths = leaves.leaf_paths(parameter)
     return ", ".join(paths[position] for position in positions)
-
-
-def _holds_sequence(value_type: types.Type) -> bool:
-    return isinstance(value_type, types.SequenceType) or any(
-        map(_holds_sequence, value_type.children())
-    )
-
-
-def _leaf_values(value: Any) -> list[Any]:
-    """Selects the leaves of a traced value."""
-    if not isinstance(value.type_signature, types.StructType):
-        return [value]
-    return [leaf for element in value for leaf in _leaf_values(element)]

@@ -1,17 +1,16 @@
 """A training loop in Python, with evaluation, saved states and released metrics."""
 
 import asyncio
-import concurrent.futures
-import contextlib
 import time
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tfbackend.language import containers
 from tfbackend.program.release import ReleaseManager
 from tfbackend.program.state import ProgramStateManager
+from tfbackend.runtime import event_loops
 from tfbackend.templates.iterative import IterativeProcess
 
 ROUND_NUMBER_KEY = "round_number"
@@ -77,7 +76,7 @@ def run_training_process(
         metrics[EVALUATION_TIME_KEY] = time.perf_counter() - started
         return OrderedDict((EVALUATION_METRICS_PREFIX + k, v) for k, v in metrics.items())
 
-    with _private_event_loop() as wait_for:
+    with event_loops.private_loop() as wait_for:
         state, saved, rounds_done = training_process.initialize(), None, 0
         if program_state_manager is not None:
             saved, rounds_done = wait_for(program_state_manager.load_latest(state))
@@ -112,23 +111,3 @@ def _by_name(metrics: Any) -> OrderedDict[str, Any]:
     if fields is None or any(name is None for name, _ in fields):
         return OrderedDict(metrics=metrics)
     return OrderedDict((str(name), value) for name, value in fields)
-
-
-@contextlib.contextmanager
-def _private_event_loop() -> Iterator[Callable[[Coroutine[Any, Any, Any]], Any]]:
-    """Gives a function that runs a coroutine to its end, and leaves the caller's loop alone."""
-    with contextlib.closing(asyncio.new_event_loop()) as loop:
-        if not _inside_event_loop():
-            yield loop.run_until_complete
-            return
-        # A thread can run only one loop at a time.
-        with concurrent.futures.ThreadPoolExecutor(1) as thread:
-            yield lambda coroutine: thread.submit(loop.run_until_complete, coroutine).result()
-
-
-def _inside_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True

@@ -40,7 +40,7 @@ class AggregationProcess(measured.MeasuredProcess):
 
 
 def _check_placed(given: types.Type, placement: placements.PlacementLiteral, what: str) -> None:
-    if not isinstance(given, types.FederatedType) or given.placement is not placement:
+    if not types.is_placed_at(given, placement):
         is_nest = isinstance(given, types.StructType) and leaves.leaf_types(given)
         advice = " Join a container of placed values with `federated_zip`." if is_nest else ""
         raise types.MismatchError(

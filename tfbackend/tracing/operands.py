@@ -60,7 +60,7 @@ def sequence(operand: Any, what: str) -> tuple[blocks.Node, types.SequenceType]:
     """A sequence, placed or not, and its type without the placement."""
     node = value.to_block(operand)
     given = node.type_signature
-    member = given.member if isinstance(given, types.FederatedType) else given
+    member = types.member_of(given)
     if not isinstance(member, types.SequenceType):
         raise types.MismatchError(f"{what} must be a sequence, but it is {types.brief(given)}.")
     return node, member

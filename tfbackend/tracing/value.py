@@ -122,16 +122,12 @@ class Value(types.TypedObject):
         return str(self._node)
 
     def __dir__(self) -> list[str]:
-        member = self._member_type()
+        member = types.member_of(self.type_signature)
         fields = structure.name_list(member) if isinstance(member, types.StructType) else []
         return ["comp", "type_signature", *fields]
 
-    def _member_type(self) -> types.Type:
-        own = self.type_signature
-        return own.member if isinstance(own, types.FederatedType) else own
-
     def _struct_type(self) -> types.StructType:
-        member = self._member_type()
+        member = types.member_of(self.type_signature)
         if not isinstance(member, types.StructType):
             raise types.MismatchError(
                 f"Only a struct has elements, and this is {types.brief(self.type_signature)}. "
@@ -152,7 +148,7 @@ class Value(types.TypedObject):
     def __getattr__(self, name: str) -> Value:
         if "_node" not in self.__dict__:  # It is being copied.
             raise AttributeError(name)
-        member = self._member_type()
+        member = types.member_of(self.type_signature)
         index = structure.index_of(member, name) if isinstance(member, types.StructType) else None
         if index is None:
             raise AttributeError(f"{types.brief(self.type_signature)} has no field {name!r}.")
@@ -227,6 +223,13 @@ def to_value(
     node = calls.fit(to_block(arg, wanted), wanted, zip_nests=zip_if_needed)
     types.check_assignable(wanted, node.type_signature, "The value")
     return Value(node)
+
+
+def leaf_values(value: Value) -> list[Value]:
+    """Selects each leaf of a value, depth first. A placed value is one leaf."""
+    if not isinstance(value.type_signature, types.StructType):
+        return [value]
+    return [leaf for element in value for leaf in leaf_values(element)]
 
 
 def to_block(arg: Any, hint: types.Type | None = None) -> blocks.Node:

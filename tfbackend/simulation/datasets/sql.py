@@ -17,6 +17,7 @@ import tensorflow as tf
 from tfbackend import storage
 from tfbackend.data.readers import sqlite
 from tfbackend.errors import InputError
+from tfbackend.language import arrays
 from tfbackend.simulation.datasets.client_data import ClientData, DerivedClientData
 
 _DEFAULT_SPLIT = "default_split"
@@ -197,7 +198,7 @@ def _write_clients(
 def _serialize(row: Mapping[str, Any], rounded: set[str]) -> bytes:
     example = tf.train.Example()
     for name, value in row.items():
-        values = np.asarray(value, object if isinstance(value, bytes) else None).ravel()
+        values = arrays.to_host(value).ravel()
         feature = example.features.feature[name]
         if values.dtype == object:
             feature.bytes_list.value.extend(values)
