@@ -15,12 +15,14 @@ def batches(rides):
     return rides.map(lambda ride: ([ride["km"]], [ride["fare"]])).batch(BATCH_SIZE)
 
 
-model = tff.learning.models.functional_model_from_keras(
-    keras.Sequential([keras.Input([1]), keras.layers.Dense(1)]),
-    loss_fn=keras.losses.MeanSquaredError(),
-    input_spec=batches.type_signature.result.element,
-)
-fed_avg = tff.learning.algorithms.build_weighted_fed_avg(
-    model, client_optimizer_fn=tff.learning.optimizers.build_sgdm(LEARNING_RATE)
-)
+def model():
+    return tff.learning.models.from_keras_model(
+        keras.Sequential([keras.Input([1]), keras.layers.Dense(1)]),
+        loss=keras.losses.MeanSquaredError(),
+        input_spec=batches.type_signature.result.element,
+    )
+
+
+sgd = tff.learning.optimizers.build_sgdm(LEARNING_RATE)
+fed_avg = tff.learning.algorithms.build_weighted_fed_avg(model, client_optimizer_fn=sgd)
 process = tff.simulation.compose_dataset_computation_with_learning_process(batches, fed_avg)
