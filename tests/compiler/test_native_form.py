@@ -5,9 +5,10 @@ import pytest
 import tensorflow as tf
 
 import tfbackend as tff
-from tests.runtime.programs import add, clients
+from tests.runtime.programs import add
 from tfbackend.graphs import inspection
 from tfbackend.language import walks
+from tfbackend.language.intrinsics import at_clients
 from tfbackend.tracing import operators
 
 fw, native = tff.framework, tff.backends.native
@@ -25,7 +26,7 @@ def uris(comp):
 def test_desugaring_leaves_only_federated_aggregate_and_the_same_values():
     member = collections.OrderedDict(x=np.float32, nothing=())
 
-    @tff.federated_computation(clients(member), clients(np.int32))
+    @tff.federated_computation(at_clients(member), at_clients(np.int32))
     def run(value, weight):
         return [
             tff.federated_sum(value),
@@ -47,7 +48,7 @@ def test_desugaring_leaves_only_federated_aggregate_and_the_same_values():
 
 
 def test_secure_bodies_keep_values_and_checks():
-    @tff.federated_computation(clients(np.int32), np.int32)
+    @tff.federated_computation(at_clients(np.int32), np.int32)
     def run(x, bound):
         return [
             tff.federated_secure_sum(x, bound),
@@ -65,7 +66,7 @@ def test_secure_bodies_keep_values_and_checks():
 def test_local_functions_are_fused_and_optimised_on_request():
     shift = tff.tensorflow.computation(lambda n: n + tf.constant(2) * tf.constant(3), np.int32)
     local = tff.federated_computation(lambda n: add(shift(n), n), np.int32)
-    run = tff.federated_computation(lambda x: tff.federated_map(local, x), clients(np.int32))
+    run = tff.federated_computation(lambda x: tff.federated_map(local, x), at_clients(np.int32))
 
     assert len(nodes_of(native.transform_to_native_form(run), fw.CompiledComputation)) == 2
     fused = native.transform_to_native_form(run, True, tf.compat.v1.ConfigProto())

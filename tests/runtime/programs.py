@@ -7,18 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 import tfbackend as tff
-
-
-def clients(member, all_equal=False):
-    return tff.FederatedType(member, tff.CLIENTS, all_equal)
-
-
-def server(member):
-    return tff.FederatedType(member, tff.SERVER)
-
+from tfbackend.language.intrinsics import at_clients, at_server
 
 add = tff.tensorflow.computation(lambda a, b: a + b, np.int32, np.int32)
-total = tff.federated_computation(lambda x: tff.federated_sum(x), clients(np.int32))
+total = tff.federated_computation(lambda x: tff.federated_sum(x), at_clients(np.int32))
 
 Sale = collections.namedtuple("Sale", ["price", "count"])
 SALES = tff.SequenceType(Sale(np.float32, np.float32))
@@ -29,7 +21,7 @@ def _takings(sales, fee):
     return sales.reduce(0.0, lambda sum_, sale: sum_ + (sale.price - fee) * sale.count)
 
 
-@tff.federated_computation(server(np.float32), clients(SALES))
+@tff.federated_computation(at_server(np.float32), at_clients(SALES))
 def takings(fee, sales):
     each = tff.federated_map(_takings, (sales, tff.federated_broadcast(fee)))
     return collections.OrderedDict(each=each, mean=tff.federated_mean(each), sales=sales)

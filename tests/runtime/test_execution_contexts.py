@@ -11,7 +11,8 @@ from google.protobuf import any_pb2
 
 import tfbackend as tff
 from tests.runtime import programs
-from tests.runtime.programs import add, clients, installed, server, total
+from tests.runtime.programs import add, installed, total
+from tfbackend.language.intrinsics import at_clients, at_server
 from tfbackend.runtime import execution_contexts, executors
 
 fw, native = tff.framework, tff.backends.native
@@ -71,7 +72,7 @@ def test_l1_four_threads_share_no_variables(make_context):
         return running
 
     run = tff.federated_computation(
-        lambda x: tff.federated_sum(tff.federated_map(triple, x)), clients(np.int32)
+        lambda x: tff.federated_sum(tff.federated_map(triple, x)), at_clients(np.int32)
     )
     context = make_context()
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
@@ -170,7 +171,7 @@ def test_a_data_backend_loads_each_clients_uri_and_may_ask_for_a_retry():
 
     ints = tff.SequenceType(np.int32)
 
-    @tff.federated_computation(server(np.int32), clients(ints))
+    @tff.federated_computation(at_server(np.int32), at_clients(ints))
     def run(start, data):
         return tff.federated_map(add, (tff.federated_broadcast(start), tff.sequence_sum(data)))
 
@@ -190,14 +191,14 @@ def test_a_data_block_is_given_to_the_backend_by_its_content():
 
 def test_a_descriptor_must_agree_with_the_other_arguments():
     run = tff.federated_computation(
-        lambda a, b: tff.federated_map(add, (a, b)), clients(np.int32), clients(np.int32)
+        lambda a, b: tff.federated_map(add, (a, b)), at_clients(np.int32), at_clients(np.int32)
     )
-    described = fw.DataDescriptor(None, [1, 2], clients(np.int32), 2)
+    described = fw.DataDescriptor(None, [1, 2], at_clients(np.int32), 2)
     assert run(described, [10, 20]) == [11, 22]
     with pytest.raises(ValueError, match="2 members at CLIENTS and another has 3"):
         run(described, [10, 20, 30])
     with pytest.raises(TypeError, match="wrong type"):
-        total(fw.DataDescriptor(None, [1.0], clients(np.float32), 1))
+        total(fw.DataDescriptor(None, [1.0], at_clients(np.float32), 1))
 
 
 # Executors
@@ -210,7 +211,7 @@ def test_an_executor_spreads_an_all_equal_value_and_calls_a_function_it_returned
 
     async def main():
         executor = fw.local_cpp_executor_factory().create_executor({tff.CLIENTS: 3})
-        five = await executor.create_value(5, clients(np.int32, all_equal=True))
+        five = await executor.create_value(5, at_clients(np.int32, all_equal=True))
         summed = await executor.create_call(await executor.create_value(total), five)
         two = await executor.create_value(2, np.int32)
         add_two = await executor.create_call(await executor.create_value(adder), two)
@@ -232,7 +233,7 @@ def test_an_executor_refuses_what_does_not_fit():
         for kind, attempt in [
             (TypeError, lambda: executor.create_value(1)),
             (TypeError, lambda: executor.create_value(1.5, np.int32)),
-            (ValueError, lambda: executor.create_value([1, 2, 3], clients(np.int32))),
+            (ValueError, lambda: executor.create_value([1, 2, 3], at_clients(np.int32))),
             (TypeError, lambda: executor.create_call(function, number)),
             (TypeError, lambda: executor.create_call(function)),
             (TypeError, lambda: executor.create_call(function, [1, 2])),

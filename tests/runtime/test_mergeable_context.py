@@ -6,7 +6,8 @@ import tensorflow as tf
 
 import tfbackend as tff
 from tests.runtime import programs
-from tests.runtime.programs import add, clients, installed, server
+from tests.runtime.programs import add, installed
+from tfbackend.language.intrinsics import at_clients, at_server
 
 fw, native = tff.framework, tff.backends.native
 draw = tff.tensorflow.computation(lambda: tf.random.uniform([], 0, 2**20, tf.int32))
@@ -28,7 +29,9 @@ def in_subrounds(count, context=None):
     return installed(native.create_mergeable_comp_execution_context([context or Counting()], count))
 
 
-@tff.federated_computation(np.int32, server(np.int32), clients(np.int32, True), clients(np.int32))
+@tff.federated_computation(
+    np.int32, at_server(np.int32), at_clients(np.int32, True), at_clients(np.int32)
+)
 def everything(plain, state, same, each):
     shifted = tff.federated_map(add, (each, same))
     total = tff.federated_map(add, (state, tff.federated_sum(shifted)))
@@ -74,7 +77,7 @@ def test_without_client_arguments_the_clients_are_counted_once():
 
 
 def test_clients_may_draw_and_the_server_may_add_noise():
-    @tff.federated_computation(clients(np.int32))
+    @tff.federated_computation(at_clients(np.int32))
     def run(_):
         noise = tff.federated_eval(draw, tff.SERVER)
         total = tff.federated_sum(tff.federated_eval(draw, tff.CLIENTS))
@@ -101,4 +104,4 @@ def aggregates_twice(x):
 @pytest.mark.parametrize("body", [sends_a_draw, sums_and_returns_a_draw, aggregates_twice])
 def test_what_subrounds_would_change_is_refused_with_its_line(body):
     with pytest.raises(ValueError, match=r"test_mergeable_context\.py:\d+"):
-        native.compile_to_mergeable_comp_form(tff.federated_computation(body, clients(np.int32)))
+        native.compile_to_mergeable_comp_form(tff.federated_computation(body, at_clients(np.int32)))

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 import tfbackend as tff
 from tests.runtime.engines import engine, on_both_engines  # noqa: F401
-from tests.runtime.programs import add, clients, server
+from tests.runtime.programs import add
+from tfbackend.language.intrinsics import at_clients, at_server
 from tfbackend.runtime import reference
 from tfbackend.tracing import operators
 
@@ -31,7 +32,7 @@ def literal(n):
 
 @on_both_engines
 def test_mapped_and_reducing_functions_close_over_an_unplaced_value():
-    @federated(np.int32, clients(np.int32), INTS)
+    @federated(np.int32, at_clients(np.int32), INTS)
     def run(offset, values, sequence):
         shift = federated(lambda x: add(x, offset), np.int32)
         step = federated(lambda total, x: add(total, shift(x)), np.int32, np.int32)
@@ -44,7 +45,7 @@ def test_mapped_and_reducing_functions_close_over_an_unplaced_value():
 def test_sequence_operators_placed_and_not():
     double = local(lambda n: 2 * n, np.int32)
 
-    @federated(INTS, clients(INTS), server(INTS))
+    @federated(INTS, at_clients(INTS), at_server(INTS))
     def run(plain, each, one):
         return [
             tff.sequence_sum(plain),
@@ -60,7 +61,9 @@ def test_sequence_operators_placed_and_not():
 
 @on_both_engines
 def test_a_broadcast_is_returned_when_there_are_no_clients():
-    run = federated(lambda s, _: tff.federated_broadcast(s), server(np.int32), clients(np.int32))
+    run = federated(
+        lambda s, _: tff.federated_broadcast(s), at_server(np.int32), at_clients(np.int32)
+    )
     assert run(7, []) == 7
 
 
@@ -77,21 +80,23 @@ def test_non_ascii_text_is_utf8():
 def test_aggregate_folds_from_one_zero_in_client_order():
     digits = local(lambda number, digit: 10 * number + digit, np.int32, np.int32)
     same = local(lambda n: n, np.int32)
-    run = federated(lambda x: tff.federated_aggregate(x, 9, digits, add, same), clients(np.int32))
+    run = federated(
+        lambda x: tff.federated_aggregate(x, 9, digits, add, same), at_clients(np.int32)
+    )
     assert [run([1, 2, 3, 4, 5]), run([])] == [912345, 9]
 
 
 @on_both_engines
 def test_the_extremes_of_no_clients_are_identities():
     member = (np.int8, np.float32)
-    run = federated(lambda x: (tff.federated_min(x), tff.federated_max(x)), clients(member))
+    run = federated(lambda x: (tff.federated_min(x), tff.federated_max(x)), at_clients(member))
     assert run([]) == ((127, math.inf), (-128, -math.inf))
 
 
 @on_both_engines
 def test_f3_secure_sums_check_ranges_and_never_wrap():
     def summing(operator, bound, dtype=np.int32):
-        return federated(lambda x: operator(x, dtype(bound)), clients(dtype))
+        return federated(lambda x: operator(x, dtype(bound)), at_clients(dtype))
 
     bounded = summing(tff.federated_secure_sum, 255)
     bits = summing(tff.federated_secure_sum_bitwidth, 8)
@@ -114,7 +119,7 @@ def test_f3_secure_sums_check_ranges_and_never_wrap():
 @on_both_engines
 def test_l2_one_wrong_leaf_of_fifty_is_named_with_the_users_line():
     state_type = collections.OrderedDict((f"w{i}", (np.float32, [2])) for i in range(50))
-    run = federated(lambda state: state, server(state_type))
+    run = federated(lambda state: state, at_server(state_type))
     state = {name: np.zeros(2, np.float32) for name in state_type}
     with pytest.raises(TypeError) as caught:
         run({**state, "w37": np.zeros(3, np.float32)})
@@ -127,7 +132,7 @@ def test_l2_one_wrong_leaf_of_fifty_is_named_with_the_users_line():
 def test_l3_dicts_match_by_name_and_a_missing_key_is_named():
     record = collections.OrderedDict(z=np.int32, a=np.int32)
     difference = local(lambda r: r["z"] - r["a"], record)
-    run = federated(lambda x: tff.federated_map(difference, x), clients(record))
+    run = federated(lambda x: tff.federated_map(difference, x), at_clients(record))
     assert run([{"a": 1, "z": 10}, collections.OrderedDict(a=2, z=20)]) == [9, 18]
     with pytest.raises(TypeError, match="missing 'a'"):
         run([{"z": 1}])
@@ -135,7 +140,7 @@ def test_l3_dicts_match_by_name_and_a_missing_key_is_named():
 
 @on_both_engines
 def test_l4_ragged_lists_are_sequences_and_misfits_are_refused():
-    run = federated(lambda x: tff.sequence_sum(x), clients(tff.SequenceType(np.int8)))
+    run = federated(lambda x: tff.sequence_sum(x), at_clients(tff.SequenceType(np.int8)))
     assert run([[1, 2, 3], [], [4]]) == [6, 0, 4]
     for misfit in (200, 1.5, "1"):
         with pytest.raises(TypeError, match="int8"):

@@ -5,7 +5,8 @@ import pytest
 import tensorflow as tf
 
 import tfbackend as tff
-from tests.runtime.programs import clients, total
+from tests.runtime.programs import total
+from tfbackend.language.intrinsics import at_clients
 from tfbackend.protos import executor_pb2
 
 fw = tff.framework
@@ -26,7 +27,7 @@ def test_arrays_keep_their_values(dtype, shape):
 
 
 def test_members_may_be_none_or_differ_in_shape():
-    vectors = clients((np.int32, [None]))
+    vectors = at_clients((np.int32, [None]))
     assert round_trip([], vectors) == ([], vectors)
     members, value_type = round_trip([[1], [2, 3]], vectors)
     assert ([m.tolist() for m in members], value_type) == ([[1], [2, 3]], vectors)

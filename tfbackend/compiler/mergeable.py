@@ -26,9 +26,9 @@ class MergeableCompForm:
     """
 
     def __init__(self, *, up_to_merge: Any, merge: Any, after_merge: Any) -> None:
-        for piece in (up_to_merge, merge, after_merge):
-            if not isinstance(piece, computation.ConcreteComputation):
-                raise TypeError(f"A form's pieces are computations, not {type(piece).__name__}.")
+        computation.check_concrete(up_to_merge, "up_to_merge")
+        computation.check_concrete(merge, "merge")
+        computation.check_concrete(after_merge, "after_merge")
         partial = up_to_merge.type_signature.result
         if not types.is_placed_at(partial, SERVER):
             raise TypeError(
@@ -57,8 +57,7 @@ def _check_takes(piece: computation.ConcreteComputation, given: types.Type, name
 
 def compile_to_mergeable_comp_form(comp: computation.ConcreteComputation) -> MergeableCompForm:
     """The form of a computation. Raises ValueError if it would not give the same results."""
-    if not isinstance(comp, computation.ConcreteComputation):
-        raise TypeError(f"Expected a computation, found a {type(comp).__name__}.")
+    computation.check_concrete(comp, "comp")
     program = normalise.normalise(comp.to_building_block())
     first, *later = [cut.folds for cut in schedule.schedule(program)] or [()]
     for fold in (fold for folds in later for fold in folds):

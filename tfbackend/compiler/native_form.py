@@ -22,8 +22,7 @@ def transform_to_native_form(
         transform_math_to_tf: Whether to fuse each local function into one TensorFlow graph.
         grappler_config: If given, it is merged over the defaults and each graph is optimised.
     """
-    if not isinstance(comp, computation.ConcreteComputation):
-        raise TypeError(f"Expected a computation, found a {type(comp).__name__}.")
+    computation.check_concrete(comp, "comp")
     block = call_dominant.to_call_dominant(comp.to_building_block())
     if transform_math_to_tf:
         block, _ = walks.transform_preorder(block, _fuse_if_local)
@@ -46,8 +45,7 @@ def desugar_and_transform_to_native(
     comp: computation.ConcreteComputation,
 ) -> computation.ConcreteComputation:
     """`replace_intrinsics_with_bodies`, then `transform_to_native_form` with Grappler."""
-    if not isinstance(comp, computation.ConcreteComputation):
-        raise TypeError(f"Expected a computation, found a {type(comp).__name__}.")
+    computation.check_concrete(comp, "comp")
     block, _ = intrinsic_bodies.replace_intrinsics_with_bodies(comp.to_building_block())
     desugared = computation.ConcreteComputation(
         building_block=block, annotated_type=comp.type_signature

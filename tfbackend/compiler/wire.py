@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tfbackend.compiler import call_dominant
 from tfbackend.language import blocks, serialization
-from tfbackend.language.computation import Computation, ConcreteComputation
+from tfbackend.language.computation import Computation, check_concrete
 from tfbackend.protos import computation_pb2
 
 # Protobuf parses messages nested up to 100 deep, and each node takes at least two levels.
@@ -16,11 +16,7 @@ def serialize_computation(computation: Computation) -> computation_pb2.Computati
 
     A tree too deep for protobuf's parsers is written in call-dominant form, which is flat.
     """
-    if not isinstance(computation, ConcreteComputation):
-        raise TypeError(
-            f"Expected a computation with declared types, found a {type(computation).__name__}."
-        )
-    block = computation.to_building_block()
+    block = check_concrete(computation, "computation").to_building_block()
     if not _is_deeper_than(block, _DEEPEST_TREE):
         proto = serialization.to_proto(block)
         if _can_be_parsed(proto):

@@ -129,6 +129,27 @@ class PolymorphicComputation:
             raise
 
 
+def check_concrete(value: object, name: str) -> ConcreteComputation:
+    """Returns the argument called `name`, which must be a computation that has a tree."""
+    if not isinstance(value, ConcreteComputation):
+        raise _not_a_computation(value, name)
+    return value
+
+
+def function_type(value: object, name: str) -> types.FunctionType:
+    """The type of the argument called `name`, which must be a computation."""
+    if not isinstance(value, Computation):
+        raise _not_a_computation(value, name)
+    return value.type_signature
+
+
+def _not_a_computation(value: object, name: str) -> TypeError:
+    return types.MismatchError(
+        f"{name} must be a computation with declared types, not a {type(value).__name__}. "
+        "Declare them as in tff.tensorflow.computation(fn, parameter_type)."
+    )
+
+
 def pack_arguments(
     parameter: types.Type | None, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:

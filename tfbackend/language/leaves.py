@@ -24,14 +24,15 @@ def leaf_types(type_signature: types.Type) -> list[types.Type]:
     return leaves
 
 
-def leaf_paths(type_signature: types.Type) -> list[str]:
-    """The path of each leaf, such as `weights.trainable[0]`. A lone leaf's path is empty."""
-    return [path for path, node in _walk(type_signature) if not isinstance(node, types.StructType)]
+def leaf_paths(type_signature: types.Type, root: str = "") -> list[str]:
+    """The path of each leaf, such as `weights.trainable[0]`. A lone leaf's path is `root`."""
+    nodes = _walk(type_signature, root)
+    return [path for path, node in nodes if not isinstance(node, types.StructType)]
 
 
-def _walk(type_signature: types.Type) -> Iterator[tuple[str, types.Type]]:
+def _walk(type_signature: types.Type, root: str = "") -> Iterator[tuple[str, types.Type]]:
     """Each struct and leaf with its path, parents first."""
-    pending = [("", type_signature)]
+    pending = [(root, type_signature)]
     while pending:
         path, node = pending.pop()
         yield path, node

@@ -47,11 +47,10 @@ def assert_types_identical(first_type: types.Type, second_type: types.Type) -> N
 
 def _aggregations(comp: computation.Computation, kind: intrinsics.Channel) -> list[str]:
     """The aggregations of that kind that carry any tensor to the server."""
-    if not isinstance(comp, computation.ConcreteComputation):
-        raise TypeError(f"Expected a computation with declared types, not {comp!r:.80}.")
+    tree = computation.check_concrete(comp, "comp").to_building_block()
     return [
         f"{node.uri} {types.brief(node.type_signature)}"
-        for node in walks.nodes(comp.to_building_block())
+        for node in walks.nodes(tree)
         if isinstance(node, blocks.Intrinsic)
         and node.intrinsic_def().aggregation_kind is kind
         and type_analysis.contains(

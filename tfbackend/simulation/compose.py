@@ -4,7 +4,7 @@ import copy
 from typing import Any, TypeVar
 
 from tfbackend.language import leaves, types
-from tfbackend.language.computation import Computation
+from tfbackend.language.computation import Computation, function_type
 from tfbackend.language.placements import CLIENTS
 from tfbackend.learning.process import LearningProcess
 from tfbackend.templates.iterative import IterativeProcess
@@ -34,12 +34,12 @@ def compose_dataset_computation_with_computation(
       computation_body: Takes exactly one dataset of that type at the clients, as its parameter
         or anywhere within it.
     """
-    making = _signature(dataset_computation, "dataset_computation")
+    making = function_type(dataset_computation, "dataset_computation")
     if making.parameter is None or not isinstance(making.result, types.SequenceType):
         raise TypeError(
             f"dataset_computation must take an argument and return a dataset; it is {making}."
         )
-    parameter = _signature(computation_body, "computation_body").parameter
+    parameter = function_type(computation_body, "computation_body").parameter
     if parameter is None:
         raise SequenceTypeNotFoundError("The computation has no parameter to take a dataset.")
     position = _find_dataset(parameter, making.result)
@@ -108,16 +108,6 @@ def compose_dataset_computation_with_learning_process(
             f"{len(datasets)}: {_paths(parameter, list(datasets))}."
         )
     return compose_dataset_computation_with_iterative_process(dataset_computation, process)
-
-
-def _signature(computation: object, name: str) -> types.FunctionType:
-    signature = getattr(computation, "type_signature", None)
-    if not isinstance(computation, Computation) or not isinstance(signature, types.FunctionType):
-        raise TypeError(
-            f"{name} must be a computation with a declared parameter type; got {computation!r}. "
-            "Wrap a Python function as in tensorflow.computation(fn, parameter_type)."
-        )
-    return signature
 
 
 def _client_datasets(parameter: types.Type) -> dict[int, types.SequenceType]:

@@ -38,7 +38,7 @@ class EstimationProcess(iterative.IterativeProcess):
 
 
 def _check_takes(fn: computation.Computation, name: str, given: types.Type, what: str) -> None:
-    parameter = iterative.function_type(fn, name).parameter
+    parameter = computation.function_type(fn, name).parameter
     if parameter is None:
         raise types.MismatchError(f"{name} must take {what}, but it takes nothing.")
     if not iterative.can_feed(parameter, given):

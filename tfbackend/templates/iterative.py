@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tfbackend.language import computation, leaves, types, user_code
 from tfbackend.tracing import calls
 
@@ -22,8 +20,8 @@ class IterativeProcess:
         next_fn: computation.Computation,
         next_is_multi_arg: bool | None = None,
     ) -> None:
-        initialize_type = function_type(initialize_fn, "initialize_fn")
-        next_type = function_type(next_fn, "next_fn")
+        initialize_type = computation.function_type(initialize_fn, "initialize_fn")
+        next_type = computation.function_type(next_fn, "next_fn")
         if initialize_type.parameter is not None:
             raise types.MismatchError(
                 "initialize_fn must take nothing, but it takes "
@@ -68,15 +66,6 @@ class IterativeProcess:
     def state_type(self) -> types.Type:
         """The type of the state, as `next` takes it."""
         return self._state_type
-
-
-def function_type(fn: Any, name: str) -> types.FunctionType:
-    """The type of the argument called `name`, which must be a computation."""
-    if not isinstance(fn, computation.Computation):
-        raise types.MismatchError(
-            f"{name} must be a computation with declared types, not a {type(fn).__name__}."
-        )
-    return fn.type_signature
 
 
 def can_feed(parameter: types.Type, given: types.Type) -> bool:
