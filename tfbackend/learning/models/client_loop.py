@@ -41,7 +41,8 @@ class ClientLoop:
             seeds = core.Seeds(key)
             result = model.run(weights, local, batch, seeds, training)
             self._seeds_per_batch = seeds.taken
-            return result
+            new_local = tf.nest.map_structure(_shaped_like, local, result.local, check_types=False)
+            return result._replace(local=new_local)
 
         self._run_batch = core.trace(
             run_batch,
@@ -95,6 +96,12 @@ class ClientLoop:
         trainable, memory, changed, local, _, count = _reduce(dataset, start, advance)
         final = with_changes(trainable, changed)
         return Outcome(final, memory, self.model.report(final, local), count)
+
+
+def _shaped_like(before: tf.Tensor, after: Any) -> tf.Tensor:
+    """Some metrics' updates lose the static shape, without which totals cannot be summed."""
+    after = tf.convert_to_tensor(after)
+    return after if after.shape == before.shape else tf.ensure_shape(after, before.shape)
 
 
 def _reduce(dataset: Any, start: Any, advance: Callable[[Any, Any], Any]) -> Any:
