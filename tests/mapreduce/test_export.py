@@ -123,6 +123,33 @@ def test_a_random_sequence_of_any_shape_is_carried_to_the_next_stage(tmp_path):
     assert first == second and first > 15 and first % 5 == 0
 
 
+@pytest.mark.parametrize("stays_a_variable", [False, True])
+def test_local_variables_stay_apart_and_start_afresh(tmp_path, stays_a_variable):
+    @local(tff.SequenceType(np.int32))
+    def in_variables(rows):
+        total, count = tf.Variable(0), tf.Variable(0)
+        rows.reduce(0, lambda _, row: total.assign_add(row) + count.assign_add(1))
+        if stays_a_variable:  # The lowering has no rule for this op.
+            tf.raw_ops.ResourceCountUpTo(resource=count.handle, limit=9, T=tf.int32)
+        return total.read_value(), count.read_value() - int(stays_a_variable)
+
+    program = tff.federated_computation(
+        lambda rows: tff.federated_sum(tff.federated_map(in_variables, rows)),
+        at_clients(tff.SequenceType(np.int32)),
+    )
+    result = driver_for(program, tmp_path).run_round({}, [{"data": [1, 2]}, {"data": [10]}])
+    assert values(result) == {"output_0": 13, "output_1": 3}
+
+
+def test_each_call_draws_afresh(tmp_path):
+    draw = local(lambda x: tf.random.uniform([], 0, 2**60, tf.int64), np.int32)
+    program = tff.federated_computation(
+        lambda x: tff.federated_max(tff.federated_map(draw, x)), at_clients(np.int32)
+    )
+    driver = driver_for(program, tmp_path)
+    assert len({int(driver.call("work", {"data": 0})["upload_0"]) for _ in range(3)}) == 3
+
+
 def test_a_run_without_a_model_exports_its_state(tmp_path):
     run = beam_pipelines.run_rounds(
         programs.spread(), {"a": 1.0, "b": 3.0}, 2, tmp_path / "run", **INLINE

@@ -202,7 +202,7 @@ class TestRefusedPrograms:
     @pytest.mark.parametrize(
         ("program", "message"),
         [
-            (3, "not a int"),
+            (3, "of type int"),
             (tff.federated_computation(lambda x: x), "declares no types"),
             (tff.federated_computation(lambda: 1), "takes nothing"),
             (programs.int_round(lambda s, x: (s, s)), "IterativeProcess"),

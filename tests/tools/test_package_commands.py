@@ -138,7 +138,7 @@ def test_verify_exits_0_or_1(command):
         ("package --initialize a.pb --out out", "either a PROGRAM"),
         ("package --next a.pb --out out", "no file a.pb"),
         ("package --next rows.csv --out out", "not a serialized computation"),
-        ("package program.py:rows --out out", "not a FederatedType"),
+        ("package program.py:rows --out out", "of type FederatedType"),
         ("package program.py:total --out .", "left as it is"),
         ("package program.py:total --out rows.csv/out", "Cannot write"),
         ("package program.py:total --out out --grappler_config no.pbtxt", "no file no.pbtxt"),
@@ -146,7 +146,7 @@ def test_verify_exits_0_or_1(command):
         ("describe rows.csv", "no package, store or run"),
         ("export . --out out", "no package or run"),
         ("verify . --data rows.csv", "give it the program"),
-        ("verify program.py:rows --data rows.csv", "not a FederatedType"),
+        ("verify program.py:rows --data rows.csv", "of type FederatedType"),
         ("verify program.py:total --data no.csv --client_column user", "no.csv"),
     ],
 )

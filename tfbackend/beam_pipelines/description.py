@@ -43,7 +43,7 @@ def _package(source: Package | storage.Path) -> dict[str, Any]:
     if isinstance(source, str | os.PathLike):
         return description.describe(Package.load(source)) | {"path": os.fspath(source)}
     if not isinstance(source, Package):
-        raise TypeError(f"Expected a Package or a path, not a {type(source).__name__}.")
+        raise TypeError(f"Expected a Package or a path, found {type(source).__name__}.")
     return description.describe(source)
 
 

@@ -50,8 +50,8 @@ def describe(package: Package) -> dict[str, Any]:
 
 
 def _stage(stage: Stage, index: int, fast_path: staged_runner.FastPath) -> dict[str, Any]:
-    down = sizes.size_of(stage.prepare.type_signature.result[1])
-    up = sizes.size_of(stage.work.type_signature.result[0])
+    _, down = map(sizes.size_of, stage.prepare.type_signature.result.children())
+    up, _ = map(sizes.size_of, stage.work.type_signature.result.children())
     return {
         "graphs": [package_contents.role_of(piece, index) for piece in stage.pieces()],
         "bytes_down": down.bytes,

@@ -6,17 +6,17 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfbackend import errors, storage
-from tfbackend.graphs import localise, specs
+from tfbackend.graphs import specs
 from tfbackend.language import arrays, blocks, leaves, types
 from tfbackend.learning.model_export import ModelExport
-from tfbackend.mapreduce import package_contents, secure_uploads
+from tfbackend.mapreduce import package_contents, secure_uploads, signature_functions
 from tfbackend.mapreduce.named_tensors import NamedTensors
 from tfbackend.mapreduce.output_folder import FolderKind
 from tfbackend.mapreduce.package import Package
@@ -28,6 +28,7 @@ FORMAT = "tfbackend export"
 VERSION = 1
 STRUCTURE = "assets.extra/structure.json"
 KERAS_MODEL = "model.keras"
+_SERVING = "serving_default"
 
 _FILES = r"saved_model\.pb|fingerprint\.pb|variables/variables\.(index|data-\d+-of-\d+)"
 FOLDER = FolderKind(
@@ -56,7 +57,7 @@ def export_saved_model(
     """
     if not isinstance(package, Package | str | os.PathLike):
         raise TypeError(
-            f"Expected a Package or its path, not a {type(package).__name__}. For a run, write "
+            f"Expected a Package or its path, found {type(package).__name__}. For a run, write "
             "`export_saved_model(run.package, path, run.state())`."
         )
     FOLDER.check_replaceable(path)
@@ -95,12 +96,11 @@ class _SavedModel:
         self._structure["stages"] = len(package.staged.stages)
 
         if package.initialize is None:
-            self._add("initialize", lambda nothing: [], [], [state])
+            self._add_stored("initialize", [], state)
         else:
             self._add_piece("initialize", [], [state])
         if trained_state is not None:
-            variables = self._variables(trained_state, state_type)
-            self._add("state", lambda nothing: list(map(tf.identity, variables)), [], [state])
+            self._add_stored("state", self._variables(trained_state, state_type), state)
         at_server, carried = [state], NamedTensors("carried", types.StructType([]))
         for index in range(len(package.staged.stages)):
             at_server, carried = self._add_stage(index, at_server, data, carried)
@@ -109,12 +109,12 @@ class _SavedModel:
     def add_prediction(self, weights: Sequence[np.ndarray]) -> None:
         predict = self._graphs["predict"]
         parameter: Any = predict.type_signature.parameter
-        variables = self._variables(weights, parameter[0])
-        self._add(
-            "serving_default",
-            lambda features: localise.inline(predict, [*variables, *features]),
+        self._signatures[_SERVING] = signature_functions.build(
+            _SERVING,
+            predict,
             [self._documented("x", parameter[1])],
             [self._documented("predictions", predict.type_signature.result)],
+            self._variables(weights, parameter[0]),
         )
 
     def save(self, folder: str) -> None:
@@ -155,27 +155,15 @@ class _SavedModel:
     def _add_piece(
         self, role: str, inputs: Sequence[NamedTensors], outputs: Sequence[NamedTensors]
     ) -> None:
-        self._add(role, lambda given: localise.inline(self._graphs[role], given), inputs, outputs)
+        self._signatures[role] = signature_functions.build(
+            role, self._graphs[role], inputs, outputs
+        )
 
-    def _add(
-        self,
-        name: str,
-        compute: Callable[[list[tf.Tensor]], list[tf.Tensor]],
-        inputs: Sequence[NamedTensors],
-        outputs: Sequence[NamedTensors],
-    ) -> None:
-        def signature(**tensors: tf.Tensor) -> Mapping[str, tf.Tensor]:
-            results = compute([leaf for group in inputs for leaf in group.read(tensors)])
-            named: dict[str, tf.Tensor] = {}
-            for group in outputs:
-                named |= group.write(results[: len(group)])
-                results = results[len(group) :]
-            return named
+    def _add_stored(self, name: str, variables: list[tf.Variable], names: NamedTensors) -> None:
+        def stored() -> dict[str, tf.Tensor]:
+            return dict(zip(names.specs, map(tf.identity, variables), strict=True))
 
-        signature.__name__ = name
-        input_specs = {key: spec for group in inputs for key, spec in group.specs.items()}
-        function = tf.function(signature, autograph=False)
-        self._signatures[name] = function.get_concrete_function(**input_specs)
+        self._signatures[name] = tf.function(stored, autograph=False).get_concrete_function()
 
     def _documented(self, prefix: str, value_type: types.Type) -> NamedTensors:
         tensors = NamedTensors(prefix, value_type)

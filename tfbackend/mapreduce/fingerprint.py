@@ -55,7 +55,7 @@ def _state_without_weights(
     state = run("initialize", [])
     if "get_model_weights" in graphs and "set_model_weights" in graphs:
         blanks = [_blank(weight) for weight in run("get_model_weights", state)]
-        parameter = graphs["set_model_weights"].type_signature.parameter
+        parameter: Any = graphs["set_model_weights"].type_signature.parameter
         if len(leaves.leaf_types(parameter)) == len(state) + len(blanks):
             state = run("set_model_weights", state + blanks)
     # NumPy files bfloat16 under "V".

@@ -10,7 +10,7 @@ from tfbackend.mapreduce import signature
 def check_computation(name: str, piece: object) -> ConcreteComputation:
     if not isinstance(piece, ConcreteComputation):
         raise TypeError(
-            f"`{name}` must be a computation with declared types, not a {type(piece).__name__}."
+            f"`{name}` must be a computation with declared types, not {type(piece).__name__}."
         )
     return piece
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfbackend.graphs import column_tensors
 from tfbackend.graphs import specs as tensor_specs
-from tfbackend.graphs.columns import Layout
-from tfbackend.graphs.lowering.scope import Scope, as_tensor
+from tfbackend.graphs.columns import Layout, Sequences
+from tfbackend.graphs.lowering.scope import Scope, Value, as_tensor
 from tfbackend.language import containers, leaves, types
 
 # The tensors of one field of a sequence's elements, in the order of `column_tensors`.
@@ -35,36 +35,31 @@ class NamedTensors:
     def __init__(self, prefix: str, value_type: types.Type) -> None:
         self.specs: dict[str, tf.TensorSpec] = {}
         self._leaf_types = leaves.leaf_types(value_type)
-        self._names: list[list[str]] = []  # For each leaf.
         self._taken: set[str] = set()
-        nested = []
-        for leaf, path in zip(self._leaf_types, leaves.leaf_paths(value_type), strict=True):
-            self._names.append([])
-            nested.append(self._add_leaf(f"{prefix}_{path}", leaf))
+        described = zip(leaves.leaf_paths(value_type), self._leaf_types, strict=True)
+        nested = [self._add_leaf(f"{prefix}_{path}", leaf) for path, leaf in described]
         self.structure = leaves.fold(nested, value_type, _as_json)
 
-    def read(self, tensors: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
-        """The value's leaves as a computation's graph takes them."""
+    def read(self, scope: Scope, tensors: Iterator[tf.Tensor]) -> list[Value]:
+        """Takes this value's tensors, in the order of `specs`, and returns its leaves."""
         return [
-            _to_variant([tensors[name] for name in names], leaf)
+            _read_sequence(scope, leaf, tensors)
             if isinstance(leaf, types.SequenceType)
-            else tensors[names[0]]
-            for leaf, names in zip(self._leaf_types, self._names, strict=True)
+            else next(tensors)
+            for leaf in self._leaf_types
         ]
 
-    def write(self, values: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+    def write(self, scope: Scope, values: Iterator[Value]) -> list[tf.Tensor]:
         """The inverse of `read`."""
-        tensors = {}
-        for value, leaf, names in zip(values, self._leaf_types, self._names, strict=True):
-            parts = _from_variant(value, leaf) if isinstance(leaf, types.SequenceType) else [value]
-            for name, part in zip(names, parts, strict=True):
-                part.set_shape(self.specs[name].shape)
-                tensors[name] = part
+        tensors = []
+        for leaf in self._leaf_types:
+            if isinstance(leaf, types.SequenceType):
+                writer = column_tensors.Writer(scope, leaf)
+                writer.append(next(values))
+                tensors += writer.finish()[1:]  # Without the offsets.
+            else:
+                tensors.append(as_tensor(next(values)))
         return tensors
-
-    def __len__(self) -> int:
-        """The number of leaves."""
-        return len(self._leaf_types)
 
     def _add_leaf(self, path: str, leaf: types.Type) -> Any:
         if not isinstance(leaf, types.SequenceType):
@@ -90,7 +85,6 @@ class NamedTensors:
         for suffix, spec in zip(suffixes, specs, strict=True):
             self.specs[name + suffix] = tf.TensorSpec(spec.shape, spec.dtype, name + suffix)
             self._taken.add(name.lower() + suffix)
-            self._names[-1].append(name + suffix)
         return name
 
 
@@ -100,26 +94,21 @@ def _as_json(struct: types.StructType, fields: containers.Fields) -> Any:
     return [value for _, value in fields]
 
 
-def _to_variant(tensors: Sequence[tf.Tensor], sequence_type: types.SequenceType) -> tf.Tensor:
+def _read_sequence(
+    scope: Scope, sequence_type: types.SequenceType, tensors: Iterator[tf.Tensor]
+) -> Value:
     """The columns' own sizes tell how many elements there are, so no offsets are asked for."""
-    remaining = iter(tensors)
     fields = column_tensors.column_types(sequence_type)
+    columns = tuple(column_tensors.from_arrays(field, tensors) for field in fields)
     lengths = []
-    for column in [column_tensors.from_arrays(field, remaining) for field in fields]:
+    for column in columns:
+        rows = tf.shape(column.values, tf.int64)[0]
         if column.splits is None:
-            lengths.append(tf.shape(column.values, tf.int64)[0])
+            lengths.append(rows)
         else:
-            rows = tf.shape(column.values, tf.int64)[0]
-            tf.debugging.assert_equal(column.splits[-1], rows, "Splits must end at the last row.")
+            scope.check(tf.equal(column.splits[-1], rows), "Splits must end at the last row.")
             lengths.append(tf.size(column.splits, tf.int64) - 1)
-    tf.debugging.assert_equal(lengths, lengths[0], "A sequence's fields must be equally long.")
-    offsets = tf.pad(lengths[:1], [[1, 0]])
-    packed = column_tensors.from_arrays(sequence_type, iter([offsets, *tensors]))
-    return as_tensor(column_tensors.read(Scope(), sequence_type, packed, tf.zeros([], tf.int64)))
-
-
-def _from_variant(variant: tf.Tensor, sequence_type: types.SequenceType) -> list[tf.Tensor]:
-    writer = column_tensors.Writer(Scope(), sequence_type)
-    writer.append(variant)
-    _, *tensors = writer.finish()
-    return tensors
+    scope.check(tf.equal(lengths, lengths[0]), "A sequence's fields must be equally long.")
+    with tf.control_dependencies(scope.pending_checks()):
+        packed = Sequences(tf.pad(lengths[:1], [[1, 0]]), columns)
+    return column_tensors.read(scope, sequence_type, packed, tf.zeros([], tf.int64))

@@ -65,7 +65,7 @@ def _read_program(program: Any) -> tuple[dict[str, ConcreteComputation], RoundSi
     if not (hasattr(program, "initialize") and hasattr(program, "next")):
         raise TypeError(
             "A program is an iterative process, a learning process or a federated computation "
-            f"over client data, not a {type(program).__name__}."
+            f"over client data, not an object of type {type(program).__name__}."
         )
     parts = {
         role: form_checks.check_computation(role, getattr(program, role))

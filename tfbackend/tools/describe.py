@@ -17,7 +17,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfbackend.tools import metrics, partition
+from tfbackend.tools import partition, wording
 
 Facts = Mapping[str, Any]
 
@@ -48,8 +48,8 @@ def execute(args: argparse.Namespace) -> int:
 def _run_lines(run: Facts) -> Iterator[str]:
     settings, kept = run["settings"], run["checkpointed_rounds"]
     yield _row("Run", run["path"])
-    yield _row("Rounds", f"{run['rounds']:,}, in {metrics.format_seconds(run['seconds'])}")
-    yield _row("Data", f"{settings['data']} ({metrics.count(settings['population'], 'client')})")
+    yield _row("Rounds", f"{run['rounds']:,}, in {wording.duration(run['seconds'])}")
+    yield _row("Data", f"{settings['data']} ({wording.count(settings['population'], 'client')})")
     yield _row("Clients a round", settings["clients_per_round"] or "all")
     yield _row("Seed", "none" if settings["seed"] is None else settings["seed"])
     if settings["initial_state"]:
@@ -73,7 +73,7 @@ def _package_lines(package: Facts) -> Iterator[str]:
     if package["has_model"]:
         yield _row("Model", "from Keras" if package["has_keras_model"] else "functional")
     if privacy := package["privacy"]:
-        multipliers = ", ".join(map(metrics.format_number, privacy["noise_multipliers"]))
+        multipliers = ", ".join(map(wording.number, privacy["noise_multipliers"]))
         yield _row("Privacy", f"Gaussian noise, with multipliers {multipliers}")
         yield _row("Not private", "; ".join(privacy["not_private"]) or "nothing")
     touching = [
@@ -93,7 +93,7 @@ def _package_lines(package: Facts) -> Iterator[str]:
 
 def _stage_lines(stage: Facts) -> Iterator[str]:
     for direction in ("down", "up"):
-        size = metrics.count(stage[f"bytes_{direction}"], "byte") + " per client"
+        size = wording.count(stage[f"bytes_{direction}"], "byte") + " per client"
         unknown = "" if stage[f"bytes_{direction}_is_exact"] else ", and values of varying size"
         yield _row(f"  {direction.capitalize()}", size + unknown)
     stopped = f"no, stopped by {', '.join(stage['fast_path_blockers'])}"
@@ -113,8 +113,5 @@ def _graph_lines(graphs: Facts) -> Iterator[str]:
 
 
 def _row(label: str, value: object) -> str:
-    text = str(value)
-    if len(text) > _LONGEST_VALUE:
-        text = f"{text[:_LONGEST_VALUE]}... (--json has the rest)"
-    # Names come from the package, and must not move the cursor or forge a line.
-    return f"{label:<{_LABEL_WIDTH}}{text if text.isprintable() else repr(text)}"
+    text = wording.shortened(str(value), _LONGEST_VALUE)
+    return f"{label:<{_LABEL_WIDTH}}{wording.printable(text)}"

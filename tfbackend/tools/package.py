@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfbackend import errors, storage
 from tfbackend.mapreduce import package_files
-from tfbackend.tools import grappler_flags, metrics, programs
+from tfbackend.tools import grappler_flags, programs, wording
 
 if TYPE_CHECKING:
     from tfbackend.language.computation import Computation
@@ -47,9 +47,9 @@ def execute(args: argparse.Namespace) -> int:
         package = programs.compile_program(args.program, config)
     package.save(args.out)
 
-    stages = metrics.count(len(package.staged.stages), "stage")
+    stages = wording.count(len(package.staged.stages), "stage")
     size = sum(storage.file_sizes(args.out).values())
-    print(f"Wrote {args.out}: {stages}, {metrics.count(size, 'byte')}.")
+    print(f"Wrote {args.out}: {stages}, {wording.count(size, 'byte')}.")
     print(f"Next: tfbackend describe {shlex.quote(args.out)}")
     return 0
 

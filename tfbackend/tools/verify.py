@@ -14,12 +14,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tfbackend import errors, storage
-from tfbackend.tools import data_flags, flags, grappler_flags, metrics, programs
+from tfbackend.tools import data_flags, flags, grappler_flags, programs, wording, xla_flag
 
 if TYPE_CHECKING:
     from tfbackend.beam_pipelines.verify import Verification
 
-_XLA = {"auto": None, "on": True, "off": False}
 _MOST_LEAVES_SHOWN = 6
 
 
@@ -46,9 +45,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default=0,
         help="fixes the clients, their groupings and their random draws (default: %(default)s)",
     )
-    parser.add_argument(
-        "--xla", choices=_XLA, default="auto", help="compile client work with XLA (default: auto)"
-    )
+    xla_flag.add_flag(parser)
     data_flags.add_flags(parser)
     grappler_flags.add_flags(parser)
 
@@ -71,15 +68,16 @@ def execute(args: argparse.Namespace) -> int:
     except (TypeError, ValueError) as error:
         raise errors.InputError(f"Cannot verify {args.program}: {error}") from error
     sample = (args.clients_per_round, args.rounds, args.seed)
-    found = verify.verify_package(package, program, data, options, *sample, _XLA[args.xla])
+    found = verify.verify_package(package, program, data, options, *sample, xla_flag.setting(args))
     print(_format(found))
     return 0 if found else 1
 
 
 def _format(found: Verification) -> str:
     if found.disagreement is not None:
-        return f"In round {found.rounds}, " * bool(found.rounds) + str(found.disagreement)
-    sample = f"{metrics.count(found.rounds, 'round')} of {metrics.count(found.clients, 'client')}"
+        when = f"In round {found.rounds}, " if found.rounds else ""
+        return "\n".join(map(wording.printable, f"{when}{found.disagreement}".split("\n")))
+    sample = f"{wording.count(found.rounds, 'round')} of {wording.count(found.clients, 'client')}"
     lines = [
         f"Verified on {sample}: the reference executor, the optimised graphs under several "
         "groupings and orders, the kernel and Beam agree."
@@ -101,4 +99,6 @@ def _format(found: Verification) -> str:
 
 def _some(paths: Sequence[str], found: Verification) -> str:
     shown = ", ".join(paths[:_MOST_LEAVES_SHOWN]) + ", ..." * (len(paths) > _MOST_LEAVES_SHOWN)
-    return f"{shown} ({len(paths)} of {metrics.count(len(found.leaves), 'value')})"
+    return (
+        f"{wording.printable(shown)} ({len(paths)} of {wording.count(len(found.leaves), 'value')})"
+    )
