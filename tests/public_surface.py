@@ -69,7 +69,7 @@ def _members(cls, public):
         elif base.__module__.startswith("tfbackend."):
             found |= dict.fromkeys(inspect.get_annotations(base)) | vars(base)
     for name in sorted(found.keys() - INTERNAL.get(cls.__name__, set()) - INTERNAL_EVERYWHERE):
-        if not name.startswith("_"):
+        if name == name.strip("_"):
             yield f"  .{name}{_parameters(getattr(found[name], '__func__', found[name]))}"
 
 

@@ -171,6 +171,22 @@ def test_a_command_is_a_module_too_and_its_help_imports_nothing_heavy(command):
     assert imported.isdisjoint(["tensorflow", "apache_beam", "matplotlib", "pyarrow", "numpy"])
 
 
+def test_the_user_s_log_is_shown_and_a_library_s_is_not(folder):
+    (folder / "site-packages").mkdir()
+    (folder / "site-packages" / "library.py").write_text("import logging\nlogging.warning('noise')")
+    (folder / "program.py").write_text(
+        "import logging, sys\n"
+        "sys.path.append('site-packages')\n"
+        "import library\n"
+        "logging.warning('mine')\n"
+    )
+    result = python("-m", "tfbackend", "package", "program.py:absent", "--out", "out")
+    assert result.stderr.splitlines() == [
+        "mine",
+        "program.py defines no 'absent'. It has: nothing.",
+    ]
+
+
 def test_the_overview_lists_the_commands():
     assert python("-m", "tfbackend", "--version").stdout == f"tfbackend {tfbackend.__version__}\n"
     overview = python("-m", "tfbackend", "--help").stdout

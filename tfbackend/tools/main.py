@@ -16,12 +16,20 @@ from types import ModuleType
 from typing import NoReturn
 
 from tfbackend import __version__, errors
-from tfbackend.tools import flags, user_frames
+from tfbackend.tools import flags, logs, user_frames
 
 COMMANDS = ("package", "run", "partition", "describe", "verify", "export", "report", "serve")
 
 FAILED = 1
 BAD_INPUT = 2
+
+_BAD_PATH_ERRORS = (
+    FileExistsError,
+    FileNotFoundError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+)
 
 _OVERVIEW = """\
 usage: tfbackend COMMAND [flags]
@@ -45,7 +53,8 @@ _BEAM_NOTE = (
 
 def run(*command: str) -> NoReturn:
     """Runs this process's command line, after the words in `command`, and exits."""
-    _quieten_libraries()
+    logs.quieten_native_libraries()
+    logs.route()
     try:
         status = main([*command, *sys.argv[1:]])
         sys.stdout.flush()
@@ -76,15 +85,6 @@ def main(argv: Sequence[str]) -> int:
             place = f": {error.filename}" if error.filename else ""
             return _complain(f"{error.strerror}{place}", BAD_INPUT if is_bad_path else FAILED)
         raise  # A fault of ours: its traceback is what a bug report needs.
-
-
-_BAD_PATH_ERRORS = (
-    FileExistsError,
-    FileNotFoundError,
-    IsADirectoryError,
-    NotADirectoryError,
-    PermissionError,
-)
 
 
 def command_parser(name: str) -> flags.Parser:
@@ -138,9 +138,3 @@ def _overview() -> str:
 def _complain(message: str, status: int) -> int:
     print(message, file=sys.stderr)
     return status
-
-
-def _quieten_libraries() -> None:
-    """Hides start-up noise, also in worker processes, unless the user has asked for it."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")

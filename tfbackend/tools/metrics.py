@@ -96,30 +96,10 @@ def last(curve: Curve) -> float:
     return next(reversed(curve.values()))
 
 
-def format_number(number: float) -> str:
-    """A count in full, and anything else to four digits."""
-    if isinstance(number, int):
-        return f"{number:,}"
-    return f"{number:,.0f}" if 1e4 <= abs(number) < 1e9 else f"{number:.4g}"
-
-
-def format_seconds(seconds: float) -> str:
-    """A length of time, in the unit that suits it."""
-    if seconds < 60:
-        return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
 def epsilon_text(privacy: Record) -> str:
     """Epsilon, which is the word "unknown" when the mechanism is."""
     epsilon = to_number(privacy.get("epsilon"))
     return "unknown" if epsilon is None else wording.number(epsilon)
-
-
-def count(number: int, noun: str) -> str:
-    """For instance "1 round" or "2 rounds"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _size(value: Any) -> int:
