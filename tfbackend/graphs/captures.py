@@ -38,7 +38,7 @@ class NewTables:
     def record(self) -> Iterator[None]:
         self._recording = True
         try:
-            with private.trackable_resource.resource_tracker_scope(self):
+            with private.resource.resource_tracker_scope(self):
                 yield
         finally:
             self._recording = False

@@ -16,6 +16,14 @@ class ValueMismatchError(types.MismatchError, ValueError):
     """A Python value does not fit the type declared for it."""
 
 
+def misfit(expected: types.Type, path: str, problem: str) -> ValueMismatchError:
+    """The error for the value at `path`."""
+    where = f" at {path}" if path else ""
+    return ValueMismatchError(
+        f"The value{where} does not fit the type {types.brief(expected)}: {problem}."
+    )
+
+
 def to_array(value: Any, tensor_type: types.TensorType, path: str = "") -> np.ndarray:
     """`value` as an array of that type, with strings as `bytes` objects. `path` is for errors.
 
@@ -32,9 +40,7 @@ def to_array(value: Any, tensor_type: types.TensorType, path: str = "") -> np.nd
             return array.reshape([size or 0 for size in shape])  # `[]` cannot show its rank.
         raise ValueError(f"its shape is {list(array.shape)}")
     except (TypeError, ValueError, OverflowError) as error:
-        where = f" at {path}" if path else ""
-        message = f"The value{where} does not fit the type {tensor_type}: {error}."
-        raise ValueMismatchError(message) from None
+        raise misfit(tensor_type, path, str(error)) from None
 
 
 def _to_strings(value: Any) -> np.ndarray:

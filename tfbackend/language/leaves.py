@@ -56,10 +56,7 @@ def elements(value: Any, struct_type: types.StructType, path: str = "") -> Seque
         if ordered and len(fields) == len(struct_type) and not structure.name_list(struct_type):
             return [element for _, element in fields]
         problem = types.describe_fields(struct_type, names)
-    where = f" at {path}" if path else ""
-    raise arrays.ValueMismatchError(
-        f"The value{where} does not fit the type {types.brief(struct_type)}: {problem}."
-    )
+    raise arrays.misfit(struct_type, path, problem)
 
 
 def match_fields(names: Sequence[str | None], struct_type: types.StructType) -> list[int] | None:

@@ -64,11 +64,8 @@ def count(value: Any, type_spec: types.FederatedType, path: str) -> int:
     """The number of members in a value that has one for each client."""
     is_list = isinstance(value, Sized) and hasattr(value, "__getitem__")
     if not is_list or isinstance(value, (str, bytes, Mapping)) or getattr(value, "shape", 1) == ():
-        where = f" at {path}" if path else ""
-        raise arrays.ValueMismatchError(
-            f"The value{where} does not fit the type {types.brief(type_spec)}: it is a "
-            f"{type(value).__name__}. Give a list with a member for each client."
-        )
+        problem = f"it is a {type(value).__name__}. Give a list with a member for each client"
+        raise arrays.misfit(type_spec, path, problem)
     return len(value)
 
 

@@ -116,11 +116,7 @@ def from_python(
                 return SequenceValue(expected.element, convert_all(value, expected.element, path))
         if isinstance(expected, types.FunctionType) and isinstance(value, Function):
             return value
-        where = f" at {path}" if path else ""
-        raise arrays.ValueMismatchError(
-            f"The value{where} does not fit the type {types.brief(expected)}: it is a "
-            f"{type(value).__name__}."
-        )
+        raise arrays.misfit(expected, path, f"it is a {type(value).__name__}")
 
     def convert_all(items: Iterable[Any], expected: types.Type, path: str) -> list[Any]:
         return [convert(item, expected, f"{path}[{index}]") for index, item in enumerate(items)]
