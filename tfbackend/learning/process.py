@@ -90,7 +90,7 @@ class LearningProcess(IterativeProcess):
 def _check_next(next_fn: Computation) -> None:
     _, data = signatures.parameters(next_fn, ("the state", "the clients' data"), "next_fn")
     signatures.member_at(CLIENTS, data, "The second argument of next_fn")
-    result = signatures.function_type(next_fn, "next_fn").result
+    result = next_fn.type_signature.result
     if getattr(result, "python_container", None) is not LearningProcessOutput:
         raise TypeError(
             "next_fn must return `learning.templates.LearningProcessOutput(state, metrics)`; "

@@ -4,14 +4,14 @@ import collections
 from typing import Any
 
 from tfbackend.language import structure, types
-from tfbackend.language.computation import Computation
+from tfbackend.language.computation import Computation, function_type
 from tfbackend.language.placements import PlacementLiteral
 from tfbackend.tracing.federated import federated_computation
 
 
 def member_at(placement: PlacementLiteral, placed: Any, what: str) -> types.Type:
     """Returns the member of a type that must be at `placement`."""
-    if not isinstance(placed, types.FederatedType) or placed.placement is not placement:
+    if not types.is_placed_at(placed, placement):
         raise TypeError(f"{what} must be placed at {placement}; its type is {types.brief(placed)}.")
     return placed.member
 
@@ -25,13 +25,6 @@ def parameters(computation: Any, names: tuple[str, ...], what: str) -> list[type
             f"it takes {types.brief(parameter)}."
         )
     return list(parameter)
-
-
-def function_type(computation: Any, what: str) -> types.FunctionType:
-    signature = getattr(computation, "type_signature", None)
-    if not isinstance(computation, Computation) or not isinstance(signature, types.FunctionType):
-        raise TypeError(f"{what} must be a computation with declared types; got {computation!r}.")
-    return signature
 
 
 def input_of(process: Any, position: int) -> Any:

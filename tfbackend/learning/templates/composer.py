@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tfbackend.aggregators import privacy
 from tfbackend.language import leaves, types
-from tfbackend.language.computation import Computation
+from tfbackend.language.computation import Computation, function_type
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.learning import signatures
 from tfbackend.learning.models import conversion, core
@@ -159,7 +159,7 @@ def _check_parts(
     initial_weights: Any, distributor: Any, client_work: Any, aggregator: Any, finalizer: Any
 ) -> types.Type:
     """Checks that each part takes what the one before it gives. Returns the weights' type."""
-    signature = signatures.function_type(initial_weights, "initial_model_weights_fn")
+    signature = function_type(initial_weights, "initial_model_weights_fn")
     if signature.parameter is not None or types.has_placement(signature.result):
         raise TypeError(
             "initial_model_weights_fn must take no arguments and return unplaced weights; "
