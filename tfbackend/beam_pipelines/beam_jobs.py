@@ -12,7 +12,7 @@ import apache_beam as beam
 import psutil
 
 from tfbackend import errors
-from tfbackend.beam_pipelines import jobs
+from tfbackend.beam_pipelines import jobs, worker_main
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _CAUSE = re.compile(r"^(?:Caused by: )?[\w.$]*(?:Error|Exception)\b.*", re.MULTI
 _WORKER_EXITED = "Worker subprocess exited"
 # These threads of Beam's fail whenever a worker's connection breaks, and add nothing to the news.
 _CONNECTION_THREADS = ("beam_control_read", "read_grpc_client_inputs")
-_WORKER_MODULE = "apache_beam.runners.worker.sdk_worker"
+_WORKER_MODULES = (worker_main.__name__, "apache_beam.runners.worker.sdk_worker")
 
 
 class BeamJob(jobs.Job):
@@ -99,6 +99,7 @@ def _child_workers() -> set[psutil.Process]:
     workers = set()
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            if any(_WORKER_MODULE in word for word in child.cmdline()):
+            command = " ".join(child.cmdline())
+            if any(module in command for module in _WORKER_MODULES):
                 workers.add(child)
     return workers

@@ -7,7 +7,10 @@ import copy
 import importlib.util
 import os
 import re
+import shlex
 import shutil
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,9 +20,10 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.options import pipeline_options as beam_options
 from apache_beam.runners.portability import portable_runner
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.transforms import environments
 
 from tfbackend import errors, storage
-from tfbackend.beam_pipelines import beam_jobs, jobs, runners, targets
+from tfbackend.beam_pipelines import beam_jobs, jobs, runners, targets, worker_main
 
 Build = Callable[[beam.Pipeline], object]
 
@@ -41,9 +45,7 @@ class Launcher(targets.Target):
 
     def __init__(self, options: runners.Options = None) -> None:
         parsed = _parse(options)
-        super().__init__(
-            _create_runner(parsed.view_as(beam_options.StandardOptions).runner), parsed
-        )
+        super().__init__(_create_runner(parsed), parsed)
         self._resources = contextlib.ExitStack()
         self._has_job_server = False
         self._has_staged = False
@@ -76,8 +78,12 @@ class Launcher(targets.Target):
         if self.is_remote and not self._has_staged:
             self.stage_library(self._resources.enter_context(tempfile.TemporaryDirectory()))
             self._has_staged = True
+        options = copy.deepcopy(self.options)
+        if self.is_embedded and not self.runs_in_this_process:
+            # The runner has our command for its workers, and this mode would replace it.
+            options.view_as(beam_options.DirectOptions).direct_running_mode = None
         try:
-            pipeline = beam.Pipeline(self._runner, copy.deepcopy(self.options))
+            pipeline = beam.Pipeline(self._runner, options)
         except ValueError as error:
             raise errors.InputError(str(error)) from error
         build(pipeline)
@@ -185,11 +191,17 @@ def _parse(options: runners.Options) -> beam_options.PipelineOptions:
     return parsed
 
 
-def _create_runner(name: Any) -> Any:
+def _create_runner(options: beam_options.PipelineOptions) -> Any:
+    name = options.view_as(beam_options.StandardOptions).runner
     if isinstance(name, beam.runners.PipelineRunner):
         return name
     if name is None or name.lower() in _EMBEDDED_NAMES:
-        return FnApiRunner()
+        if options.view_as(beam_options.DirectOptions).direct_running_mode != "multi_processing":
+            return FnApiRunner()
+        # With -P, no file in the user's working folder can shadow a library.
+        words = [sys.executable, "-P", "-m", worker_main.__name__]
+        command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+        return FnApiRunner(environments.SubprocessSDKEnvironment.from_command_string(command))
     try:
         return beam.runners.create_runner(name)
     except (ValueError, ImportError, AttributeError) as error:

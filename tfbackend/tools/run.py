@@ -19,11 +19,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfbackend import errors
-from tfbackend.tools import data_flags, flags, grappler_flags, programs, runner_flags
+from tfbackend.tools import data_flags, flags, grappler_flags, programs, runner_flags, xla_flag
 
 BEAM_OPTIONS = True
 
-_XLA = {"auto": None, "on": True, "off": False}
 # The flags that `run_rounds` takes as they are.
 _PASSED_ON = (
     "clients_per_round",
@@ -90,9 +89,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     tuning = parser.add_argument_group("tuning")
     _add_count(tuning, "--rounds_per_job", "rounds in one Beam job (default: by runner)")
     _add_count(tuning, "--shards", "the most tasks in a round (default: by workers and rows)")
-    tuning.add_argument(
-        "--xla", choices=_XLA, default="auto", help="compile client work with XLA (default: auto)"
-    )
+    xla_flag.add_flag(tuning)
     grappler_flags.add_flags(parser)
 
 
@@ -144,7 +141,7 @@ def _run(args: argparse.Namespace) -> Any:
             evaluation=evaluation,
             eval_data=args.eval_data and programs.load_data(args.eval_data),
             pipeline_options=pipeline_options,
-            xla=_XLA[args.xla],
+            xla=xla_flag.setting(args),
             on_round=show,
             **{name: getattr(args, name) for name in _PASSED_ON},
             **data_options.to_json(),

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import logging
-import sys
 
 from tfbackend.beam_pipelines import runners
+from tfbackend.tools import logs
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -28,29 +27,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def pipeline_options(args: argparse.Namespace) -> list[str]:
     """Beam's flags for this command line. It also sets which log lines reach stderr."""
-    _route_logs(args.runner_logs)
+    logs.route(args.runner_logs)
     options = [f"--runner={args.runner}"] if args.runner else []
     if args.shared_filesystem:
         options.append(f"--experiments={runners.SHARED_FILESYSTEM}")
     return options + args.runner_args
-
-
-class _StandardError(logging.Handler):
-    """Prints this library's messages, and Beam's on request: it logs a traceback for each error."""
-
-    def __init__(self, shows_all: bool) -> None:
-        super().__init__(logging.INFO)
-        self._shows_all = shows_all
-
-    def emit(self, record: logging.LogRecord) -> None:
-        import tqdm
-
-        if self._shows_all or record.name.startswith("tfbackend."):
-            tqdm.tqdm.write(self.format(record), file=sys.stderr)
-
-
-def _route_logs(shows_all: bool) -> None:
-    root = logging.getLogger()
-    others = [handler for handler in root.handlers if not isinstance(handler, _StandardError)]
-    root.handlers = [*others, _StandardError(shows_all)]
-    logging.getLogger(None if shows_all else "tfbackend").setLevel(logging.INFO)
