@@ -358,6 +358,12 @@ class TestSaving:
         with pytest.raises(errors.InputError, match=r"holds notes\.txt"):
             spread.save(saved)
 
+    def test_nothing_is_written_through_a_link(self, spread, saved, tmp_path):
+        (saved / "graphs").rename(tmp_path / "outside")
+        (saved / "graphs").symlink_to(tmp_path / "outside")
+        with pytest.raises(errors.InputError, match="holds graphs"):
+            spread.save(saved)
+
     def test_a_package_is_replaced_whole(self, saved, tmp_path):
         smaller = Package.from_process(programs.process(0, programs.secure_round()))
         smaller.save(saved)

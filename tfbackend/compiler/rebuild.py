@@ -45,7 +45,7 @@ class FunctionBuilder:
         if not isinstance(source.type_signature, types.FederatedType):
             source = self.bind(calls.zip_placed(source, placement))
         placed: Any = source.type_signature
-        members = leaves.map_types(plan.member_of, result_type)
+        members = leaves.map_types(types.member_of, result_type)
         graph = fuse.fuse(inputs, outputs, types.FunctionType(placed.member, members))
         return self._unzip(self.bind(calls.map_placed(graph, source)), result_type)
 

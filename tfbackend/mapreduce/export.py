@@ -14,13 +14,13 @@ import tensorflow as tf
 
 from tfbackend import errors, storage
 from tfbackend.graphs import specs
-from tfbackend.language import arrays, blocks, leaves, types
+from tfbackend.language import blocks, leaves, types
 from tfbackend.learning.model_export import ModelExport
 from tfbackend.mapreduce import package_contents, secure_uploads, signature_functions
 from tfbackend.mapreduce.named_tensors import NamedTensors
 from tfbackend.mapreduce.output_folder import FolderKind
 from tfbackend.mapreduce.package import Package
-from tfbackend.runtime import staged_runner
+from tfbackend.runtime import packing, staged_runner
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -62,8 +62,12 @@ def export_saved_model(
         )
     FOLDER.check_replaceable(path)
     package = package if isinstance(package, Package) else Package.load(package)
+    state_leaves = None
+    if state is not None:
+        if package.state_type is None:
+            raise errors.InputError("This program keeps no state, so export it without one.")
+        state_leaves = packing.pack_value(state, package.state_type)
     saved = _SavedModel(package)
-    state_leaves = None if state is None else _to_leaves(state, package.state_type)
     model, weights = package.model_export, None
     if state_leaves is not None and model is not None and package.get_model_weights is not None:
         get_weights = package.contents.graphs["get_model_weights"]
@@ -183,18 +187,6 @@ class _SavedModel:
 
 def _named_results(graph: blocks.CompiledComputation, *prefixes: str) -> list[NamedTensors]:
     return list(map(NamedTensors, prefixes, graph.type_signature.result.children()))
-
-
-def _to_leaves(state: Any, state_type: types.Type | None) -> list[np.ndarray]:
-    if state_type is None:
-        raise errors.InputError("This program keeps no state, so export it without one.")
-    described: Any = zip(
-        leaves.flatten_value(state, state_type),
-        leaves.leaf_types(state_type),
-        leaves.leaf_paths(state_type),
-        strict=True,
-    )
-    return [arrays.to_array(*leaf) for leaf in described]
 
 
 def _save_keras_model(model: ModelExport, weights: Sequence[np.ndarray], path: str) -> None:

@@ -40,6 +40,8 @@ class FolderKind:
             )
         names = [name for name in storage.file_sizes(path) if not name.startswith(_DRAFT_PREFIX)]
         foreign = [name for name in names if not self.files.fullmatch(name)]
+        # The listing does not enter a link to a folder, but a write would.
+        foreign += [n for n in storage.list_names(path) if os.path.islink(storage.join(path, n))]
         if names and not (foreign or self._has_marker(path)):
             foreign = names
         if foreign:

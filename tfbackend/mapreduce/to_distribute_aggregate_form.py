@@ -68,7 +68,7 @@ def _broadcast(sent_type: types.Type) -> blocks.Lambda:
             calls.call_intrinsic(
                 intrinsics.FEDERATED_BROADCAST,
                 calls.select(builder.parameter, index),
-                at_clients(plan.member_of(placed), all_equal=True),
+                at_clients(types.member_of(placed), all_equal=True),
             )
         )
         for index, placed in enumerate(_fields(sent_type))
