@@ -58,7 +58,7 @@ def _body(intrinsic: blocks.Intrinsic) -> blocks.Node:
     total_type = types.StructType(fold.accumulator_types)
     left, right = ([plan.Var(t, placements.SERVER) for t in total_type] for _ in range(2))
     # The parameter is the value alone, or a pair of it and a weight or a secure sum's bound.
-    item_type: Any = leaves.map_types(plan.member_of, signature.parameter)
+    item_type: Any = leaves.map_types(types.member_of, signature.parameter)
     has_bound = bool(step.settings)
     bound = program.parameters[len(step.values) :]
 
