@@ -48,6 +48,8 @@ XLA_PIPELINES = {
     "scan_take_while": lambda d: d.scan(np.int64(0), lambda s, x: (s + x, s)).take_while(
         lambda s: s < 60
     ),
+    "fixed_steps": lambda d: d.shuffle(9, seed=6).repeat().batch(4).map(tf.abs).take(7),
+    "fixed_steps_shuffled_last": lambda d: d.repeat().shuffle(9, seed=6).batch(4).take(7),
     "shuffle_small_buffer": lambda d: d.shuffle(4, seed=7),
     "repeat_shuffle_batch": lambda d: d.repeat(2).shuffle(100, seed=1).batch(6),
     "shuffle_batch_repeat": lambda d: d.shuffle(100, seed=2).batch(6).repeat(3),
@@ -114,9 +116,21 @@ def loop_that_writes_a_variable(dataset):
     return run()
 
 
+def map_with_state_before_a_shuffle(dataset):
+    calls = tf.Variable(np.int64(0))
+    numbered = dataset.map(lambda x: x * calls.assign_add(1))
+    return digest(numbered.skip(1).shuffle(20, seed=1))
+
+
 @pytest.mark.parametrize("xla", [False, None])
 @pytest.mark.parametrize(
-    "work", [for_loop_with_break, epochs_over_an_iterator, loop_that_writes_a_variable]
+    "work",
+    [
+        for_loop_with_break,
+        epochs_over_an_iterator,
+        loop_that_writes_a_variable,
+        map_with_state_before_a_shuffle,
+    ],
 )
 def test_python_loops_become_plain_loops(work, xla):
     summed = Summed(work, NUMBERS, xla=xla)
@@ -130,7 +144,7 @@ def test_python_loops_become_plain_loops(work, xla):
     [
         (lambda d: d.map(lambda x: x + 1).shard(2, 1).batch(2), "ShardDataset"),
         (lambda d: d.window(3).flat_map(lambda w: w.batch(3)), "WindowDataset"),
-        (lambda d: d.repeat().shuffle(4, seed=1).take(9), "ShuffleDatasetV3"),
+        (lambda d: d.repeat().shuffle(4, seed=1).skip(1).take(9), "ShuffleDatasetV3"),
     ],
 )
 def test_what_cannot_be_lowered_runs_on_tf_data_and_is_named(pipeline, blocker):

@@ -83,7 +83,10 @@ def test_an_op_with_its_own_seed_starts_afresh_with_tensorflows_numbers():
     @tff.tensorflow.computation
     def draw():
         in_loop = tf.data.Dataset.range(3).reduce(
-            0.0, lambda total, _: 2 * total + tf.random.uniform([], seed=9)
+            0.0,
+            lambda total, _: (
+                2 * total + tf.random.uniform([], seed=9) * tf.random.normal([], seed=8)
+            ),
         )
         return tf.random.normal([4], seed=3), in_loop
 

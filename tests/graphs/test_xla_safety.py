@@ -241,3 +241,27 @@ def test_one_enormous_client_does_not_pad_all_the_others():
     assert summed.kernel.xla_kernel.compilations == compilations
     assert summed([np.ones(5000, int)] * 4) == 20_000
     assert summed.kernel.xla_kernel.compilations == compilations + 1
+
+
+@pytest.mark.parametrize(
+    ("step", "odd_one"),
+    [
+        (lambda x: x * WEIGHTS.T, GOOD[0][:1] * 3),
+        (lambda x: tf.broadcast_to(x, [4, 3]), GOOD[0][:1] * 3),
+        (lambda x: tf.cast(tf.argmin(x, 1), tf.float32), np.float32([[2, np.nan, 1]])),
+        (lambda x: tf.cast(tf.cast(x, tf.int32) < 0, tf.float32), np.float32([[1e20, np.nan, 1]])),
+    ],
+)
+def test_where_xla_would_answer_differently_plain_tensorflow_answers(step, odd_one):
+    summed = Summed(lambda d: d.reduce(0.0, lambda s, xy: s + tf.reduce_sum(step(xy[0]))), BATCHES)
+    expected = sum(np.sum(step(tf.constant(x))) for x in (GOOD[0], odd_one))
+    assert_same(summed([[GOOD, (odd_one, GOOD[1][:1])]]), np.float32(expected))
+    assert summed.kernel.xla_blocker is None
+
+
+def test_a_skipped_element_still_raises_its_error():
+    def work(dataset):
+        return dataset.map(lambda x, y: checked(x, y)[0]).skip(1).reduce(0, lambda n, _: n + 1)
+
+    with pytest.raises(errors.ClientError, match="Label too large"):
+        Summed(work, BATCHES)([[BAD_LABEL, GOOD]])

@@ -247,6 +247,6 @@ def _nest(variables: Sequence[plan.Var], value_type: types.Type) -> _Value:
         return leaves.fold(parts, part_type, lambda _, fields: tuple(v for _, v in fields))
 
     remaining = iter(variables)
-    members = map(plan.member_of, leaves.leaf_types(value_type))
+    members = map(types.member_of, leaves.leaf_types(value_type))
     nested = [as_tuples([next(remaining) for _ in leaves.leaf_types(m)], m) for m in members]
     return as_tuples(nested, value_type)

@@ -108,7 +108,7 @@ class Aggregate(Step):
         source_line: str | None,
     ) -> None:
         captured = [var for function in functions for var in function.captured]
-        result_types = leaves.leaf_types(member_of(intrinsic.type_signature.result))
+        result_types = leaves.leaf_types(types.member_of(intrinsic.type_signature.result))
         super().__init__(
             [*values, *settings, *captured], result_types, placements.SERVER, source_line
         )
@@ -157,17 +157,13 @@ def placement_of(leaf_type: types.Type) -> placements.PlacementLiteral:
     return placements.CLIENTS
 
 
-def member_of(leaf_type: types.Type) -> types.Type:
-    return leaf_type.member if isinstance(leaf_type, types.FederatedType) else leaf_type
-
-
 def placed_leaves(
     value_type: types.Type | None,
 ) -> list[tuple[types.Type, placements.PlacementLiteral]]:
     """Every tensor and sequence of a type, inside placed values too, and where it is kept."""
     found: list[tuple[types.Type, placements.PlacementLiteral]] = []
     for outer in [] if value_type is None else leaves.leaf_types(value_type):
-        for leaf in leaves.leaf_types(member_of(outer)):
+        for leaf in leaves.leaf_types(types.member_of(outer)):
             if not isinstance(leaf, types.TensorType | types.SequenceType):
                 raise CannotStage(
                     f"A compiled computation takes and returns data, not {types.brief(leaf)}. "

@@ -24,8 +24,9 @@ _INDEX_SPEC = tf.TensorSpec([None], tf.int64)
 
 def column_types(leaf_type: types.Type) -> list[Any]:
     """The tensor type of each column that a leaf packs into."""
-    is_sequence = isinstance(leaf_type, types.SequenceType)
-    return leaves.leaf_types(leaf_type.element) if is_sequence else [leaf_type]  # type: ignore[attr-defined]
+    if isinstance(leaf_type, types.SequenceType):
+        return leaves.leaf_types(leaf_type.element)
+    return [leaf_type]
 
 
 def tensor_specs(leaf_type: types.Type) -> list[tf.TensorSpec]:

@@ -67,8 +67,11 @@ def is_bypassed(config: Any) -> bool:
     return bool(config.graph_options.rewrite_options.disable_meta_optimizer)
 
 
-def run_time_config(config: Any) -> Any:
-    """The config for a `Session`, which runs Grappler again, and an older optimiser too."""
+def run_time_config(config: Any, graph_def: Any) -> Any:
+    """The config for a `Session`, which runs Grappler again, and an older optimiser too.
+
+    A function call optimises its body by a config of its own, so this one is set on each.
+    """
     session_config = ConfigProto()
     passes = session_config.graph_options.rewrite_options
     if is_bypassed(config):
@@ -76,6 +79,9 @@ def run_time_config(config: Any) -> Any:
     else:
         passes.CopyFrom(config.graph_options.rewrite_options)
     session_config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+    for node in canonical.all_nodes(graph_def):
+        if node.op in ("PartitionedCall", "StatefulPartitionedCall"):
+            node.attr["config_proto"].s = session_config.SerializeToString()
     return session_config
 
 

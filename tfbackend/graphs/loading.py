@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, canonical, grappler, inspection, localise, private
+from tfbackend.graphs import bindings, grappler, inspection, localise, private
+from tfbackend.language import arrays
 
-_CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 # The single-threaded executor cannot run these.
 _NEED_FULL_EXECUTOR = frozenset({"Enter", "Merge", "Switch"}) | inspection.PYTHON_OPERATIONS
 _NODE_NAMES = re.compile(r"\s*\[\[.*?\]\]|\{\{.*?\}\} ?|\s*\[Op:.*?\]")
@@ -33,7 +33,7 @@ class LoadedGraph:
         """An input that the graph only passes on is returned itself. Raises `tf.errors.OpError`."""
         results = iter(self._run(*inputs))
         return [
-            inputs[source] if isinstance(source, int) else _as_array(next(results))
+            inputs[source] if isinstance(source, int) else arrays.to_host(next(results))
             for source in self._sources
         ]
 
@@ -41,10 +41,6 @@ class LoadedGraph:
 def cause_of(error: tf.errors.OpError) -> str:
     """TensorFlow's message without the names of nodes, which mean nothing after fusion."""
     return " ".join(_NODE_NAMES.sub("", error.message).split())
-
-
-def _as_array(result: Any) -> np.ndarray:
-    return np.asarray(result, object if isinstance(result, bytes) else None)
 
 
 def _sources_of_outputs(graph: bindings.Graph) -> list[int | str]:
@@ -59,10 +55,7 @@ def _sources_of_outputs(graph: bindings.Graph) -> list[int | str]:
 
 
 def _make_callable(graph: bindings.Graph, config: Any) -> Any:
-    session_config = grappler.run_time_config(config)
-    for node in canonical.all_nodes(graph.graph_def):
-        if node.op in _CALL_OPS:  # These run Grappler by their own config, not the session's.
-            node.attr["config_proto"].s = session_config.SerializeToString()
+    session_config = grappler.run_time_config(config, graph.graph_def)
     session_config.allow_soft_placement = True
     if _has_gpu():
         session_config.gpu_options.allow_growth = True

@@ -13,7 +13,7 @@ import numpy as np
 from tfbackend.compiler import normalise, plan, staging
 from tfbackend.graphs import columns, grappler
 from tfbackend.language import arrays, blocks, leaves, placements, types
-from tfbackend.runtime import keys, packing, staged_runner
+from tfbackend.runtime import cores, keys, packing, staged_runner
 
 # Clients are packed a few at a time: that bounds memory, and the arrays stay in the cache.
 _SHARD_BYTES = 3 << 20
@@ -66,12 +66,9 @@ class CompiledEngine:
         if not stages:
             _Clients(client_values, 0, num_clients, keeps_shards=False).check()
         is_ordered = any(stage.has_custom_aggregate for stage in stages)
-        threads = 1 if is_ordered else max(1, min(staged_runner.core_count(), num_clients))
-        edges = _balanced_edges(client_values, num_clients, threads)
-        readers = [
-            _Clients(client_values, start, stop, keeps_shards=len(stages) > 1)
-            for start, stop in itertools.pairwise(edges)
-        ]
+        threads = 1 if is_ordered else cores.core_count()
+        runs = cores.balanced_runs(_costs(client_values, num_clients), threads) or [slice(0, 0)]
+        readers = [_Clients(client_values, run.start, run.stop, len(stages) > 1) for run in runs]
         key = keys.round_key(self._seed, next(self._rounds)) if stages else b""
         outcome = runner.run(server_leaves, readers, key)
         given = set(map(id, server_leaves))
@@ -156,15 +153,13 @@ class _Numbers(Sequence[str]):
         return str(self._positions[index])
 
 
-def _balanced_edges(values: list[_ClientValues], count: int, parts: int) -> list[int]:
-    """Cuts the clients into runs with about as many elements each, where lists tell how many."""
+def _costs(values: list[_ClientValues], count: int) -> np.ndarray:
+    """Each client's share of the work, as far as the lengths of lists tell."""
     costs = np.ones(count, np.int64)
     for clients, member, _ in values:
-        if isinstance(member, types.SequenceType) and parts > 1:
+        if isinstance(member, types.SequenceType) and count:
             costs += [len(client) if type(client) is list else 0 for client in clients]
-    totals = np.cumsum(costs)
-    inner = [int(np.searchsorted(totals, totals[-1] * i / parts, "right")) for i in range(1, parts)]
-    return [0, *sorted(set(inner) - {0, count}), count]
+    return costs
 
 
 def _split_argument(
@@ -177,7 +172,7 @@ def _split_argument(
     parts = leaves.flatten_value(argument, parameter)
     for value, (leaf, path) in zip(parts, packing.described(parameter, ""), strict=True):
         if plan.placement_of(leaf) is placements.SERVER:
-            server_leaves += packing.pack_value(value, plan.member_of(leaf), path)
+            server_leaves += packing.pack_value(value, types.member_of(leaf), path)
         elif isinstance(value, Sequence | np.ndarray) and len(value) == num_clients:
             client_values.append((list(value), leaf.member, path))
         else:
@@ -197,7 +192,7 @@ def _join_result(
     server_leaves, client_leaves = iter(server), iter(clients)
     parts = []
     for leaf, _ in packing.described(result_type, ""):
-        member = plan.member_of(leaf)
+        member = types.member_of(leaf)
         size = len(packing.described(member, ""))
         if plan.placement_of(leaf) is placements.SERVER:
             parts.append(packing.unpack_value(list(itertools.islice(server_leaves, size)), member))

@@ -60,11 +60,9 @@ def _entry(leaf: columns.Packed, index: int) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def described(value_type: types.Type, path: str) -> list[tuple[Any, str]]:
-    paths = (
-        path + ("." if path and own[:1] not in ("", "[") else "") + own
-        for own in leaves.leaf_paths(value_type)
+    return list(
+        zip(leaves.leaf_types(value_type), leaves.leaf_paths(value_type, path), strict=True)
     )
-    return list(zip(leaves.leaf_types(value_type), paths, strict=True))
 
 
 def _by_leaf(
@@ -115,18 +113,18 @@ def _sequences(
 
 def _from_lists(lists: Sequence[Any], element_type: types.Type, path: str) -> columns.Sequences:
     offsets = columns.splits_of(list(map(len, lists)))
-    if lists and _are_rows(lists, element_type):
-        rows_type = types.TensorType(element_type.dtype, [None, *element_type.shape])  # type: ignore[attr-defined]
+    if isinstance(element_type, types.TensorType) and _are_rows(lists, element_type):
+        rows_type = types.TensorType(element_type.dtype, [None, *element_type.shape])
         return columns.Sequences(offsets, (columns.Column(_column(lists, rows_type, path).values),))
     elements = list(itertools.chain.from_iterable(lists))
     by_leaf = _by_leaf(elements, element_type, f"{path}[*]")
     return columns.Sequences(offsets, tuple(itertools.starmap(_column, by_leaf)))
 
 
-def _are_rows(lists: Sequence[Any], element_type: types.Type) -> bool:
+def _are_rows(lists: Sequence[Any], element_type: types.TensorType) -> bool:
     """Whether each sequence is one array, whose rows are its elements."""
     return (
-        isinstance(element_type, types.TensorType)
+        bool(lists)
         and columns.Layout.of(element_type) is columns.Layout.STACKED
         and all(type(each) is np.ndarray and len(each) for each in lists)
     )
@@ -136,11 +134,8 @@ def _elements(value: Any, sequence_type: types.SequenceType, path: str) -> Any:
     if type(value) is list or (isinstance(value, np.ndarray) and value.ndim):
         return value
     if isinstance(value, str | bytes | Mapping | np.ndarray) or not isinstance(value, Iterable):
-        where = f" at {path}" if path else ""
-        raise arrays.ValueMismatchError(
-            f"The value{where} does not fit the type {types.brief(sequence_type)}: it is a "
-            f"{type(value).__name__}. Give a list of elements or a tf.data.Dataset."
-        )
+        problem = f"it is a {type(value).__name__}. Give a list of elements or a tf.data.Dataset"
+        raise arrays.misfit(sequence_type, path, problem)
     return list(value)
 
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -12,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from tfbackend.compiler import staged
 from tfbackend.graphs import columns
 from tfbackend.language import blocks
-from tfbackend.runtime import kernel, pieces
+from tfbackend.runtime import cores, kernel, pieces
 from tfbackend.runtime.kernel import FastPath as FastPath
 from tfbackend.runtime.kernel import Folded as Folded
 from tfbackend.runtime.pieces import Leaves as Leaves
@@ -90,7 +88,7 @@ class StagedRunner:
             kept, message = self.prepare(stage, kept, reported)
             fold = functools.partial(self._fold_all, stage, message, key)
             jobs = [functools.partial(fold, *job) for job in zip(readers, carried, strict=True)]
-            accumulators, by_reader = zip(*in_parallel(jobs), strict=True)
+            accumulators, by_reader = zip(*cores.in_parallel(jobs), strict=True)
             carried = list(by_reader)
             merged = functools.reduce(functools.partial(self.merge, stage), accumulators)
             reported = self.report(stage, merged)
@@ -134,23 +132,3 @@ def run_local(
 ) -> Leaves:
     """Loads one graph and runs it once. Its random draws follow from `key`, if there is one."""
     return pieces.Piece(computation, grappler_config)(leaves, key)
-
-
-def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def in_parallel(jobs: Sequence[Callable[[], _T]]) -> list[_T]:
-    """The jobs' results. The first job runs in this thread, and the earliest error is raised."""
-    others = [_threads().submit(job) for job in jobs[1:]]
-    try:
-        return [jobs[0](), *(future.result() for future in others)]
-    finally:
-        for future in others:
-            future.cancel()
-
-
-@functools.cache
-def _threads() -> concurrent.futures.ThreadPoolExecutor:
-    return concurrent.futures.ThreadPoolExecutor(core_count(), "tfbackend")

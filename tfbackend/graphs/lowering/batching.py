@@ -14,45 +14,50 @@ from tfbackend.graphs.lowering.sequences import Dataset, Element, Proceed, View,
 # A batch size above this is likely to mean "everything", so XLA pads only to the longest client.
 _LARGEST_ORDINARY_BATCH = 256
 
-# From the parent's view, the index of a batch's first element and the number of its elements.
-_MakeBatch = Callable[[View, tf.Tensor, tf.Tensor], Element]
+# From the parent, its view, the index of a batch's first element and the number of its elements.
+_MakeBatch = Callable[[Dataset, View, tf.Tensor, tf.Tensor], Element]
 
 
 def _batches(call: Call, parent: Dataset, make_batch: _MakeBatch) -> Dataset | None:
-    drops_remainder = static_value(call.inputs[-1])
-    if not parent.can_open or drops_remainder is None:
+    known, drops_remainder = static_value(call.inputs[1]), static_value(call.inputs[-1])
+    if drops_remainder is None or (known is None and not parent.can_open):
         return None
+    least_size = max(int(known or 1), 1)
     size = as_tensor(call.inputs[1])
     call.scope.check(size > 0, "A batch size must be positive, not", size)
     size = tf.maximum(size, 1)
 
-    def view() -> View:
-        source = parent.open()
+    def batched(parent: Dataset) -> Dataset:
+        def view() -> View:
+            source = parent.open()
 
-        def at(index: tf.Tensor) -> Element:
-            start = index * size
-            batch = make_batch(source, start, tf.minimum(size, source.length - start))
-            for component, shape in zip(batch, call.shapes("output_shapes"), strict=True):
-                hint_shape(component, shape)
-            return batch
+            def at(index: tf.Tensor) -> Element:
+                start = index * size
+                batch = make_batch(parent, source, start, tf.minimum(size, source.length - start))
+                for component, shape in zip(batch, call.shapes("output_shapes"), strict=True):
+                    hint_shape(component, shape)
+                return batch
 
-        return View(source.length // size if drops_remainder else -(-source.length // size), at)
+            return View(source.length // size if drops_remainder else -(-source.length // size), at)
 
-    known = static_value(call.inputs[1])
-    return datasets.derived(
-        call, parent, view=view, bound=lambda: -(-parent.bound() // max(int(known or 1), 1))
-    )
+        return datasets.derived(
+            call, parent, view=view, bound=lambda: -(-parent.bound() // least_size)
+        )
+
+    if parent.can_open:
+        return batched(parent)
+    return datasets.wanting_an_end(call, lambda n: batched(sequences.first(parent, n * least_size)))
 
 
 def _batch(call: Call, parent: Dataset) -> Dataset | None:
     scope = call.scope
 
-    def stack(source: View, start: tf.Tensor, count: tf.Tensor) -> Element:
+    def stack(parent: Dataset, source: View, start: tf.Tensor, count: tf.Tensor) -> Element:
         if source.gather is not None:
             return source.gather(tf.range(start, start + count))
         return _stack_each(parent, count, lambda i: source.at(start + i), sequences.unbounded)
 
-    def stack_for_xla(source: View, start: tf.Tensor, count: tf.Tensor) -> Element:
+    def stack_for_xla(parent: Dataset, source: View, start: tf.Tensor, count: tf.Tensor) -> Element:
         size, is_full = static_value(call.inputs[1]), static_value(call.inputs[-1])
         if size is None or size <= 0:
             raise CannotLower(f"{call.node.op}, with a batch size that is not a constant")
@@ -75,7 +80,7 @@ def _padded_batch(call: Call, parent: Dataset) -> Dataset | None:
     targets = call.tensors(2, 2 + count_of_parts)
     fillers = call.tensors(2 + count_of_parts, 2 + 2 * count_of_parts)
 
-    def pad_and_stack(source: View, start: tf.Tensor, count: tf.Tensor) -> Element:
+    def pad_and_stack(parent: Dataset, source: View, start: tf.Tensor, count: tf.Tensor) -> Element:
         with call.scope.block():
             stores = [buffers.ListBuffer(call.scope, spec) for spec in parent.specs]
             largest = [call.scope.cell(tf.zeros_like(target)) for target in targets]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,6 +40,18 @@ def derived(call: Call, parent: Dataset, **fields: Any) -> Dataset:
         "varies": parent.varies,
     }
     return made_by(call, **{**inherited, **fields})
+
+
+def wanting_an_end(call: Call, head: Callable[[int], Dataset]) -> Dataset:
+    """For an op on an endless dataset, which can be lowered only if a later `take` ends it."""
+    specs = element_specs(call)
+    assert specs is not None
+
+    def variant() -> tf.Tensor:
+        call.scope.blockers.append(call.node.op)
+        return call.emit()[0]
+
+    return dataclasses.replace(sequences.on_demand(call.scope, specs, variant), head=head)
 
 
 def transformation(build: Callable[[Call, Dataset], Dataset | None]) -> Rule:

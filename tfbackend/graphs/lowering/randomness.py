@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
+from tfbackend.graphs import canonical
 from tfbackend.graphs.lowering import philox, xla_constants
 from tfbackend.graphs.lowering.replay import Call, Rule, static_value
-from tfbackend.graphs.lowering.scope import CannotLower, Scope, Value
+from tfbackend.graphs.lowering.scope import CannotLower, Cell, Scope, Value
 
 KEY_SPEC = tf.TensorSpec([2], tf.int64)
 _AUTOMATIC_ALGORITHM = 3  # On a CPU or a GPU, Philox.
@@ -23,7 +25,7 @@ class Draws:
         self._depth = scope.depth
         self._key = key
         self._count = scope.cell(tf.zeros([], tf.int64))
-        self._seeded_position = scope.cell(tf.zeros([], tf.int64))
+        self._positions: dict[tuple[int, int], Cell] = {}
 
     def new_seeds(self) -> tuple[tf.Tensor, tf.Tensor]:
         """Seeds that no other draw shares."""
@@ -31,16 +33,25 @@ class Draws:
         return self._key[0], self._key[1] + self._count.value
 
     def stream_for(self, call: Call, shape: tf.Tensor) -> philox.Stream:
-        seed, seed2 = (tf.constant(call.attr(name), tf.int64) for name in ("seed", "seed2"))
-        if not (call.attr("seed") or call.attr("seed2")):
+        seeds = call.attr("seed"), call.attr("seed2")
+        if not any(seeds):
             return philox.Stream.of_seeds(*self.new_seeds())
+        seed, seed2 = (tf.constant(part, tf.int64) for part in seeds)
         if self._scope.depth == self._depth:
             return philox.Stream.of_seeds(seed, seed2)
-        stream = philox.Stream.of_seeds(seed, seed2, self._seeded_position.value)
-        self._seeded_position.value += _BLOCKS_PER_VALUE * tf.cast(tf.reduce_prod(shape), tf.int64)
+        position = self._positions[seeds]
+        stream = philox.Stream.of_seeds(seed, seed2, position.value)
+        position.value += _BLOCKS_PER_VALUE * tf.cast(tf.reduce_prod(shape), tf.int64)
         return stream
 
-    def rules(self) -> dict[str, Rule]:
+    def rules(self, graph_def: Any) -> dict[str, Rule]:
+        """The rules for one graph. An op with its own seeds moves along its stream in a loop."""
+        for node in canonical.all_nodes(graph_def):
+            if node.op in _BY_SHAPE or node.op in _BY_INPUT:
+                seed, seed2 = (node.attr[k].i if k in node.attr else 0 for k in ("seed", "seed2"))
+                if seed or seed2:
+                    self._positions[seed, seed2] = self._scope.cell(tf.zeros([], tf.int64))
+
         def keyed(sample: _Sampler, shape_of: Callable[[tf.Tensor], tf.Tensor]) -> Rule:
             def rule(call: Call) -> Sequence[Value]:
                 inputs = call.tensors()

@@ -48,7 +48,7 @@ def lower(
     """
     rules = _XLA_RULES if scope.xla else _RULES
     if draws is not None:
-        rules = {**rules, **draws.rules(), **shuffling.rules(draws)}
+        rules = {**rules, **draws.rules(graph.graph_def), **shuffling.rules(draws)}
     library = bodies.Library(graph, bare_asserts=scope.xla)
     return replay.Replay(library, scope, rules, _as_it_is).run(library.main(), arguments)
 

@@ -124,7 +124,7 @@ class Scope:
     def repeat(
         self,
         count: tf.Tensor,
-        step: Callable[[tf.Tensor], None],
+        step: Callable[[tf.Tensor], object],
         proceed: Callable[[], tf.Tensor] | None = None,
     ) -> None:
         """`for index in range(count): step(index)`, for as long as `proceed()` holds."""

@@ -53,6 +53,7 @@ class Dataset(Symbolic):
         is_finite: Known to end, so that it is safe to gather.
         is_counted: tf.data would know its cardinality.
         varies: Two passes may differ.
+        head: If this is on tf.data only for want of an end: its first n elements, as plain loops.
     """
 
     scope: Scope
@@ -64,6 +65,7 @@ class Dataset(Symbolic):
     is_finite: bool = True
     is_counted: bool = True
     varies: bool = False
+    head: Callable[[int], Dataset] | None = None
 
     def tensor(self) -> tf.Tensor:
         if self.scope.xla:
@@ -102,6 +104,40 @@ class Dataset(Symbolic):
         )
 
 
+def first(dataset: Dataset, count: int) -> Dataset:
+    """As `taken`, for a count that is known while tracing."""
+    if dataset.head is not None:
+        dataset = dataset.head(count)
+    limited = taken(dataset, tf.constant(count, tf.int64))
+    bound = dataset.bound if dataset.is_finite else lambda: count
+    return dataclasses.replace(limited, is_finite=True, bound=bound)
+
+
+def taken(dataset: Dataset, count: tf.Tensor) -> Dataset:
+    """The first `count` elements. `variant` is still that of them all."""
+
+    def view() -> View:
+        source = dataset.open()
+        return dataclasses.replace(source, length=tf.minimum(source.length, count))
+
+    def stream(visit: Visit, proceed: Proceed) -> None:
+        so_far = dataset.scope.cell(tf.zeros([], tf.int64))
+
+        def take(element: Element) -> None:
+            so_far.value += 1
+            visit(element)
+
+        dataset.for_each(take, both(lambda: so_far.value < count, proceed))
+
+    if dataset.view is None:
+        return dataclasses.replace(dataset, stream=stream, head=None)
+    return dataclasses.replace(dataset, view=view)
+
+
+def both(condition: Callable[[], tf.Tensor], proceed: Proceed) -> Callable[[], tf.Tensor]:
+    return condition if proceed is None else lambda: condition() & proceed()
+
+
 def of_view(
     scope: Scope, specs: list[tf.TensorSpec], view: View, bound: Callable[[], int]
 ) -> Dataset:
@@ -116,11 +152,16 @@ def of_view(
 
 def of_variant(scope: Scope, specs: list[tf.TensorSpec], variant: Value) -> Dataset:
     """A dataset that stays on tf.data, read through an iterator."""
-    if isinstance(variant, Dataset):
-        return variant
+    return variant if isinstance(variant, Dataset) else on_demand(scope, specs, lambda: variant)
+
+
+def on_demand(
+    scope: Scope, specs: list[tf.TensorSpec], variant: Callable[[], tf.Tensor]
+) -> Dataset:
+    """As `of_variant`, with the tf.data ops made only if the dataset is read as it is."""
 
     def stream(visit: Visit, proceed: Proceed) -> None:
-        iterator = iterate(variant, specs)
+        iterator = iterate(dataset.tensor(), specs)
         more = scope.cell(tf.constant(True))
 
         def step() -> None:
@@ -128,10 +169,12 @@ def of_variant(scope: Scope, specs: list[tf.TensorSpec], variant: Value) -> Data
             more.value = optional.has_value()
             scope.when(more.value, lambda: visit(list(optional.get_value())))
 
-        scope.loop(lambda: more.value if proceed is None else more.value & proceed(), step)
+        scope.loop(both(lambda: more.value, proceed), step)
 
-    unknown = {"is_finite": False, "is_counted": False, "varies": True}
-    return Dataset(scope, specs, lambda: variant, stream=stream, **unknown)  # type: ignore[arg-type]
+    dataset = Dataset(
+        scope, specs, variant, stream=stream, is_finite=False, is_counted=False, varies=True
+    )
+    return dataset
 
 
 def iterate(variant: tf.Tensor, specs: list[tf.TensorSpec]) -> tf.data.Iterator:

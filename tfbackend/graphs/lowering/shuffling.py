@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfbackend.graphs.lowering import datasets, philox, randomness
+from tfbackend.graphs.lowering import datasets, philox, randomness, sequences
 from tfbackend.graphs.lowering.replay import Call, Rule, static_value
 from tfbackend.graphs.lowering.scope import Scope, Symbolic, Value
 from tfbackend.graphs.lowering.sequences import Dataset, View
@@ -34,7 +34,8 @@ def rules(draws: randomness.Draws) -> dict[str, Rule]:
 
 
 def _shuffle(call: Call, parent: Dataset) -> Dataset | None:
-    if not parent.is_finite:
+    known_size = static_value(call.inputs[1])
+    if not parent.is_finite and (known_size is None or known_size <= 0):
         return None
     scope = call.scope
     buffer_size, seed, seed2 = call.tensors(1, 4)
@@ -43,7 +44,7 @@ def _shuffle(call: Call, parent: Dataset) -> Dataset | None:
     reshuffles = call.attr("reshuffle_each_iteration")
     passes = scope.cell(tf.zeros([], tf.int64))
 
-    def view() -> View:
+    def view(parent: Dataset) -> View:
         source = parent.open()
         stream = philox.Stream.of_seeds(seed, seed2)
         if reshuffles:  # Each pass takes its seeds from the next two words, of four in a block.
@@ -58,7 +59,16 @@ def _shuffle(call: Call, parent: Dataset) -> Dataset | None:
         order = _order(scope, randomness.words(scope, stream, size), source.length, window)
         return source.picked(source.length, lambda index: tf.gather(order, index))
 
-    return datasets.derived(call, parent, view=view, varies=parent.varies or reshuffles)
+    def shuffled(parent: Dataset) -> Dataset:
+        varies = parent.varies or reshuffles
+        return datasets.derived(call, parent, view=lambda: view(parent), varies=varies)
+
+    if parent.is_finite:
+        return shuffled(parent)
+    # The first n elements out depend on only as many more going in as the buffer holds.
+    return datasets.wanting_an_end(
+        call, lambda n: shuffled(sequences.first(parent, n + int(known_size)))
+    )
 
 
 def _order(scope: Scope, words: tf.Tensor, length: tf.Tensor, window: tf.Tensor) -> tf.Tensor:

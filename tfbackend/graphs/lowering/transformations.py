@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -47,7 +47,11 @@ def _map(call: Call, parent: Dataset) -> Dataset:
     def stream(visit: Visit, proceed: Proceed) -> None:
         parent.for_each(lambda element: visit(mapped(element)), proceed)
 
-    way = {"stream": stream} if parent.view is None else {"view": view}
+    # A function with state must see the elements in their own order, whoever reads them later.
+    is_stream = parent.view is None or _has_state(call, "f")
+    way: dict[str, Any] = {"stream": stream} if is_stream else {"view": view}
+    if (head := parent.head) is not None:
+        way["head"] = lambda count: _map(call, head(count))
     return datasets.derived(call, parent, varies=_varies(call, parent, "f"), **way)
 
 
@@ -69,7 +73,7 @@ def _take_while(call: Call, parent: Dataset) -> Dataset:
             holds.value = _holds(call, element)
             call.scope.when(holds.value, lambda: visit(element))
 
-        parent.for_each(consider, _both(lambda: holds.value, proceed))
+        parent.for_each(consider, sequences.both(lambda: holds.value, proceed))
 
     return datasets.derived(call, parent, stream=stream, varies=_varies(call, parent, "predicate"))
 
@@ -116,25 +120,11 @@ def _flat_map(call: Call, parent: Dataset) -> Dataset:
 
 def _take(call: Call, parent: Dataset) -> Dataset:
     known = static_value(call.inputs[1])
-    count = _or_endless(as_tensor(call.inputs[1]))
-
-    def view() -> View:
-        source = parent.open()
-        return dataclasses.replace(source, length=tf.minimum(source.length, count))
-
-    def stream(visit: Visit, proceed: Proceed) -> None:
-        taken = call.scope.cell(datasets.int64(0))
-
-        def take(element: Element) -> None:
-            taken.value += 1
-            visit(element)
-
-        parent.for_each(take, _both(lambda: taken.value < count, proceed))
-
-    fields: dict[str, Any] = {"stream": stream} if parent.view is None else {"view": view}
-    if known is not None and known >= 0 and not parent.is_finite:
-        fields |= {"is_finite": True, "bound": lambda: int(known)}
-    return datasets.derived(call, parent, **fields)
+    if known is not None and known >= 0:
+        limited = sequences.first(parent, int(known))
+    else:
+        limited = sequences.taken(parent, _or_endless(as_tensor(call.inputs[1])))
+    return dataclasses.replace(limited, variant=lambda: call.emit()[0])
 
 
 def _skip(call: Call, parent: Dataset) -> Dataset:
@@ -142,6 +132,8 @@ def _skip(call: Call, parent: Dataset) -> Dataset:
 
     def view() -> View:
         source = parent.open()
+        if source.gather is None:  # Its elements are computed, and a skipped one may still fail.
+            call.scope.repeat(tf.minimum(count, source.length), source.at)
         return source.picked(tf.maximum(source.length - count, 0), lambda index: index + count)
 
     def stream(visit: Visit, proceed: Proceed) -> None:
@@ -180,7 +172,7 @@ def _repeat(call: Call, parent: Dataset) -> Dataset:
             had_any.value = passes < sequences.ENDLESS
             parent.for_each(note, proceed)
 
-        call.scope.repeat(passes, one_pass, _both(lambda: had_any.value, proceed))
+        call.scope.repeat(passes, one_pass, sequences.both(lambda: had_any.value, proceed))
 
     ends = known is not None and known >= 0
     return datasets.derived(
@@ -210,13 +202,12 @@ def _shaped(call: Call, results: Sequence[Value]) -> Element:
 
 
 def _varies(call: Call, parent: Dataset, function_attr: str) -> bool:
+    return parent.varies or _has_state(call, function_attr)
+
+
+def _has_state(call: Call, function_attr: str) -> bool:
     operations = call.replay.library.operations(call.attr(function_attr).name)
-    has_state = any("Variable" in op or op in inspection.RANDOM_OPERATIONS for op in operations)
-    return parent.varies or has_state
-
-
-def _both(first: Callable[[], tf.Tensor], second: Proceed) -> Proceed:
-    return first if second is None else lambda: first() & second()
+    return any("Variable" in op or op in inspection.RANDOM_OPERATIONS for op in operations)
 
 
 def _or_endless(count: tf.Tensor) -> tf.Tensor:

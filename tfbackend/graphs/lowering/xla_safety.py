@@ -8,10 +8,12 @@ convolutions because they are many times slower in its loops, others because the
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from tfbackend.graphs import private
 from tfbackend.graphs.lowering import xla_constants
 from tfbackend.graphs.lowering.replay import Call, Rule, static_value
 from tfbackend.graphs.lowering.scope import CannotLower, Value
@@ -62,7 +64,7 @@ def emit(call: Call) -> Sequence[Value]:
         if tensor.dtype in _UNSUPPORTED_DTYPES:
             raise CannotLower(f"{op}, on {tensor.dtype.name}")
     if op in _BROADCASTING and not is_static:
-        _check_broadcast(call, [tf.shape(t) for t in inputs if t.shape.rank != 0])
+        _check_broadcast(call, inputs)
     if op in _CHECKS:
         _CHECKS[op](call, *inputs)
     if op in _SHAPES and not outputs[0].shape.is_fully_defined():
@@ -71,11 +73,29 @@ def emit(call: Call) -> Sequence[Value]:
     return outputs
 
 
-def _check_broadcast(call: Call, shapes: Sequence[tf.Tensor]) -> None:
-    if len(shapes) > 1:
-        ones = tf.ones([_MOST_DIMENSIONS], tf.int32)
-        sizes = tf.stack([tf.concat([ones, shape], 0)[-_MOST_DIMENSIONS:] for shape in shapes])
-        call.scope.check((sizes == tf.reduce_max(sizes, 0)) | (sizes == 1))
+def _check_broadcast(call: Call, tensors: Sequence[tf.Tensor], *more_shapes: tf.Tensor) -> None:
+    """XLA stretches an axis only if its size is always 1, not if a dynamic size happens to be."""
+    tensors = [tensor for tensor in tensors if tensor.shape.rank != 0]
+    if len(tensors) + len(more_shapes) < 2:
+        return
+    ones = tf.ones([_MOST_DIMENSIONS], tf.int32)
+
+    def aligned(shapes: Sequence[tf.Tensor]) -> tf.Tensor:
+        return tf.stack([tf.concat([ones, shape], 0)[-_MOST_DIMENSIONS:] for shape in shapes])
+
+    sizes = aligned([*map(tf.shape, tensors), *more_shapes])
+    bounds = aligned([*map(_padded_shape, tensors), *more_shapes])
+    call.scope.check((sizes == tf.reduce_max(sizes, 0)) | ((sizes == 1) & (bounds == 1)))
+
+
+def _padded_shape(tensor: tf.Tensor) -> tf.Tensor:
+    """The shape with each dynamic size at its bound."""
+    remove = private.xla.remove_dynamic_dimension_size
+    if tensor.shape.rank is not None:
+        unknown = [axis for axis, size in enumerate(tensor.shape) if size is None]
+        return tf.shape(functools.reduce(remove, unknown, tensor))
+    axes = tf.minimum(tf.range(1, _MOST_DIMENSIONS // 2), tf.rank(tensor))
+    return tf.shape(functools.reduce(remove, tf.unstack(axes), tf.expand_dims(tensor, 0)))[1:]
 
 
 def _check_indices(call: Call, indices: tf.Tensor, size: tf.Tensor) -> None:
@@ -86,6 +106,17 @@ def _check_indices(call: Call, indices: tf.Tensor, size: tf.Tensor) -> None:
 def _divisor(call: Call, _: tf.Tensor, divisor: tf.Tensor) -> None:
     if divisor.dtype.is_integer:
         call.scope.check(divisor != 0)
+
+
+def _ordered(call: Call, tensor: tf.Tensor, _: tf.Tensor) -> None:
+    if tensor.dtype.is_floating:  # XLA ranks NaN differently.
+        call.scope.check(~tf.math.is_nan(tensor))
+
+
+def _cast(call: Call, tensor: tf.Tensor) -> None:
+    target = call.attr("DstT")
+    if tensor.dtype.is_floating and target.is_integer:  # XLA saturates.
+        call.scope.check((tensor > target.min - 1.0) & (tensor < target.max + 1.0))
 
 
 def _exponent(call: Call, _: tf.Tensor, exponent: tf.Tensor) -> None:
@@ -140,8 +171,7 @@ def _reshape(call: Call, tensor: tf.Tensor, shape: tf.Tensor) -> None:
 
 
 def _broadcast_to(call: Call, tensor: tf.Tensor, shape: tf.Tensor) -> None:
-    if tensor.shape.rank != 0:
-        _check_broadcast(call, [tf.shape(tensor), tf.cast(shape, tf.int32)])
+    _check_broadcast(call, [tensor], tf.cast(shape, tf.int32))
 
 
 def _ensure_shape(call: Call, tensor: tf.Tensor) -> None:
@@ -214,6 +244,8 @@ def _segments_shape(_: Call, data: tf.Tensor, ids: tf.Tensor, count: tf.Tensor) 
 
 _CHECKS: dict[str, Callable[..., None]] = {
     **dict.fromkeys(_names("Div FloorDiv FloorMod Mod TruncateDiv TruncateMod"), _divisor),
+    **dict.fromkeys(_names("ArgMax ArgMin Max Min"), _ordered),
+    "Cast": _cast,
     "Pow": _exponent,
     "GatherV2": _gather,
     "SparseSoftmaxCrossEntropyWithLogits": _labels,
