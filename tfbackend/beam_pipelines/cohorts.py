@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import math
 import random
 
@@ -54,17 +53,6 @@ class Sampling:
         if self.is_poisson:
             return np.array(_poisson(source, population, self.probability(population)), np.int64)
         return np.sort(source.sample(range(population), self.clients_per_round))
-
-
-def balanced_runs(weights: np.ndarray, count: int) -> list[slice]:
-    """Cuts items into at most `count` consecutive runs, none empty, of about equal weight."""
-    if not len(weights):
-        return []
-    ends = np.cumsum(weights)
-    middles = ends - weights / 2
-    cuts = np.searchsorted(middles, np.arange(1, count) * ends[-1] / count).tolist()
-    bounds = sorted({0, *cuts, len(weights)})
-    return [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
 
 
 def _poisson(source: random.Random, population: int, probability: float) -> list[int]:

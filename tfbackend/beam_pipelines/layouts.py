@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from tfbackend.beam_pipelines import rounds
-from tfbackend.runtime import staged_runner
+from tfbackend.runtime import cores
 
 if TYPE_CHECKING:
     from tfbackend.beam_pipelines.targets import Target
@@ -26,7 +26,7 @@ def layout(target: Target | None, rows: float, shards: int | None) -> rounds.Lay
     """The layout for a cohort of about that many rows. Inline, there is no target."""
     if target is None or target.is_embedded:
         workers = target.workers if target else 1
-        threads = max(staged_runner.core_count() // workers, 1)
+        threads = max(cores.core_count() // workers, 1)
         return rounds.Layout(shards or workers, threads, is_inline=target is None)
     tasks = max(_TASKS_PER_WORKER * target.workers, math.ceil(rows / _ROWS_PER_TASK))
     return rounds.Layout(shards or min(tasks, _MOST_TASKS))

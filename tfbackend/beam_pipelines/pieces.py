@@ -11,6 +11,7 @@ from tfbackend.beam_pipelines import array_files, cohorts
 from tfbackend.beam_pipelines.parcels import Parcel
 from tfbackend.data.shards import ShardReader
 from tfbackend.graphs.columns import Packed, Sequences, Shard
+from tfbackend.runtime import cores
 
 Wrap = Callable[[Sequence[array_files.Value]], Parcel]
 
@@ -83,7 +84,7 @@ class LoadedPiece:
 def of_store(reader: ShardReader, indices: cohorts.Indices, count: int) -> list[Piece]:
     """Cuts a cohort into at most `count` pieces with about as many rows each."""
     weights = reader.store.row_counts(indices) + 1  # Even a client with no rows takes time.
-    runs = cohorts.balanced_runs(weights, count)
+    runs = cores.balanced_runs(weights, count)
     return [Piece(indices[run], int(weights[run].sum())) for run in runs]
 
 
@@ -92,7 +93,7 @@ def deal(pieces: Sequence[Piece], count: int) -> list[list[Piece]]:
     if len(pieces) <= count:
         return [[piece] for piece in pieces]
     weights = np.array([piece.weight for piece in pieces])
-    return [list(pieces[run]) for run in cohorts.balanced_runs(weights, count)]
+    return [list(pieces[run]) for run in cores.balanced_runs(weights, count)]
 
 
 def _element_count(shard: Shard) -> int:

@@ -17,7 +17,7 @@ from tfbackend import errors, storage
 from tfbackend.beam_pipelines import array_files, cohorts, parcels, pieces, workers
 from tfbackend.beam_pipelines.parcels import Parcel
 from tfbackend.beam_pipelines.workers import Leaves
-from tfbackend.runtime import keys, staged_runner
+from tfbackend.runtime import cores, keys
 
 _MOST_FAILURES_SHOWN = 5
 # What the clients of one thread may carry in memory, when no element has to hold it.
@@ -176,7 +176,7 @@ class Round:
         shares = pieces.deal(task.clients, 1 if is_custom else self.layout.threads)
         fold = functools.partial(self._fold_share, stage, task, task.message.open())
         folds = [functools.partial(fold, share) for share in shares]
-        return self.merge(stage, staged_runner.in_parallel(folds))
+        return self.merge(stage, cores.in_parallel(folds))
 
     def merge(self, stage: int, partials: Iterable[Partial]) -> Partial:
         """Joins results in the order of their tasks, whatever the order in which they came."""

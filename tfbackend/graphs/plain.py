@@ -8,20 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, canonical, dataset_graphs, private
+from tfbackend.graphs import bindings, canonical, dataset_graphs, grappler, private
 from tfbackend.language import arrays, blocks, leaves, types
 
 Leaf = np.ndarray | bytes
 """A tensor, or a sequence as a serialized dataset graph."""
-
-_CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
-
-
-def _unoptimised_config() -> Any:
-    config = tf.compat.v1.ConfigProto()
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
-    config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
-    return config
 
 
 class PlainGraph:
@@ -30,14 +21,14 @@ class PlainGraph:
     def __init__(self, computation: blocks.CompiledComputation) -> None:
         source = bindings.read_graph(computation)
         signature = computation.type_signature
-        self._config = _unoptimised_config()
+        bypass = grappler.ConfigProto()
+        bypass.graph_options.rewrite_options.disable_meta_optimizer = True
+        self._config = grappler.run_time_config(bypass, source.graph_def)
         dataset_graphs.name_resources(source.graph_def)
         has_state = False
         for node in canonical.all_nodes(source.graph_def):
             op_def = private.op_def_registry.get(node.op)
             has_state |= op_def is not None and op_def.is_stateful
-            if node.op in _CALL_OPS:  # These run Grappler by their own config, not the session's.
-                node.attr["config_proto"].s = self._config.SerializeToString()
 
         self._graph = tf.Graph()
         with self._graph.as_default():
