@@ -19,11 +19,11 @@ from tfbackend.backends.mapreduce import (
     get_state_initialization_computation,
     parse_tff_to_tf,
 )
-from tfbackend.mapreduce.export import export_saved_model
 from tfbackend.mapreduce.package import Package
 
 if TYPE_CHECKING:
     from tfbackend.beam_pipelines.description import describe
+    from tfbackend.beam_pipelines.export import export_saved_model
     from tfbackend.beam_pipelines.verify import verify
 
 __all__ = [
@@ -48,12 +48,13 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    # These two read stores and runs, which takes Arrow and Beam.
+    # These read stores and runs, which takes Arrow and Beam.
     __getattr__ = namespaces.lazy_names(
         __name__,
         namespaces.exports(
             {
                 "tfbackend.beam_pipelines.description": "describe",
+                "tfbackend.beam_pipelines.export": "export_saved_model",
                 "tfbackend.beam_pipelines.verify": "verify",
             }
         ),

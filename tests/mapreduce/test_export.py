@@ -154,7 +154,7 @@ def test_a_run_without_a_model_exports_its_state(tmp_path):
     run = beam_pipelines.run_rounds(
         programs.spread(), {"a": 1.0, "b": 3.0}, 2, tmp_path / "run", **INLINE
     )
-    mapreduce.export_saved_model(run.package, tmp_path / "model", run.state())
+    mapreduce.export_saved_model(run.path, tmp_path / "model")
     signatures = (model := tf.saved_model.load(str(tmp_path / "model"))).signatures
     assert model and [values(signatures[name]()) for name in ("initialize", "state")] == [
         {"state": 0},
@@ -171,6 +171,16 @@ def test_out_replaces_only_an_export(tmp_path):
     with pytest.raises(errors.InputError, match="left as it is"):
         mapreduce.export_saved_model(package, tmp_path / "theirs")
     assert storage.file_sizes(tmp_path / "theirs") == before
+
+
+def test_f7_a_model_trained_on_one_batch_size_serves_any(tmp_path):
+    spec = (tf.TensorSpec([4, 2], tf.float32), tf.TensorSpec([4, 1], tf.float32))
+    process = small_models.fed_avg(lambda: small_models.wrap(small_models.linear_network(), spec))
+    package = mapreduce.Package.from_process(process)
+    mapreduce.export_saved_model(package, tmp_path, process.initialize())
+    model = tf.saved_model.load(str(tmp_path))
+    served = model.signatures["serving_default"](x=tf.ones([3, 2]))
+    assert values(served) == {"predictions": [[0.375]] * 3}
 
 
 def test_a_model_with_several_inputs_and_a_layer_that_keras_cannot_rebuild(tmp_path, caplog):
@@ -232,7 +242,7 @@ def folder(tmp_path_factory):
     process = programs.keras_fed_avg(build_network)
     run = beam_pipelines.run_rounds(process, CLIENTS, 3, folder / "run")
     mapreduce.export_saved_model(run.package, folder / "round")
-    mapreduce.export_saved_model(run.package, folder / "model", run.state())
+    mapreduce.export_saved_model(run, folder / "model")
     return folder
 
 

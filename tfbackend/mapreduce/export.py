@@ -39,29 +39,9 @@ FOLDER = FolderKind(
 )
 
 
-def export_saved_model(
-    package: Package | storage.Path, path: storage.Path, state: Any = None
-) -> None:
-    """Writes a SavedModel.
-
-    Without `state`, it has a signature for each piece of the round, `initialize` included.
-
-    With the `state` of a run, it is the trained model, with the signature `serving_default`, and
-    with `model.keras` beside it if it came from Keras. For a program that has no model, it has the
-    round's signatures and one more, `state`, which returns that state.
-
-    Args:
-        package: A `Package`, or the path of one.
-        path: A new or empty folder, or an earlier export, which is then replaced.
-        state: Such as `beam_pipelines.load_run(path).state()`.
-    """
-    if not isinstance(package, Package | str | os.PathLike):
-        raise TypeError(
-            f"Expected a Package or its path, found {type(package).__name__}. For a run, write "
-            "`export_saved_model(run.package, path, run.state())`."
-        )
+def write(package: Package, path: storage.Path, state: Any) -> None:
+    """Exports the model in `state`; or the round, if there is no state or no model."""
     FOLDER.check_replaceable(path)
-    package = package if isinstance(package, Package) else Package.load(package)
     state_leaves = None
     if state is not None:
         if package.state_type is None:
@@ -198,7 +178,7 @@ def _save_keras_model(model: ModelExport, weights: Sequence[np.ndarray], path: s
             "The SavedModel is complete. For both, import that code and call "
             "`mapreduce.export_saved_model`.",
             KERAS_MODEL,
-            str(error).partition("\n")[0],
+            re.split(r"(?<=\.) |\n", str(error))[0],
         )
     else:
         rebuilt.save(path)

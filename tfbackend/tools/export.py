@@ -41,14 +41,15 @@ def execute(args: argparse.Namespace) -> int:
     if not is_run and args.round is not None:
         raise errors.InputError(f"--round is for a run, and {args.source} is a package.")
 
-    from tfbackend.mapreduce import export
+    from tfbackend.beam_pipelines.export import export_saved_model
+    from tfbackend.mapreduce.export import KERAS_MODEL
 
     if not is_run:
-        export.export_saved_model(args.source, args.out)
+        export_saved_model(args.source, args.out)
         print(f"Wrote {args.out}, with a signature for each piece of the round.")
     else:
         run = runs.load_run(args.source)
-        export.export_saved_model(run.package, args.out, run.state(args.round))
+        export_saved_model(run, args.out, run.state(args.round))
         number = run.rounds if args.round is None else args.round
         if run.package.model_export is not None:
             print(f"Wrote {args.out}: the model after round {number}, as `serving_default`.")
@@ -56,7 +57,7 @@ def execute(args: argparse.Namespace) -> int:
             print(f"Wrote {args.out}, with a signature for each piece of the round.")
             if run.package.state_type is not None:
                 print(f"The program has no model. `state` gives its state after round {number}.")
-    if storage.is_file(keras_model := storage.join(args.out, export.KERAS_MODEL)):
+    if storage.is_file(keras_model := storage.join(args.out, KERAS_MODEL)):
         print(f"Wrote {keras_model}.")
     print(f"Next: saved_model_cli show --all --dir {shlex.quote(args.out)}")
     return 0

@@ -38,16 +38,30 @@ def weights_type_from_model(model: Any) -> types.Type:
 def export_of(model: core.ModelCore) -> ModelExport | None:
     """The model's prediction graph, or None with a warning if it has none that we can trace."""
     try:
-        x_spec, _ = batches.split_batch(batches.as_specs(model.input_spec))
-
-        @tensorflow_computation(model.weights_type, batches.as_type(x_spec))
-        def predict(weights: ModelWeights, x: Any) -> Any:
-            return model.predict(weights, x)
-
+        predict = _prediction(model)
     except Exception as error:  # Training never calls this code of the user's, and must go on.
         warnings.warn(f"This model cannot be exported for predictions: {error}", stacklevel=2)
         return None
     return ModelExport(predict, *model.keras_architecture())
+
+
+def _prediction(model: core.ModelCore) -> Any:
+    """It takes batches of any size, even if training's have one, unless the model needs that."""
+
+    def predict(weights: ModelWeights, x: Any) -> Any:
+        return model.predict(weights, x)
+
+    def any_batch_size(spec: Any) -> Any:
+        if isinstance(spec, tf.TensorSpec) and spec.shape.rank:
+            return tf.TensorSpec([None, *spec.shape[1:]], spec.dtype)
+        return spec
+
+    x_spec, _ = batches.split_batch(batches.as_specs(model.input_spec))
+    try:
+        any_size = batches.as_type(tf.nest.map_structure(any_batch_size, x_spec))
+        return tensorflow_computation(predict, model.weights_type, any_size)
+    except (TypeError, ValueError):
+        return tensorflow_computation(predict, model.weights_type, batches.as_type(x_spec))
 
 
 def _model_of(model_fn: Any) -> FunctionalModel | VariableModel:
