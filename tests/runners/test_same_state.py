@@ -17,9 +17,9 @@ on_each_runner = pytest.mark.parametrize("runner", ["embedded", "processes", "pr
 def launch(tmp_path, runner_options):
     """Runs three rounds from a store, so that the only job is the rounds'."""
 
-    def launch(runner, program, clients, rounds=3, **arguments):
+    def launch(runner, program, clients, rounds=3, options=None, **arguments):
         store = prepare_store(clients, tmp_path / "store", package(program).client_type)
-        options = INLINE if runner == "inline" else runner_options[runner]
+        options = options or (INLINE if runner == "inline" else runner_options[runner])
         out = tmp_path / runner
         return run_rounds(
             package(program), store, rounds, out, pipeline_options=options, **arguments
@@ -52,6 +52,14 @@ def test_f3_secure_sums_are_exact_or_fail(launch, runner, tmp_path):
         launch(runner, programs.secure_sums, clients, seed=9, clients_per_round=3)
     [line] = programs.log(tmp_path / runner)
     assert line["output"] == {"bounded": 765, "modular": 2, "wide": 6}
+
+
+def test_flink_takes_the_longest_job_that_is_made_for_it_and_then_another(launch, runner_options):
+    in_this_process = [flag for flag in runner_options["flink"] if "loopback" not in flag]
+    run = launch(
+        "flink", programs.running_total, {"a": [1]}, 31, in_this_process, rounds_per_job=1000
+    )
+    assert run.state() == 2**31 - 1
 
 
 @pytest.mark.parametrize("runner", ["prism", "flink"])

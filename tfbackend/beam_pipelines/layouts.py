@@ -21,6 +21,12 @@ _ROUNDS_PER_LOCAL_JOB = 20
 # Elsewhere a job's workers take from seconds to minutes to start.
 _ROUNDS_PER_JOB = 100
 
+# Beam walks a pipeline by recursion, and Dataflow takes graphs up to 10 MB. This many shuffles meet
+# both limits, since no step holds a graph, a model or data.
+_MOST_SHUFFLES = 200
+# Flink's job server overflows its stack on a chain that long.
+_MOST_SHUFFLES_ON_A_JOB_SERVER = 60
+
 
 def layout(target: Target | None, rows: float, shards: int | None) -> rounds.Layout:
     """The layout for a cohort of about that many rows. Inline, there is no target."""
@@ -35,3 +41,9 @@ def layout(target: Target | None, rows: float, shards: int | None) -> rounds.Lay
 def rounds_per_job(target: Target) -> int:
     """The default for `--rounds_per_job`."""
     return _ROUNDS_PER_LOCAL_JOB if target.runs_in_this_process else _ROUNDS_PER_JOB
+
+
+def most_shuffles(target: Target) -> int:
+    """How long a chain one job may be, whatever `--rounds_per_job` says."""
+    has_job_server = not (target.is_embedded or target.is_dataflow)
+    return _MOST_SHUFFLES_ON_A_JOB_SERVER if has_job_server else _MOST_SHUFFLES

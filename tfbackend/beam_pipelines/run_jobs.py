@@ -19,9 +19,6 @@ _LOGGER = logging.getLogger(__name__)
 
 _POLL_SECONDS_ON_DISK = 0.1
 _POLL_SECONDS_ELSEWHERE = 2.0
-# Beam walks a pipeline by recursion, a few frames to a step, and Dataflow takes graphs up to 10 MB.
-# A job within this many shuffles meets both, since no step holds a graph, a model or data.
-_MOST_SHUFFLES = 200
 
 
 class Follower:
@@ -122,7 +119,7 @@ def _one_job(plan: Plan, numbers: range, launcher: Launcher, rounds_per_job: int
     shuffles = 0
     for count, number in enumerate(numbers):
         shuffles += transforms.shuffle_count(plan.steps(range(number, number + 1)))
-        if shuffles > _MOST_SHUFFLES:
+        if shuffles > layouts.most_shuffles(launcher):
             return numbers[: max(count, 1)]
     return numbers
 
