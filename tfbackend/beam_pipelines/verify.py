@@ -224,7 +224,7 @@ def _argument(parameter: Any, state: Leaves, clients: list[Any], client_type: ty
     def take(placed: types.Type) -> Any:
         member = signature.member_type(placed)
         members = leaves.leaf_types(member)
-        if not signature.is_placed_at(placed, placements.CLIENTS):
+        if not types.is_placed_at(placed, placements.CLIENTS):
             return leaves.pack_value([next(server) for _ in members], member)
         own = [next(columns, ()) for _ in members]
         return [leaves.pack_value([c[n] for c in own], member) for n in range(len(clients))]

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfbackend.language import arrays
+
 _RELATIVE = 1e-4
 _RELATIVE_FOR_16_BITS = 2e-2
 # Rounding leaves errors in proportion to a tensor's largest values, also on those near zero.
@@ -27,13 +29,9 @@ def first_difference(
 ) -> Difference | None:
     """Compares two lists of tensors, but for those that are `skipped`."""
     for leaf, (left, right, skip) in enumerate(zip(expected, found, skipped, strict=True)):
-        if not skip and (texts := _compare(_as_array(left), _as_array(right))):
+        if not skip and (texts := _compare(arrays.to_host(left), arrays.to_host(right))):
             return Difference(leaf, *texts)
     return None
-
-
-def _as_array(value: Any) -> np.ndarray:
-    return np.array(value, object) if isinstance(value, bytes) else np.asarray(value)
 
 
 def _compare(expected: np.ndarray, found: np.ndarray) -> tuple[str, str] | None:

@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 from tfbackend.language import blocks, leaves, placements, type_analysis, types, walks
-from tfbackend.language.computation import ConcreteComputation
+from tfbackend.language.computation import ConcreteComputation, check_concrete
 from tfbackend.mapreduce import signature
 
 
-def check_computation(name: str, piece: object) -> ConcreteComputation:
-    if not isinstance(piece, ConcreteComputation):
-        raise TypeError(
-            f"`{name}` must be a computation with declared types, not {type(piece).__name__}."
-        )
-    return piece
-
-
 def check_tensorflow(name: str, piece: object) -> None:
-    block = check_computation(name, piece).to_building_block()
+    block = check_concrete(piece, f"`{name}`").to_building_block()
     if not (isinstance(block, blocks.CompiledComputation) and block.proto.HasField("tensorflow")):
         raise TypeError(f"`{name}` must be a `tff.tensorflow.computation`.")
 
 
 def check_lambda(name: str, piece: object) -> None:
-    block = check_computation(name, piece).to_building_block()
+    block = check_concrete(piece, f"`{name}`").to_building_block()
     if not isinstance(block, blocks.Lambda):
         raise TypeError(f"`{name}` must be a `tff.federated_computation`.")
     if free := walks.FreeNames()(block):
@@ -59,7 +51,7 @@ def placed_pair(function_type: types.Type, name: str) -> tuple[types.Type, types
 
 def check_placed(nest: types.Type, placement: placements.PlacementLiteral, what: str) -> None:
     """Raises `TypeError` unless the type is at that placement, or is a nest of such types."""
-    if not all(signature.is_placed_at(leaf, placement) for leaf in leaves.leaf_types(nest)):
+    if not all(types.is_placed_at(leaf, placement) for leaf in leaves.leaf_types(nest)):
         raise TypeError(f"{what} must be placed at {placement}, but it is {types.brief(nest)}.")
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from tfbackend.compiler import fuse, normalise, plan
 from tfbackend.graphs import grappler
 from tfbackend.language import blocks, placements, types
-from tfbackend.language.computation import ConcreteComputation
-from tfbackend.mapreduce import form_checks, signature
+from tfbackend.language.computation import ConcreteComputation, check_concrete
+from tfbackend.mapreduce import signature
 
 
 def get_state_initialization_computation(
@@ -25,9 +25,9 @@ def get_state_initialization_computation(
         ValueError: The computation needs clients.
     """
     config = grappler.merged_config(grappler_config)
-    initialize = form_checks.check_computation("initialize", initialize_computation)
+    initialize = check_concrete(initialize_computation, "`initialize`")
     function_type = initialize.type_signature
-    if function_type.parameter is not None or not signature.is_placed_at(
+    if function_type.parameter is not None or not types.is_placed_at(
         function_type.result, placements.SERVER
     ):
         raise TypeError(

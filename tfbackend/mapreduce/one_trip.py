@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from tfbackend.compiler import normalise, plan, schedule
 from tfbackend.language import blocks, placements, types
-from tfbackend.language.computation import ConcreteComputation
+from tfbackend.language.computation import ConcreteComputation, check_concrete
 from tfbackend.mapreduce import form_checks, signature
 from tfbackend.mapreduce.local_graphs import located
 
@@ -73,7 +73,7 @@ def of_broadcast(computation: ConcreteComputation, preprocessing: Preprocessing 
     """Reads `<S@SERVER,{D}@CLIENTS> -> {R}@CLIENTS`."""
     tree, function_type = _tree(computation, preprocessing)
     state_type, data_type = form_checks.placed_pair(function_type, "comp")
-    if not signature.is_placed_at(function_type.result, placements.CLIENTS):
+    if not types.is_placed_at(function_type.result, placements.CLIENTS):
         raise TypeError(
             "A BroadcastForm returns one value placed at CLIENTS, but `comp` returns "
             f"{types.brief(function_type.result)}."
@@ -92,7 +92,7 @@ def of_broadcast(computation: ConcreteComputation, preprocessing: Preprocessing 
 def _tree(
     computation: ConcreteComputation, preprocessing: Preprocessing | None
 ) -> tuple[blocks.Node, types.FunctionType]:
-    tree = form_checks.check_computation("comp", computation).to_building_block()
+    tree = check_concrete(computation, "`comp`").to_building_block()
     if preprocessing is not None:
         computation = ConcreteComputation.from_building_block(tree := preprocessing(tree))
     return tree, computation.type_signature

@@ -9,8 +9,12 @@ from tfbackend.aggregators import privacy
 from tfbackend.compiler import normalise, plan, schedule, staging
 from tfbackend.graphs import grappler, inspection
 from tfbackend.language import blocks, types, walks
-from tfbackend.language.computation import ConcreteComputation, PolymorphicComputation
-from tfbackend.mapreduce import fingerprint, form_checks, package_contents, secure_uploads, sizes
+from tfbackend.language.computation import (
+    ConcreteComputation,
+    PolymorphicComputation,
+    check_concrete,
+)
+from tfbackend.mapreduce import fingerprint, package_contents, secure_uploads, sizes
 from tfbackend.mapreduce.local_graphs import located, one_graph
 from tfbackend.mapreduce.signature import RoundSignature
 
@@ -68,8 +72,7 @@ def _read_program(program: Any) -> tuple[dict[str, ConcreteComputation], RoundSi
             f"over client data, not an object of type {type(program).__name__}."
         )
     parts = {
-        role: form_checks.check_computation(role, getattr(program, role))
-        for role in ("initialize", "next")
+        role: check_concrete(getattr(program, role), f"`{role}`") for role in ("initialize", "next")
     }
     round_type = parts["next"].type_signature
     signature = RoundSignature.of_process(round_type)

@@ -224,5 +224,4 @@ def _operator(step: plan.Aggregate) -> str:
 
 
 def _paths(root: str, value_type: types.Type | None) -> list[str]:
-    paths = [] if value_type is None else leaves.leaf_paths(value_type)
-    return [root + (path if path[:1] in ("", "[") else f".{path}") for path in paths]
+    return [] if value_type is None else leaves.leaf_paths(value_type, root)

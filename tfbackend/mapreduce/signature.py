@@ -59,13 +59,7 @@ class RoundSignature:
 
 def member_type(placed: types.Type) -> types.Type:
     """The type with every placement taken off."""
-    return leaves.map_types(
-        lambda leaf: leaf.member if isinstance(leaf, types.FederatedType) else leaf, placed
-    )
-
-
-def is_placed_at(leaf: types.Type, placement: placements.PlacementLiteral) -> bool:
-    return isinstance(leaf, types.FederatedType) and leaf.placement is placement
+    return leaves.map_types(types.member_of, placed)
 
 
 def _after_first(struct: types.StructType) -> types.Type:
@@ -76,7 +70,7 @@ def _after_first(struct: types.StructType) -> types.Type:
 def _client_member(data: types.Type) -> types.Type:
     placed = leaves.leaf_types(data)
     for leaf in placed or [data]:
-        if not is_placed_at(leaf, placements.CLIENTS) or getattr(leaf, "all_equal", False):
+        if not types.is_placed_at(leaf, placements.CLIENTS) or leaf.all_equal:
             raise TypeError(
                 "Beside its state, a round takes only data that each client has its own of, "
                 f"{{D}}@CLIENTS, but this one takes {types.brief(leaf)}. Put server values in the "
@@ -87,7 +81,7 @@ def _client_member(data: types.Type) -> types.Type:
 
 def _server_member(placed: types.Type, role: str) -> types.Type:
     for leaf in leaves.leaf_types(placed):
-        if is_placed_at(leaf, placements.CLIENTS):
+        if types.is_placed_at(leaf, placements.CLIENTS):
             raise TypeError(
                 f"{role} of a round stays at the server, but it holds {types.brief(leaf)}. "
                 "Aggregate that value, with tff.federated_sum for example."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 from tfbackend.language import dtypes, leaves, types
@@ -35,6 +34,5 @@ def check_size(size_in_bytes: int, what: str) -> None:
 def _leaf_bytes(leaf: types.Type) -> int | None:
     if not isinstance(leaf, types.TensorType) or leaf.dtype == dtypes.STRING:
         return None
-    if leaf.shape is None or None in leaf.shape:
-        return None
-    return math.prod(size or 0 for size in leaf.shape) * leaf.dtype.itemsize
+    count = dtypes.num_elements_in_shape(leaf.shape)
+    return None if count is None else count * leaf.dtype.itemsize
