@@ -240,6 +240,11 @@ def test_bad_input_is_named_and_leaves_nothing(tmp_path, arguments, message):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_unknown_keyword_says_how_to_choose_a_runner(tmp_path):
+    with pytest.raises(TypeError, match=r"run_rounds\(\) .* 'runner'.* pipeline_options="):
+        run_rounds(package(programs.running_total), {"a": [1]}, 1, tmp_path, runner="inline")
+
+
 def test_an_evaluation_of_another_model_is_refused(tmp_path):
     arguments = {"evaluation": package(programs.fed_eval), "eval_data": programs.examples()}
     with pytest.raises(errors.InputError, match="cannot be evaluated: it is int64"):

@@ -1,10 +1,14 @@
-"""Checks of the numbers that the public functions take."""
+"""Checks of the arguments that the public functions take."""
 
 from __future__ import annotations
 
+import dataclasses
 import numbers
+from collections.abc import Mapping
+from typing import Any
 
 from tfbackend import errors
+from tfbackend.data.options import DataOptions
 
 
 def check_counts(minimum: int = 1, **values: int | None) -> None:
@@ -21,3 +25,12 @@ def check_fraction(**values: float) -> None:
     for name, value in values.items():
         if not (isinstance(value, numbers.Real) and 0 <= value <= 1):
             raise errors.InputError(f"{name} must be a number from 0 to 1, not {value!r}.")
+
+
+def data_options(function: str, keywords: Mapping[str, Any], advice: str = "") -> DataOptions:
+    """The data options among a function's extra keywords. Any other is a `TypeError`."""
+    known = {field.name for field in dataclasses.fields(DataOptions)}
+    for name in keywords:
+        if name not in known:
+            raise TypeError(f"{function}() got an unexpected keyword argument {name!r}.{advice}")
+    return DataOptions(**keywords)

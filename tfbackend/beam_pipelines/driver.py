@@ -23,7 +23,6 @@ from tfbackend.beam_pipelines import (
     steps,
     transfer,
 )
-from tfbackend.data.options import DataOptions
 from tfbackend.mapreduce.package import Package
 
 if TYPE_CHECKING:
@@ -106,11 +105,14 @@ def run_rounds(
     if not os.fspath(out):
         raise errors.InputError("--out is empty. Name a folder for the run.")
 
+    advice = ' Give a runner and its options as pipeline_options=["--runner=inline"].'
+    reading = arguments.data_options("run_rounds", data_options, advice)
+
     package = _as_package(program)
     request = run_setup.Request(
         package,
         data,
-        DataOptions(**data_options),
+        reading,
         cohorts.Sampling(_plain(clients_per_round), _plain(seed), package.privacy is not None),
         None if initial_state is None else storage.absolute(initial_state),
         None if evaluation is None else _as_package(evaluation),

@@ -24,7 +24,6 @@ from tfbackend.beam_pipelines import (
     transforms,
     workers,
 )
-from tfbackend.data.options import DataOptions
 from tfbackend.mapreduce.package import Package
 
 # Clients from a PCollection come in any number of batches. Two tiers of merges take them.
@@ -87,6 +86,7 @@ class FederatedRound(beam.PTransform):
             raise TypeError(
                 "`state` must be a PCollection of one element, such as a round's state."
             )
+        reading = arguments.data_options("FederatedRound", data_options)
         if store is None and (clients_per_round or data_options):
             raise errors.InputError(
                 "`clients_per_round` and the data options apply to a `store`. "
@@ -102,9 +102,7 @@ class FederatedRound(beam.PTransform):
         self._state = state
         self._clients = None
         if store is not None:
-            self._clients = workers.StoredClients(
-                storage.absolute(store), DataOptions(**data_options)
-            )
+            self._clients = workers.StoredClients(storage.absolute(store), reading)
         self._number = round_number
         self._seed = seed
         self._clients_per_round = clients_per_round
