@@ -48,6 +48,7 @@ def test_on_a_terminal_the_bar_keeps_the_newest_evaluation(monkeypatch):
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     with progress.Progress(total=4, done=2) as shown:
         shown.update(record(3, eval={"loss": 0.75}))
+        assert "| ? left" in terminal.getvalue().split("\r")[-1]
         shown.update(record(4))
     final = terminal.getvalue().split("\r")[-1]
     assert final.startswith("round 4/4 |")

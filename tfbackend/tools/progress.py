@@ -64,7 +64,12 @@ class Progress:
         if "eval" in record:  # The bar keeps the newest evaluation until there is another.
             self._evaluated = [record]
         self._bar.set_postfix_str(", ".join(_figures([*self._evaluated, record])), refresh=False)
-        self._bar.update(record["round"] - self._bar.n)
+        if self._bar.n == self._done:  # The first round also compiles: it does not set the pace.
+            self._bar.initial = self._bar.last_print_n = self._bar.n = record["round"]
+            self._bar.unpause()
+            self._bar.refresh()
+        else:
+            self._bar.update(record["round"] - self._bar.n)
 
     def _print_line(self, record: metrics.Record) -> None:
         number, now = record["round"], time.monotonic()
