@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfbackend.graphs import canonical, dataset_graphs, function_names, private, tables
+from tfbackend.graphs import canonical, dataset_graphs, function_names, keras_seeds, private, tables
 
 
 class _Copy(NamedTuple):
@@ -96,7 +96,9 @@ def _copy_variable(handle: tf.Tensor) -> _Copy:
     copy = tf.raw_ops.VarHandleOp(
         dtype=dtype, shape=tf.TensorShape(held.shape), shared_name=private.context.anonymous_name()
     )
-    return _Copy(copy, tf.raw_ops.AssignVariableOp(resource=copy, value=tf.constant(value, dtype)))
+    is_seed = keras_seeds.VARIABLE_NAME in str(handle)
+    start = keras_seeds.fresh_state(dtype) if is_seed else tf.constant(value, dtype)
+    return _Copy(copy, tf.raw_ops.AssignVariableOp(resource=copy, value=start))
 
 
 def _copy_dataset(variant: tf.Tensor, name: str) -> _Copy:

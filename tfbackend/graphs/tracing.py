@@ -16,6 +16,7 @@ from tfbackend.graphs import (
     captures,
     dataset_graphs,
     inspection,
+    keras_seeds,
     private,
     specs,
 )
@@ -181,6 +182,10 @@ def _local_variable_creator(graph: tf.Graph) -> Callable[..., tf.Variable]:
     """
 
     def create(make: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
+        if keras_seeds.is_being_made_unseeded(options.get("name")):
+            # Captured, it is seeded on each call. And Keras's global one outlives this graph.
+            with tf.init_scope():
+                return make(**options)
         if tf.executing_eagerly() or tf.compat.v1.get_default_graph() is not graph:
             return make(**options)
         value = options["initial_value"]

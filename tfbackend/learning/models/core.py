@@ -10,9 +10,6 @@ from tfbackend.graphs import specs
 from tfbackend.language import types
 from tfbackend.learning.models.weights import ModelWeights
 
-# What Keras calls the variable behind each source of randomness, such as a Dropout layer.
-SEED_VARIABLE_NAME = "seed_generator_state"
-
 
 def draw_key() -> tf.Tensor:
     """A new random key. In client work it follows from the run's seed, the round and the client."""

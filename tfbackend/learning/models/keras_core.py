@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from tfbackend.graphs import keras_seeds
 from tfbackend.learning.keras_names import portable_config
 from tfbackend.learning.metrics.keras_metrics import FunctionalMetrics
 from tfbackend.learning.models import batches, core
@@ -104,7 +105,10 @@ class _SeededScope(keras.StatelessScope):
         self._seeds = seeds
 
     def get_current_value(self, variable: keras.Variable) -> tf.Tensor | None:
-        if variable.name == core.SEED_VARIABLE_NAME and super().get_current_value(variable) is None:
+        if (
+            variable.name == keras_seeds.VARIABLE_NAME
+            and super().get_current_value(variable) is None
+        ):
             self.add_update((variable, self._seeds.take()))
         return super().get_current_value(variable)
 

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfbackend.graphs import keras_seeds
 from tfbackend.learning.metrics import counters, keras_metrics
 from tfbackend.learning.models import batches, core, keras_core
 from tfbackend.learning.models.measured_model import ModelWithKerasMetrics
@@ -61,7 +62,7 @@ class KerasModel(ModelWithKerasMetrics):
             # Inside a user's computation: without this, every client would drop the same units.
             seeds = core.Seeds()
             for variable in model.variables:
-                if variable.name == core.SEED_VARIABLE_NAME:
+                if variable.name == keras_seeds.VARIABLE_NAME:
                     variable.assign(seeds.take())
 
     def to_core(self) -> core.ModelCore:

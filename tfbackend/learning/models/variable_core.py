@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfbackend.graphs import keras_seeds
 from tfbackend.graphs.private import auto_control_deps_utils
 from tfbackend.learning.models import batches, core
 from tfbackend.learning.models.variable import VariableModel
@@ -126,7 +127,7 @@ def _local_variable(value: tf.Tensor) -> tf.Variable:
 
 
 def _is_seed(variable: tf.Variable) -> bool:
-    return core.SEED_VARIABLE_NAME in variable.name
+    return keras_seeds.VARIABLE_NAME in variable.name
 
 
 def _count(output: Any, batch: Any) -> tf.Tensor:
