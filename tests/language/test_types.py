@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tfbackend as tff
-from tfbackend.language import types
+from tfbackend.language import type_checks, types
 
 OD = collections.OrderedDict
 Point = collections.namedtuple("Point", ["x", "y"])
@@ -77,7 +77,7 @@ def test_a_mismatch_gives_the_path_through_structs_placements_and_sequences():
 
 def test_a_mismatch_names_missing_and_unexpected_fields():
     wanted, given = tff.to_type(OD(a=np.int32, b=np.int32)), tff.to_type(OD(a=np.int32, c=np.int32))
-    assert "missing 'b'; unexpected 'c'" in types.describe_mismatch(wanted, given)
+    assert "missing 'b'; unexpected 'c'" in type_checks.describe_mismatch(wanted, given)
 
 
 def test_no_depth_is_too_much():

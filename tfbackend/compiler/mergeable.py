@@ -7,7 +7,7 @@ from typing import Any
 
 from tfbackend.compiler import fuse, local_steps, normalise, plan, schedule, staging
 from tfbackend.graphs import inspection
-from tfbackend.language import blocks, computation, intrinsics, leaves, types, walks
+from tfbackend.language import blocks, computation, intrinsics, leaves, type_checks, types, walks
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.tracing import federated, operators
 from tfbackend.tracing.value import leaf_values
@@ -52,7 +52,7 @@ class MergeableCompForm:
 def _check_takes(piece: computation.ConcreteComputation, given: types.Type, name: str) -> None:
     if piece.type_signature.parameter is None:
         raise TypeError(f"{name} must take {types.brief(given)}, but it takes nothing.")
-    types.check_assignable(piece.type_signature.parameter, given, f"The argument of {name}")
+    type_checks.check_assignable(piece.type_signature.parameter, given, f"The argument of {name}")
 
 
 def compile_to_mergeable_comp_form(comp: computation.ConcreteComputation) -> MergeableCompForm:

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from tfbackend.graphs import bindings, specs
 from tfbackend.graphs.components import from_leaves, to_leaves
-from tfbackend.language import containers, leaves, structure, types
+from tfbackend.language import containers, leaves, structure, type_checks, types
 
 _no_autograph = tf.autograph.experimental.do_not_convert
 
@@ -80,13 +80,13 @@ def _source_leaves(source: types.Type, target: types.Type, path: str) -> list[in
     except TypeError:
         picks = []
     if not picks or not all(isinstance(pick, int) for pick in picks):
-        raise types.MismatchError(
-            f"{what} has the wrong type:\n{types.describe_mismatch(target, source)}"
+        raise type_checks.MismatchError(
+            f"{what} has the wrong type:\n{type_checks.describe_mismatch(target, source)}"
         )
     matched = leaves.fold(
         [source_leaves[pick] for pick in picks], target, lambda _, fields: types.StructType(fields)
     )
-    types.check_assignable(target, matched, what)
+    type_checks.check_assignable(target, matched, what)
     return from_leaves(picks, target)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.language import containers, dtypes, leaves, types
+from tfbackend.language import containers, dtypes, leaves, type_checks, types
 
 COMPOSITE_CONTAINERS = (tf.SparseTensor, tf.RaggedTensor, tf.SparseTensorSpec, tf.RaggedTensorSpec)
 _VALUE_CLASSES = {tf.SparseTensorSpec: tf.SparseTensor, tf.RaggedTensorSpec: tf.RaggedTensor}
@@ -23,7 +23,7 @@ def leaf_spec(leaf_type: types.Type) -> tf.TensorSpec:
         return tf.TensorSpec(leaf_type.shape, tf_dtype(leaf_type))
     if isinstance(leaf_type, types.SequenceType):
         return tf.TensorSpec([], tf.variant)
-    raise types.MismatchError(
+    raise type_checks.MismatchError(
         f"TensorFlow code handles tensors, sequences and structs of them, not "
         f"{types.brief(leaf_type)}. For placed values or functions, use `federated_computation`."
     )

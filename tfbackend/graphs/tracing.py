@@ -20,7 +20,16 @@ from tfbackend.graphs import (
     private,
     specs,
 )
-from tfbackend.language import arrays, blocks, containers, leaves, structure, text, types
+from tfbackend.language import (
+    arrays,
+    blocks,
+    containers,
+    leaves,
+    structure,
+    text,
+    type_checks,
+    types,
+)
 
 _MOST_UNROLLED_READS = 200
 _LIBRARY_FOLDERS = (pathlib.PurePath(tf.__file__).parents[1], pathlib.PurePath(__file__).parents[1])
@@ -157,7 +166,7 @@ def _to_leaf(value: Any, leaf_type: types.Type, path: str) -> tf.Tensor:
     what = f"The argument at {path}" if path else "The argument"
     if isinstance(leaf_type, types.SequenceType):
         if not isinstance(value, tf.data.Dataset):
-            raise types.MismatchError(
+            raise type_checks.MismatchError(
                 f"{what} must be a tf.data.Dataset of type {types.brief(leaf_type)} inside "
                 f"TensorFlow code, not a {type(value).__name__}."
             )
@@ -166,7 +175,7 @@ def _to_leaf(value: Any, leaf_type: types.Type, path: str) -> tf.Tensor:
     if not any(map(_is_tensor, tf.nest.flatten(value))):
         return tf.constant(arrays.to_array(value, leaf_type, path), specs.tf_dtype(leaf_type))
     tensor = tf.convert_to_tensor(value)
-    types.check_assignable(leaf_type, types.TensorType(tensor.dtype, tensor.shape), what)
+    type_checks.check_assignable(leaf_type, types.TensorType(tensor.dtype, tensor.shape), what)
     return tensor
 
 
@@ -215,7 +224,7 @@ def _take_result(value: Any, outputs: list[tf.Tensor], name: str, path: str) -> 
         tensor_type = types.TensorType(tensor.dtype, tensor.shape)
     except (TypeError, ValueError):
         where = f" at {path}" if path else ""
-        raise types.MismatchError(
+        raise type_checks.MismatchError(
             f"The result of `{name}`{where} is {value!r:.80}. A TensorFlow computation returns "
             "tensors, datasets and containers of them."
         ) from None

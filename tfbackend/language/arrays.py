@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tfbackend.language import containers, dtypes, types
+from tfbackend.language import containers, dtypes, type_checks, types
 
 # For each kind of dtype, the kinds whose values it may take if they are in its range.
 _ACCEPTED_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 
 
-class ValueMismatchError(types.MismatchError, ValueError):
+class ValueMismatchError(type_checks.MismatchError, ValueError):
     """A Python value does not fit the type declared for it."""
 
 
@@ -136,7 +136,7 @@ def infer_type(value: Any) -> types.Type:
         return types.SequenceType(value.element_spec)
     if hasattr(value, "dtype") and hasattr(value, "shape"):
         return types.TensorType(value.dtype, value.shape)
-    raise types.MismatchError(
+    raise type_checks.MismatchError(
         f"{value!r:.80} has no federated type. Use a number, string, array, dataset or "
         "computation, or a container of these."
     )

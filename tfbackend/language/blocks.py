@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import any_pb2
 
-from tfbackend.language import arrays, intrinsics, placements, structure, types
+from tfbackend.language import arrays, intrinsics, placements, structure, type_checks, types
 from tfbackend.protos import computation_pb2
 
 
@@ -240,9 +240,9 @@ class Call(ComputationBuildingBlock):
             raise TypeError(f"Only a function can be called, not {types.brief(fn_type)}.")
         arg_type = None if arg is None else check(arg).type_signature
         if fn_type.parameter is not None and arg_type is not None:
-            types.check_assignable(fn_type.parameter, arg_type, "The argument")
+            type_checks.check_assignable(fn_type.parameter, arg_type, "The argument")
         elif fn_type.parameter is not arg_type:
-            raise types.MismatchError(
+            raise type_checks.MismatchError(
                 f"The function takes {types.brief(fn_type.parameter)}, "
                 f"but was given {types.brief(arg_type)}."
             )
@@ -407,7 +407,7 @@ class CompiledComputation(ComputationBuildingBlock):
         if type_signature is None:
             type_signature = type_protos.deserialize_type(proto.type)
         if not isinstance(type_signature, types.FunctionType):
-            raise types.UnexpectedTypeError(types.FunctionType, type_signature)
+            raise type_checks.UnexpectedTypeError(types.FunctionType, type_signature)
         self._proto, self._source_line = proto, source_line
         graph = proto.tensorflow.graph_def.value or proto.xla.hlo_module.value
         checksum = f"{zlib.crc32(graph):08x}"
@@ -463,7 +463,7 @@ class Literal(ComputationBuildingBlock):
 
     def __init__(self, value: Any, type_signature: types.TensorType) -> None:
         if not isinstance(type_signature, types.TensorType):
-            raise types.UnexpectedTypeError(types.TensorType, type_signature)
+            raise type_checks.UnexpectedTypeError(types.TensorType, type_signature)
         array = self._array = arrays.to_array(value, type_signature).copy()
         array.flags.writeable = False
         self._value = value if type(value) in (bool, int, float) else arrays.from_array(array)

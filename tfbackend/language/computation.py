@@ -6,7 +6,15 @@ import abc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tfbackend.language import blocks, context_stack, serialization, structure, types, user_code
+from tfbackend.language import (
+    blocks,
+    context_stack,
+    serialization,
+    structure,
+    type_checks,
+    types,
+    user_code,
+)
 from tfbackend.protos import computation_pb2
 
 
@@ -46,7 +54,7 @@ class ConcreteComputation(Computation):
         type_signature = self._block.type_signature if annotated_type is None else annotated_type
         if not isinstance(type_signature, types.FunctionType):
             raise TypeError(f"A computation is a function, not {types.brief(type_signature)}.")
-        types.check_assignable(type_signature, self._block.type_signature, "The computation")
+        type_checks.check_assignable(type_signature, self._block.type_signature, "The computation")
         self._type = type_signature
         self._stack = context_stack
 
@@ -79,7 +87,7 @@ class ConcreteComputation(Computation):
         try:
             argument = pack_arguments(self._type.parameter, args, kwargs)
             return (self._stack or context_stack.context_stack).current.invoke(self, argument)
-        except types.MismatchError as error:
+        except type_checks.MismatchError as error:
             user_code.blame(error)
             raise
 
@@ -124,7 +132,7 @@ class PolymorphicComputation:
         try:
             argument = self._pack(args, kwargs)
             return self.fn_for_argument_type(self._infer_type(argument))(argument)
-        except types.MismatchError as error:
+        except type_checks.MismatchError as error:
             user_code.blame(error)
             raise
 
@@ -144,7 +152,7 @@ def function_type(value: object, name: str) -> types.FunctionType:
 
 
 def _not_a_computation(value: object, name: str) -> TypeError:
-    return types.MismatchError(
+    return type_checks.MismatchError(
         f"{name} must be a computation with declared types, not a {type(value).__name__}. "
         "Declare them as in tff.tensorflow.computation(fn, parameter_type)."
     )
@@ -162,16 +170,18 @@ def pack_arguments(
     if not isinstance(parameter, types.StructType):
         given = "None" if count == len(args) == 1 and args[0] is None else f"{count} arguments"
         keywords = f", with the keywords {list(kwargs)}" if kwargs else ""
-        raise types.MismatchError(
+        raise type_checks.MismatchError(
             f"The computation takes {types.brief(parameter)}, but was given {given}{keywords}."
         )
     names = structure.name_list_with_nones(parameter)
     if count != len(names) or set(kwargs) != set(names[len(args) :]):
         repeated = [name for name in names[: len(args)] if name in kwargs]
-        problem = types.describe_fields(parameter, [*names[: len(args)], *kwargs])
+        problem = type_checks.describe_fields(parameter, [*names[: len(args)], *kwargs])
         if repeated or len(args) > len(names):
             problem = f"{repeated[0]!r} is given twice" if repeated else f"{count} are too many"
-        raise types.MismatchError(f"The arguments do not fit {types.brief(parameter)}: {problem}.")
+        raise type_checks.MismatchError(
+            f"The arguments do not fit {types.brief(parameter)}: {problem}."
+        )
     values = [*args, *(kwargs[name] for name in names[len(args) :] if name)]
     return structure.Struct(zip(names, values, strict=True))
 

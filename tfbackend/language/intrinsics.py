@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tfbackend.language import leaves, placements, types
+from tfbackend.language import leaves, placements, type_checks, types
 
 
 class Channel(enum.Enum):
@@ -216,7 +216,7 @@ def from_uri(uri: str) -> IntrinsicDef:
 def check_instance(definition: IntrinsicDef, concrete: types.Type) -> None:
     """Raises unless `concrete` is the intrinsic's signature with its variables filled in."""
     if not _is_instance(definition, concrete):
-        raise types.MismatchError(
+        raise type_checks.MismatchError(
             f"{definition.uri} has the type {definition.type_signature}, "
             f"which {types.brief(concrete)} does not fit."
         )
@@ -256,7 +256,7 @@ def _is_instance(definition: IntrinsicDef, concrete: types.Type) -> bool:
             return False
         given["U"].append(zipped_member(nest))
     return all(
-        types.first_difference(target, source, names=False) is None
+        type_checks.first_difference(target, source, names=False) is None
         for label, targets in wanted.items()
         for target in targets
         for source in given[label]

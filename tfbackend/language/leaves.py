@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tfbackend.language import arrays, containers, structure, text, trampoline, types
+from tfbackend.language import arrays, containers, structure, text, trampoline, type_checks, types
 
 _CACHED_TYPES = 1024
 
@@ -55,7 +55,7 @@ def elements(value: Any, struct_type: types.StructType, path: str = "") -> Seque
             return [fields[index][1] for index in order]
         if ordered and len(fields) == len(struct_type) and not structure.name_list(struct_type):
             return [element for _, element in fields]
-        problem = types.describe_fields(struct_type, names)
+        problem = type_checks.describe_fields(struct_type, names)
     raise arrays.misfit(struct_type, path, problem)
 
 

@@ -12,6 +12,7 @@ from tfbackend.language import (
     scopes,
     structure,
     trampoline,
+    type_checks,
     type_protos,
     types,
 )
@@ -155,7 +156,7 @@ class _Reader:
                 return blocks.Intrinsic(proto.intrinsic.uri, declared)
             case "literal" if isinstance(declared, types.TensorType):
                 array = type_protos.array_from_proto(proto.literal.value)
-                types.check_assignable(
+                type_checks.check_assignable(
                     declared, types.TensorType(array.dtype, array.shape), "A literal"
                 )
                 return blocks.Literal(array, declared)
@@ -173,8 +174,8 @@ class _Reader:
         declared = type_protos.read_type(proto.type, likely=bound)
         if bound is None and self._closed:
             raise ValueError(f"It refers to {name!r}, which it does not define.")
-        if bound is not None and types.first_difference(declared, bound, names=False):
-            types.check_assignable(declared, bound, f"The value of {name!r}")
+        if bound is not None and type_checks.first_difference(declared, bound, names=False):
+            type_checks.check_assignable(declared, bound, f"The value of {name!r}")
         return blocks.Reference(name, declared)
 
     def _read_graph(
@@ -193,7 +194,7 @@ class _Reader:
 
 def _check_declared(kind: str | None, declared: types.Type, actual: types.Type) -> None:
     if not declared.is_equivalent_to(actual):
-        details = types.describe_mismatch(declared, actual)
+        details = type_checks.describe_mismatch(declared, actual)
         raise ValueError(f"A {kind} node does not have the type that it declares:\n{details}")
 
 

@@ -14,6 +14,7 @@ from tfbackend.language import (
     context_stack,
     intrinsics,
     type_analysis,
+    type_checks,
     types,
     walks,
 )
@@ -26,7 +27,7 @@ _MakeEnvironment = Callable[[], Iterable[contextlib.AbstractContextManager[Any]]
 def _assert_passes(check: Callable[[types.Type], None], other: types.Type) -> None:
     try:
         check(other)
-    except types.MismatchError as error:
+    except type_checks.MismatchError as error:
         raise AssertionError(str(error)) from None
 
 

@@ -3,7 +3,7 @@
 import collections
 from typing import Any
 
-from tfbackend.language import structure, types
+from tfbackend.language import structure, type_checks, types
 from tfbackend.language.computation import Computation, function_type
 from tfbackend.language.placements import PlacementLiteral
 from tfbackend.tracing.federated import federated_computation
@@ -51,14 +51,14 @@ def check_getter(getter: Any, state_type: types.Type, what: str) -> None:
     parameter = function_type(getter, what).parameter
     if parameter is None:
         raise TypeError(f"{what} must take the state, without its placement.")
-    types.check_assignable(parameter, state_type, f"The state that {what} is given")
+    type_checks.check_assignable(parameter, state_type, f"The state that {what} is given")
 
 
 def check_setter(setter: Any, state_type: types.Type, what: str) -> None:
     """Checks a computation that returns an unplaced state with something written into it."""
     state, _ = parameters(setter, ("the state", "the new value"), what)
-    types.check_assignable(state, state_type, f"The state that {what} is given")
-    types.check_assignable(state_type, setter.type_signature.result, f"The result of {what}")
+    type_checks.check_assignable(state, state_type, f"The state that {what} is given")
+    type_checks.check_assignable(state_type, setter.type_signature.result, f"The result of {what}")
 
 
 def hparams_accessors(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfbackend.language import blocks, leaves, placements, type_analysis, types, walks
+from tfbackend.language import blocks, leaves, placements, type_analysis, type_checks, types, walks
 from tfbackend.language.computation import ConcreteComputation, check_concrete
 from tfbackend.mapreduce import signature
 
@@ -59,7 +59,7 @@ def check_feeds(producer: str, given: types.Type, consumer: str, wanted: types.T
     """Raises `TypeError` unless what one piece gives is what the next one takes."""
     if wanted is None:
         raise TypeError(f"`{consumer}` takes nothing, but must take {types.brief(given)}.")
-    types.check_assignable(wanted, given, f"What `{producer}` gives to `{consumer}`")
+    type_checks.check_assignable(wanted, given, f"What `{producer}` gives to `{consumer}`")
 
 
 def check_stays_at(

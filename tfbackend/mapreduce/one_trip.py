@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 from tfbackend.compiler import normalise, plan, schedule
-from tfbackend.language import blocks, placements, types
+from tfbackend.language import blocks, placements, type_checks, types
 from tfbackend.language.computation import ConcreteComputation, check_concrete
 from tfbackend.mapreduce import form_checks, signature
 from tfbackend.mapreduce.local_graphs import located
@@ -61,7 +61,7 @@ def of_round(
     new_state, output = form_checks.results("comp", function_type, 2)
     form_checks.check_placed(new_state, placements.SERVER, "The first result of `comp`")
     form_checks.check_placed(output, placements.SERVER, "The second result of `comp`")
-    types.check_assignable(state_type, signature.member_type(new_state), "The new state")
+    type_checks.check_assignable(state_type, signature.member_type(new_state), "The new state")
     program = normalise.normalise(tree)
     _refuse_second_trip(program, form)
     _refuse_random_settings(program, form)

@@ -8,7 +8,7 @@ from typing import Any
 from tfbackend.aggregators import privacy
 from tfbackend.compiler import normalise, plan, schedule, staging
 from tfbackend.graphs import grappler, inspection
-from tfbackend.language import blocks, types, walks
+from tfbackend.language import blocks, type_checks, types, walks
 from tfbackend.language.computation import (
     ConcreteComputation,
     PolymorphicComputation,
@@ -78,7 +78,7 @@ def _read_program(program: Any) -> tuple[dict[str, ConcreteComputation], RoundSi
     signature = RoundSignature.of_process(round_type)
     state_type = next(round_type.parameter.children())  # type: ignore[union-attr]
     initial_type = types.FunctionType(None, state_type)
-    types.check_assignable(initial_type, parts["initialize"].type_signature, "`initialize`")
+    type_checks.check_assignable(initial_type, parts["initialize"].type_signature, "`initialize`")
     offered = {role: getattr(program, role, None) for role in package_contents.LEARNING_PARTS}
     offered["predict"] = getattr(getattr(program, "model_export", None), "predict", None)
     parts |= {role: part for role, part in offered.items() if isinstance(part, ConcreteComputation)}

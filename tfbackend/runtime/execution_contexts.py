@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.language import computation, context_stack, leaves, structure, types
+from tfbackend.language import computation, context_stack, leaves, structure, type_checks, types
 from tfbackend.runtime import cardinalities, event_loops, executors, local_executor
 from tfbackend.tracing import tensorflow as tensorflow_tracing
 
@@ -179,7 +179,7 @@ async def _awaited(value: Any, value_type: Any) -> Any:
 
 async def _ingest(executor: executors.Executor, value: Any, value_type: Any) -> Any:
     if _is_ingestable(value):
-        types.check_assignable(value_type, value.type_signature, "The argument")
+        type_checks.check_assignable(value_type, value.type_signature, "The argument")
         return await value.ingest(executor)
     if not _holds(_is_ingestable, value, value_type):
         return await executor.create_value(value, value_type)

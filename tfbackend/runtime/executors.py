@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from tfbackend.language import containers, types
+from tfbackend.language import containers, type_checks, types
 from tfbackend.runtime.cardinalities import CardinalitiesType
 
 _MOST_CACHED_EXECUTORS = 16
@@ -125,9 +125,9 @@ def check_owned(value: Any, value_class: type) -> None:
 def call_type(comp: ExecutorValue, arg: ExecutorValue | None) -> types.Type:
     signature = comp.type_signature
     if not isinstance(signature, types.FunctionType):
-        raise types.UnexpectedTypeError(types.FunctionType, signature)
+        raise type_checks.UnexpectedTypeError(types.FunctionType, signature)
     if arg is not None and signature.parameter is not None:
-        types.check_assignable(signature.parameter, arg.type_signature, "The argument")
+        type_checks.check_assignable(signature.parameter, arg.type_signature, "The argument")
     elif arg is not None or signature.parameter is not None:
         given = "none" if arg is None else "one"
         raise TypeError(f"A function of type {types.brief(signature)} was given {given} argument.")
@@ -146,7 +146,7 @@ def struct_fields(elements: Any, value_class: type) -> tuple[containers.Fields, 
 def selection_type(source: ExecutorValue, index: int) -> types.Type:
     struct_type = source.type_signature
     if not isinstance(struct_type, types.StructType):
-        raise types.UnexpectedTypeError(types.StructType, struct_type)
+        raise type_checks.UnexpectedTypeError(types.StructType, struct_type)
     if not isinstance(index, int):
         raise TypeError(f"An executor selects by position, not by {index!r}.")
     if not 0 <= index < len(struct_type):

@@ -20,6 +20,7 @@ from tfbackend.language import (
     placements,
     serialization,
     trampoline,
+    type_checks,
     types,
 )
 from tfbackend.protos import computation_pb2
@@ -119,7 +120,9 @@ class _Run:
         block = to_block(value)
         if block is None:
             return None
-        types.check_assignable(expected, block.type_signature, "A computation given as a value")
+        type_checks.check_assignable(
+            expected, block.type_signature, "A computation given as a value"
+        )
         return trampoline.run(self._evaluate(block, _Scope()))
 
     def call(self, fn: _Closure, argument: Any) -> Any:

@@ -18,6 +18,7 @@ from tfbackend.language import (
     placements,
     structure,
     text,
+    type_checks,
     type_protos,
     types,
 )
@@ -36,7 +37,7 @@ def declared_type(value: Any, type_spec: Any) -> types.Type:
         return own
     declared = types.to_type(type_spec)
     if own is not None:
-        types.check_assignable(declared, own, "The value")
+        type_checks.check_assignable(declared, own, "The value")
     return declared
 
 
@@ -181,7 +182,7 @@ def _read_federated(proto: Any, hint: types.FederatedType | None) -> tuple[Any, 
     if member_type is None:
         member_type = read[0][1]
         for _, own_type in read:
-            types.check_assignable(member_type, own_type, "A member of a placed value")
+            type_checks.check_assignable(member_type, own_type, "A member of a placed value")
     members = [value for value, _ in read]
     value_type = types.FederatedType(member_type, placement, all_equal)
     return members[0] if all_equal else members, value_type

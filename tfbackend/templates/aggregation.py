@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfbackend.language import computation, leaves, placements, types, user_code
+from tfbackend.language import computation, leaves, placements, type_checks, types, user_code
 from tfbackend.templates import measured
 
 
@@ -23,7 +23,7 @@ class AggregationProcess(measured.MeasuredProcess):
         assert isinstance(parameters, types.StructType) and isinstance(output, types.StructType)
         _check_placed(initialize_fn.type_signature.result, placements.SERVER, "The state")
         if len(parameters) < 2:
-            raise types.MismatchError(
+            raise type_checks.MismatchError(
                 "next_fn must take the state and a value to aggregate, but it takes "
                 f"{types.brief(parameters)}."
             )
@@ -43,6 +43,6 @@ def _check_placed(given: types.Type, placement: placements.PlacementLiteral, wha
     if not types.is_placed_at(given, placement):
         is_nest = isinstance(given, types.StructType) and leaves.leaf_types(given)
         advice = " Join a container of placed values with `federated_zip`." if is_nest else ""
-        raise types.MismatchError(
+        raise type_checks.MismatchError(
             f"{what} must be placed at {placement}, but it is {types.brief(given)}.{advice}"
         )

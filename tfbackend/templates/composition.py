@@ -6,7 +6,7 @@ import collections
 from collections.abc import Mapping
 from typing import Any
 
-from tfbackend.language import computation, types, user_code
+from tfbackend.language import computation, type_checks, types, user_code
 from tfbackend.templates import measured
 from tfbackend.tracing import federated, operators
 
@@ -77,7 +77,7 @@ def _joint_initialize(processes: _Processes) -> computation.Computation:
 def _input_type(process: measured.MeasuredProcess) -> types.Type:
     parameters = process.next.type_signature.parameter
     if not isinstance(parameters, types.StructType) or len(parameters) != 2:
-        raise types.MismatchError(
+        raise type_checks.MismatchError(
             f"Each process must take its state and one value, not {types.brief(parameters)}."
         )
     return parameters[1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfbackend.language import computation, types, user_code
+from tfbackend.language import computation, type_checks, types, user_code
 from tfbackend.templates import iterative
 from tfbackend.tracing import federated
 
@@ -40,6 +40,6 @@ class EstimationProcess(iterative.IterativeProcess):
 def _check_takes(fn: computation.Computation, name: str, given: types.Type, what: str) -> None:
     parameter = computation.function_type(fn, name).parameter
     if parameter is None:
-        raise types.MismatchError(f"{name} must take {what}, but it takes nothing.")
+        raise type_checks.MismatchError(f"{name} must take {what}, but it takes nothing.")
     if not iterative.can_feed(parameter, given):
-        types.check_assignable(parameter, given, f"As the argument of {name}, {what}")
+        type_checks.check_assignable(parameter, given, f"As the argument of {name}, {what}")

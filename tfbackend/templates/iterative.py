@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfbackend.language import computation, leaves, types, user_code
+from tfbackend.language import computation, leaves, type_checks, types, user_code
 from tfbackend.tracing import calls
 
 
@@ -23,17 +23,17 @@ class IterativeProcess:
         initialize_type = computation.function_type(initialize_fn, "initialize_fn")
         next_type = computation.function_type(next_fn, "next_fn")
         if initialize_type.parameter is not None:
-            raise types.MismatchError(
+            raise type_checks.MismatchError(
                 "initialize_fn must take nothing, but it takes "
                 f"{types.brief(initialize_type.parameter)}."
             )
         if next_type.parameter is None:
-            raise types.MismatchError("next_fn must take the state, but it takes nothing.")
+            raise type_checks.MismatchError("next_fn must take the state, but it takes nothing.")
         first_state = initialize_type.result
         options = _whole_or_first(next_type.parameter)
         if next_is_multi_arg is not None:
             if next_is_multi_arg and len(options) == 1:
-                raise types.MismatchError(
+                raise type_checks.MismatchError(
                     "next_is_multi_arg is set, but next_fn takes only "
                     f"{types.brief(next_type.parameter)}."
                 )
@@ -41,7 +41,7 @@ class IterativeProcess:
         fitting = [option for option in options if can_feed(option, first_state)]
         if not fitting:
             expected = _likeliest(options, first_state)
-            types.check_assignable(expected, first_state, "The result of initialize_fn")
+            type_checks.check_assignable(expected, first_state, "The result of initialize_fn")
         self._state_type = fitting[0]
         self._check_next_result(next_type.result)
         self._initialize_fn, self._next_fn = initialize_fn, next_fn
@@ -50,7 +50,9 @@ class IterativeProcess:
         options = _whole_or_first(result)
         if not any(can_feed(self._state_type, option) for option in options):
             returned = _likeliest(options, self._state_type)
-            types.check_assignable(self._state_type, returned, "The state that next_fn returns")
+            type_checks.check_assignable(
+                self._state_type, returned, "The state that next_fn returns"
+            )
 
     @property
     def initialize(self) -> computation.Computation:

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from tfbackend.language import types
+from tfbackend.language import type_checks, types
 from tfbackend.templates import iterative
 
 
@@ -27,8 +27,10 @@ class MeasuredProcess(iterative.IterativeProcess):
             isinstance(result, types.StructType)
             and result.python_container is MeasuredProcessOutput
         ):
-            raise types.MismatchError(
+            raise type_checks.MismatchError(
                 f"next_fn must return a MeasuredProcessOutput, not {types.brief(result)}."
             )
         if not iterative.can_feed(self.state_type, result.state):
-            types.check_assignable(self.state_type, result.state, "The state that next_fn returns")
+            type_checks.check_assignable(
+                self.state_type, result.state, "The state that next_fn returns"
+            )

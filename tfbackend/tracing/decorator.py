@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tfbackend.language import arrays, computation, leaves, structure, types, user_code
+from tfbackend.language import arrays, computation, leaves, structure, type_checks, types, user_code
 
 Trace = Callable[[Callable[..., Any], types.Type | None, str], computation.ConcreteComputation]
 """Traces (function, parameter type, name). The function takes one packed argument, or none."""
@@ -78,7 +78,7 @@ class _Function:
         try:
             arguments = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
-            raise types.MismatchError(f"{self._name} was called wrongly: {error}.") from None
+            raise type_checks.MismatchError(f"{self._name} was called wrongly: {error}.") from None
         if len(self.names) == 1:
             return arguments[self.names[0]]
         return collections.OrderedDict(arguments)
@@ -110,7 +110,7 @@ class _Function:
             fields = [(name or own, field) for own, (name, field) in pairs]
             if sorted(name for name, _ in fields) == sorted(self.names):
                 return types.StructWithPythonType(fields, collections.OrderedDict)
-        raise types.MismatchError(
+        raise type_checks.MismatchError(
             f"{self._name} takes ({', '.join(self.names)}), which the type "
             f"{types.brief(parameter)} does not fit. Give one type for each parameter."
         )

@@ -7,7 +7,16 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tfbackend.language import blocks, computation, dtypes, intrinsics, leaves, placements, types
+from tfbackend.language import (
+    blocks,
+    computation,
+    dtypes,
+    intrinsics,
+    leaves,
+    placements,
+    type_checks,
+    types,
+)
 from tfbackend.tracing import calls, value
 
 
@@ -19,7 +28,7 @@ def placed(
     given = node.type_signature
     found = intrinsics.placement_of(given) if leaves.leaf_types(given) else placement
     if found is None or placement not in (None, found):
-        raise types.MismatchError(_explain_placement(given, placement, what))
+        raise type_checks.MismatchError(_explain_placement(given, placement, what))
     if isinstance(given, types.FederatedType):
         return node, given.member
     return calls.zip_placed(node, found), intrinsics.zipped_member(given)
@@ -50,7 +59,7 @@ def _explain_placement(
 
 def check_unplaced(type_signature: types.Type, what: str) -> None:
     if types.has_placement(type_signature) or types.has_function(type_signature):
-        raise types.MismatchError(
+        raise type_checks.MismatchError(
             f"{what} cannot hold placed values or functions, but it is "
             f"{types.brief(type_signature)}."
         )
@@ -62,7 +71,9 @@ def sequence(operand: Any, what: str) -> tuple[blocks.Node, types.SequenceType]:
     given = node.type_signature
     member = types.member_of(given)
     if not isinstance(member, types.SequenceType):
-        raise types.MismatchError(f"{what} must be a sequence, but it is {types.brief(given)}.")
+        raise type_checks.MismatchError(
+            f"{what} must be a sequence, but it is {types.brief(given)}."
+        )
     return node, member
 
 
@@ -73,18 +84,20 @@ def function(operand: Any, argument: types.Type | None, what: str) -> blocks.Nod
     node = value.to_block(operand)
     fn_type = node.type_signature
     if not isinstance(fn_type, types.FunctionType):
-        raise types.MismatchError(f"{what} must be a computation, not {types.brief(fn_type)}.")
+        raise type_checks.MismatchError(
+            f"{what} must be a computation, not {types.brief(fn_type)}."
+        )
     check_unplaced(fn_type.result, f"The result of {what}")
     if argument is None or fn_type.parameter is None:
         if argument is not fn_type.parameter:
-            raise types.MismatchError(
+            raise type_checks.MismatchError(
                 f"{what} must take {types.brief(argument)}, "
                 f"but it takes {types.brief(fn_type.parameter)}."
             )
         return node
     reorder = calls.reordering(argument, fn_type.parameter)
     fitted = argument if reorder is None else reorder.type_signature.result
-    types.check_assignable(fn_type.parameter, fitted, f"The argument for {what}")
+    type_checks.check_assignable(fn_type.parameter, fitted, f"The argument for {what}")
     if reorder is None:
         return node
     return reorder.with_children([calls.call(node, reorder.result)])
@@ -116,10 +129,10 @@ def fold(
     check_unplaced(start.type_signature, f"The zero for {what}")
     total = start.type_signature if declared is None else declared
     start = calls.fit(start, total)
-    types.check_assignable(total, start.type_signature, f"The zero for {what}")
+    type_checks.check_assignable(total, start.type_signature, f"The zero for {what}")
     fn = returning(function(step, types.StructType([total, element]), what), total)
     result = calls.result_type(fn)
-    types.check_assignable(total, result, f"The result of {what}")
+    type_checks.check_assignable(total, result, f"The result of {what}")
     # The step's result may say more about shapes, and its containers are those users expect back.
     return start, fn, result if result.is_assignable_from(start.type_signature) else total
 
@@ -146,7 +159,7 @@ def check_tensors(member: types.Type, allowed: Tensors, operator: str) -> None:
             and (dtypes.is_shape_fully_defined(leaf.shape) or not allowed.known_shapes)
         ):
             path = leaves.leaf_paths(member)[index]
-            raise types.MismatchError(
+            raise type_checks.MismatchError(
                 f"{operator} works on {allowed.description}, but "
                 f"{path or 'its value'} is {types.brief(leaf)}."
             )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tfbackend.language import blocks, dtypes, intrinsics, leaves, placements, types
+from tfbackend.language import blocks, dtypes, intrinsics, leaves, placements, type_checks, types
 from tfbackend.language.intrinsics import at_clients, at_server
 from tfbackend.language.placements import CLIENTS, SERVER, PlacementLiteral
 from tfbackend.language.user_code import entry_point
@@ -63,7 +63,7 @@ def federated_zip(value: Any) -> Value:
     """Turns a container of values that have one placement into one placed container."""
     nest = to_block(value)
     if not isinstance(nest.type_signature, types.StructType):
-        raise types.MismatchError(
+        raise type_checks.MismatchError(
             f"federated_zip takes a container, not {types.brief(nest.type_signature)}."
         )
     node, _ = operands.placed(nest, None, "federated_zip's argument")
@@ -95,7 +95,7 @@ def federated_mean(value: Any, weight: Any = None) -> Value:
         return _aggregation(intrinsics.FEDERATED_MEAN, node, member)
     weights, weight_type = operands.placed(weight, CLIENTS, "federated_mean's weight")
     if not operands.is_scalar(weight_type, "iuf"):
-        raise types.MismatchError(
+        raise type_checks.MismatchError(
             f"federated_mean's weight must be one number, not {types.brief(weight_type)}."
         )
     definition = intrinsics.FEDERATED_WEIGHTED_MEAN
@@ -139,7 +139,7 @@ def federated_aggregate(value: Any, zero: Any, accumulate: Any, merge: Any, repo
     start, step, total = operands.fold(zero, accumulate, member, "federated_aggregate's accumulate")
     pair = types.StructType([total, total])
     join = operands.returning(operands.function(merge, pair, "federated_aggregate's merge"), total)
-    types.check_assignable(total, calls.result_type(join), "The result of merge")
+    type_checks.check_assignable(total, calls.result_type(join), "The result of merge")
     finish = operands.function(report, total, "federated_aggregate's report")
     result = calls.result_type(finish)
     parameter = types.StructType(
@@ -196,7 +196,7 @@ def _secure_sum(definition: intrinsics.IntrinsicDef, value: Any, bound: Any, nam
         all(operands.is_scalar(leaf, "iu") for leaf in leaves.leaf_types(bound_type))
         and scalars.is_assignable_from(leaves.map_types(lambda _: _KEY, bound_type))
     ):
-        raise types.MismatchError(
+        raise type_checks.MismatchError(
             f"{definition.uri}'s {name} must be an unplaced integer, or one for each tensor of "
             f"{types.brief(member)}, but it is {types.brief(bound_type)}."
         )
@@ -233,12 +233,14 @@ def _select(
         and types.TensorType(np.int32, [None]).is_assignable_from(keys_type)
         and dtypes.is_shape_fully_defined(keys_type.shape)
     ):
-        raise types.MismatchError(
+        raise type_checks.MismatchError(
             f"{definition.uri}'s client_keys must be an int32 vector of known length, "
             f"not {types.brief(keys_type)}."
         )
     bound = to_block(max_key)
-    types.check_assignable(at_server(_KEY), bound.type_signature, f"{definition.uri}'s max_key")
+    type_checks.check_assignable(
+        at_server(_KEY), bound.type_signature, f"{definition.uri}'s max_key"
+    )
     table, table_type = operands.placed(server_val, SERVER, f"{definition.uri}'s server_val")
     pair = types.StructType([table_type, _KEY])
     function = operands.function(fn, pair, f"{definition.uri}'s select_fn")

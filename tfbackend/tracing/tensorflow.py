@@ -9,7 +9,15 @@ from typing import Any
 import tensorflow as tf
 
 from tfbackend.graphs import localise, private, specs, tracing
-from tfbackend.language import blocks, computation, containers, context_stack, types, user_code
+from tfbackend.language import (
+    blocks,
+    computation,
+    containers,
+    context_stack,
+    type_checks,
+    types,
+    user_code,
+)
 from tfbackend.tracing import decorator
 
 
@@ -20,7 +28,7 @@ class GraphContext(context_stack.SyncContext):
     def invoke(self, comp: Any, arg: Any) -> Any:
         block, signature = comp.to_building_block(), comp.type_signature
         if not isinstance(block, blocks.CompiledComputation):
-            raise types.MismatchError(
+            raise type_checks.MismatchError(
                 "TensorFlow code can call only TensorFlow computations, and this one, of type "
                 f"{types.brief(signature)}, is federated. Call it from a `federated_computation`."
             )

@@ -19,6 +19,7 @@ from tfbackend.language import (
     structure,
     text,
     trampoline,
+    type_checks,
     types,
     user_code,
 )
@@ -129,7 +130,7 @@ class Value(types.TypedObject):
     def _struct_type(self) -> types.StructType:
         member = types.member_of(self.type_signature)
         if not isinstance(member, types.StructType):
-            raise types.MismatchError(
+            raise type_checks.MismatchError(
                 f"Only a struct has elements, and this is {types.brief(self.type_signature)}. "
                 "Take a tensor apart in a TensorFlow computation."
             )
@@ -185,13 +186,15 @@ class Value(types.TypedObject):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Value:
         fn_type = self.type_signature
         if not isinstance(fn_type, types.FunctionType):
-            raise types.MismatchError(f"Only a function can be called, not {types.brief(fn_type)}.")
+            raise type_checks.MismatchError(
+                f"Only a function can be called, not {types.brief(fn_type)}."
+            )
         argument = computation.pack_arguments(fn_type.parameter, args, kwargs)
         return current_trace().invoke(self, argument)
 
     @user_code.entry_point
     def _refuse(self, *_: object) -> Any:
-        raise types.MismatchError(
+        raise type_checks.MismatchError(
             f"A traced value of type {types.brief(self.type_signature)} has no contents yet, so "
             "Python cannot compute with it or branch on it. Do that in a TensorFlow computation, "
             "and apply that with `federated_map` if the value is placed."
@@ -221,7 +224,7 @@ def to_value(
         return arg if isinstance(arg, Value) else Value(to_block(arg))
     wanted = types.to_type(type_spec)
     node = calls.fit(to_block(arg, wanted), wanted, zip_nests=zip_if_needed)
-    types.check_assignable(wanted, node.type_signature, "The value")
+    type_checks.check_assignable(wanted, node.type_signature, "The value")
     return Value(node)
 
 
@@ -288,7 +291,7 @@ def _constant(arg: Any, hint: types.Type | None, path: str) -> blocks.Literal:
             advice = "Declare the types of this computation's parameters."
         elif callable(arg):
             advice = "Wrap a Python function with `tff.tensorflow.computation`."
-        raise types.MismatchError(
+        raise type_checks.MismatchError(
             f"{arg!r:.80}{f' at {path}' if path else ''} is no federated value. {advice}"
         )
     if isinstance(hint, types.TensorType) and not is_numpy:

@@ -5,7 +5,7 @@ import functools
 from typing import Any, NamedTuple
 
 from tfbackend.aggregators import privacy
-from tfbackend.language import leaves, types
+from tfbackend.language import leaves, type_checks, types
 from tfbackend.language.computation import Computation, function_type
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.learning import signatures
@@ -187,5 +187,5 @@ def _check_parts(
         (takes(finalizer, 1), signature.result, "The weights given to the finalizer"),
         (takes(finalizer, 2), gives(aggregator), "The update given to the finalizer"),
     ):
-        types.check_assignable(expected, actual, what)
+        type_checks.check_assignable(expected, actual, what)
     return signature.result

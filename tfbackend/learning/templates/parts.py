@@ -4,7 +4,7 @@ import abc
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfbackend.language import leaves, types
+from tfbackend.language import leaves, type_checks, types
 from tfbackend.language.computation import Computation
 from tfbackend.language.placements import CLIENTS, SERVER, PlacementLiteral
 from tfbackend.learning import signatures
@@ -83,7 +83,7 @@ class FinalizerProcess(_TunableProcess):
         (weights, _), result = _check_placements(
             self, {"weights": SERVER, "update": SERVER}, SERVER
         )
-        types.check_assignable(weights, result, "The weights that a finalizer returns")
+        type_checks.check_assignable(weights, result, "The weights that a finalizer returns")
 
 
 def build_broadcast_process(value_type: Any) -> DistributionProcess:
