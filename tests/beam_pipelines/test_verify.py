@@ -8,8 +8,10 @@ import mapreduce
 import tfbackend as tff
 from tests.learning import small_models
 from tests.mapreduce import programs
-from tests.mapreduce.programs import at_clients, local, next_line
+from tests.mapreduce.programs import local
+from tests.source_lines import next_line
 from tfbackend import errors
+from tfbackend.language.intrinsics import at_clients
 from tfbackend.runtime import staged_runner
 
 DATA = {"a": 1.0, "b": 2.0, "c": 4.0, "d": 8.0}

@@ -1,7 +1,5 @@
 """Small programs with answers that can be worked out by hand, and a way to run a package."""
 
-import inspect
-import os
 from collections import OrderedDict
 
 import keras
@@ -14,17 +12,10 @@ import tfbackend as tff
 from tfbackend.beam_pipelines import workers
 from tfbackend.graphs import columns
 from tfbackend.language import leaves
+from tfbackend.language.intrinsics import at_clients, at_server
 from tfbackend.runtime import keys, staged_runner
 
 local = tff.tensorflow.computation
-
-
-def at_server(member):
-    return tff.FederatedType(member, tff.SERVER)
-
-
-def at_clients(member):
-    return tff.FederatedType(member, tff.CLIENTS)
 
 
 def int_round(body):
@@ -34,12 +25,6 @@ def int_round(body):
 def process(initial_state, next_round):
     initialize = tff.federated_computation(lambda: tff.federated_value(initial_state, tff.SERVER))
     return tff.templates.IterativeProcess(initialize, next_round)
-
-
-def next_line():
-    """The line after the caller's, as messages give it."""
-    frame = inspect.currentframe().f_back
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno + 1}"
 
 
 def config(text):

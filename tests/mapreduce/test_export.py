@@ -15,8 +15,9 @@ import tfbackend as tff
 from tests import doc_pages
 from tests.learning import small_models
 from tests.mapreduce import programs
-from tests.mapreduce.programs import at_clients, local
+from tests.mapreduce.programs import local
 from tfbackend import errors, storage
+from tfbackend.language.intrinsics import at_clients
 
 (DRIVER,) = [
     block.code

@@ -9,7 +9,9 @@ import mapreduce
 import tfbackend as tff
 from tests.conformance import support
 from tests.mapreduce import programs
-from tests.mapreduce.programs import at_clients, at_server, int_round, local, next_line
+from tests.mapreduce.programs import int_round, local
+from tests.source_lines import next_line
+from tfbackend.language.intrinsics import at_clients, at_server
 
 to_form = mapreduce.get_map_reduce_form_for_computation
 to_distribute_aggregate = mapreduce.get_distribute_aggregate_form_for_computation

@@ -8,8 +8,9 @@ import beam_pipelines
 import mapreduce
 import tfbackend as tff
 from tests.mapreduce import programs
-from tests.mapreduce.programs import BYPASS, at_clients, at_server, local
+from tests.mapreduce.programs import BYPASS, local
 from tfbackend.graphs import inspection
+from tfbackend.language.intrinsics import at_clients, at_server
 
 
 def wasteful(x):

@@ -17,8 +17,10 @@ import tfbackend as tff
 from tests.bucket import Bucket
 from tests.learning import small_models
 from tests.mapreduce import programs
-from tests.mapreduce.programs import at_clients, at_server, local, next_line, run_package
+from tests.mapreduce.programs import local, run_package
+from tests.source_lines import next_line
 from tfbackend import errors, storage
+from tfbackend.language.intrinsics import at_clients, at_server
 from tfbackend.mapreduce import package_files
 
 Package = mapreduce.Package

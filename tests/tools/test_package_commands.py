@@ -15,7 +15,7 @@ PROGRAM = """
 import numpy as np
 import tensorflow as tf
 import tfbackend as tff
-from tests.mapreduce.programs import at_clients, local, spread
+from tests.mapreduce.programs import local, spread
 
 rows = at_clients(tff.SequenceType(np.float32))
 add = local(lambda a, b: a + b)

@@ -1,13 +1,13 @@
 import collections
 import dataclasses
 import functools
-import inspect
 import traceback
 
 import numpy as np
 import pytest
 
 import tfbackend as tff
+from tests.source_lines import next_line
 from tfbackend.language import blocks, walks
 from tfbackend.language.intrinsics import at_clients, at_server
 
@@ -17,10 +17,6 @@ PAIR = OD(a=INT, b=INT)
 SWAPPED = OD(b=INT, a=INT)
 
 minus = tff.tf_computation(lambda a, b: a - b, INT, INT)
-
-
-def next_line():
-    return f"test_federated.py:{inspect.currentframe().f_back.f_lineno + 1}"
 
 
 def state_of(dtype_of_layer_37):

@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 
 from tfbackend.graphs.columns import Column, Sequences, splits_of
+from tfbackend.language.arrays import to_host
+from tfbackend.language.dtypes import BFLOAT16
 
 Value = np.ndarray | Column | Sequences
 
@@ -59,11 +61,11 @@ def _lay_out(value: Value | None, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, Column):
         parts = (value.values, value.splits, value.shapes)
         return {"column": [_lay_out(part, arrays) for part in parts]}
-    array = np.asarray(value, object if isinstance(value, bytes) else None)
+    array = to_host(value)
     if array.dtype == object:
         lengths = np.array([len(text) for text in array.flat], np.int64).reshape(array.shape)
         return {"strings": [add(lengths), add(np.frombuffer(b"".join(array.flat), np.uint8))]}
-    if array.dtype.name == "bfloat16":
+    if array.dtype == BFLOAT16:
         return {"bfloat16": add(array.view(np.uint16))}
     return {"array": add(array)}
 
@@ -82,7 +84,5 @@ def _restore(entry: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         bounds = itertools.pairwise(splits_of(lengths.ravel()).tolist())
         return np.array([text[start:stop] for start, stop in bounds], object).reshape(lengths.shape)
     if kind == "bfloat16":
-        import tensorflow as tf
-
-        return arrays[parts].view(tf.bfloat16.as_numpy_dtype)
+        return arrays[parts].view(BFLOAT16)
     return arrays[parts]
