@@ -160,6 +160,8 @@ ERRORS = {
         "Bad ratio",
     ),
     "broadcast": (lambda x, y: [x[:, 0] * tf.cast(y, tf.float32)], FEW_LABELS, "Incompatible"),
+    "argmax": (lambda x, y: [tf.argmax(x, 0)], (GOOD[0][:0], GOOD[1][:0]), "is empty"),
+    "add_n": (lambda x, y: [tf.add_n([x, tf.constant(WEIGHTS.T)])], SHORT, "shape"),
     "fixed_size": (lambda x, y: [tf.reshape(x, [12])], SHORT, "reshape"),
 }
 
@@ -178,6 +180,14 @@ def test_no_error_is_lost(name):
     with pytest.raises(errors.ClientError, match=message) as caught:
         summed([[GOOD], [GOOD], [GOOD, bad], [GOOD]])
     assert caught.value.client_id == "2"
+
+
+def test_a_bias_of_the_wrong_size_is_an_error():
+    def step(state, xy):
+        return state + tf.reduce_sum(tf.nn.bias_add(WEIGHTS, xy[0][:, 0]))
+
+    with pytest.raises(errors.ClientError, match="as many biases"):
+        Summed(lambda d: d.reduce(0.0, step), BATCHES)([[GOOD, SHORT]])
 
 
 def test_a_convolution_keeps_xla_off():
@@ -265,3 +275,20 @@ def test_a_skipped_element_still_raises_its_error():
 
     with pytest.raises(errors.ClientError, match="Label too large"):
         Summed(work, BATCHES)([[BAD_LABEL, GOOD]])
+
+
+@pytest.mark.parametrize("is_replaced", [True, False])
+def test_initial_weights_keep_xla_off_only_if_they_are_used(is_replaced):
+    initializer = tf.keras.initializers.GlorotNormal(seed=0)
+
+    def work(dataset):
+        layer = tf.keras.layers.Dense(4, kernel_initializer=initializer)
+        layer.build([None, 3])
+        if is_replaced:
+            layer.kernel.assign(WEIGHTS)
+        return dataset.reduce(0.0, lambda s, xy: s + tf.reduce_sum(layer(xy[0])))
+
+    summed = Summed(work, BATCHES)
+    weights = WEIGHTS if is_replaced else initializer([3, 4]).numpy()
+    assert_same(summed([[GOOD]]), (GOOD[0] @ weights).sum())
+    assert summed.ran_on_xla_alone() == is_replaced, summed.kernel.xla_blocker

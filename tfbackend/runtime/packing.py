@@ -114,7 +114,7 @@ def _sequences(
 def _from_lists(lists: Sequence[Any], element_type: types.Type, path: str) -> columns.Sequences:
     offsets = columns.splits_of(list(map(len, lists)))
     if isinstance(element_type, types.TensorType) and _are_rows(lists, element_type):
-        rows_type = types.TensorType(element_type.dtype, [None, *element_type.shape])
+        rows_type = types.TensorType(element_type.dtype, [None, *(element_type.shape or ())])
         return columns.Sequences(offsets, (columns.Column(_column(lists, rows_type, path).values),))
     elements = list(itertools.chain.from_iterable(lists))
     by_leaf = _by_leaf(elements, element_type, f"{path}[*]")

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfbackend.graphs import canonical
 from tfbackend.graphs.lowering import philox, xla_constants
 from tfbackend.graphs.lowering.replay import Call, Rule, static_value
-from tfbackend.graphs.lowering.scope import CannotLower, Cell, Scope, Value
+from tfbackend.graphs.lowering.scope import CannotLower, Cell, Refused, Scope, Value
 
 KEY_SPEC = tf.TensorSpec([2], tf.int64)
 _AUTOMATIC_ALGORITHM = 3  # On a CPU or a GPU, Philox.
@@ -178,6 +178,10 @@ _BY_INPUT: dict[str, _Sampler] = {"Multinomial": _multinomial, "RandomShuffle": 
 XLA_RULES: dict[str, Rule] = {
     "StatelessRandomGetKeyCounter": lambda call: philox.stream_of_stateless_seed(*call.tensors()),
     "StatelessRandomGetAlg": lambda _: [tf.constant(philox.ALGORITHM)],
+    **{
+        op: lambda call: [Refused(f"{call.node.op}, which gives other numbers under XLA")]
+        for op in ("StatelessRandomNormalV2", "StatelessTruncatedNormalV2")
+    },
     "StatelessRandomUniformV2": _given_stream(_uniform),
     "StatelessRandomUniformIntV2": _given_stream(_integers),
 }

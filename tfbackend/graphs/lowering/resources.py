@@ -7,17 +7,22 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from tfbackend.graphs.lowering.replay import Call, Constant, Rule
-from tfbackend.graphs.lowering.scope import CannotLower, Cell, Symbolic, Value
+from tfbackend.graphs.lowering.scope import CannotLower, Cell, Refused, Symbolic, Value
+
+_NEVER_SET = Refused("ReadVariableOp, on a variable that was never set")
 
 
 class _Variable(Symbolic):
     def __init__(self, cell: Cell) -> None:
         self.cell = cell
+        self.unset = _NEVER_SET
+
+    @property
+    def is_unset(self) -> bool:
+        return self.cell.value is None
 
     def read(self) -> tf.Tensor:
-        if self.cell.value is None:
-            raise CannotLower("ReadVariableOp, on a variable that was never set")
-        return self.cell.value
+        return self.unset.tensor() if self.is_unset else self.cell.value
 
     def tensor(self) -> tf.Tensor:
         raise CannotLower("VarHandleOp, used by an op that needs a real variable")
@@ -38,7 +43,7 @@ def _new_variable(call: Call) -> Sequence[Value] | None:
     return [_Variable(call.scope.cell(None, tf.TensorShape(call.attr("shape"))))]
 
 
-def _reader(read: Callable[[_Variable, Call], tf.Tensor]) -> Rule:
+def _reader(read: Callable[[_Variable, Call], Value]) -> Rule:
     def rule(call: Call) -> Sequence[Value] | None:
         variable = call.inputs[0]
         return [read(variable, call)] if isinstance(variable, _Variable) else None
@@ -60,6 +65,18 @@ def _writer(new_value: Callable[..., tf.Tensor]) -> Rule:
         return []
 
     return rule
+
+
+def _assign(call: Call) -> Sequence[Value] | None:
+    variable, value = call.inputs
+    if isinstance(variable, _Variable) and variable.is_unset and isinstance(value, Refused):
+        variable.unset = value
+        return []
+    return _writer(lambda _, value: value)(call)
+
+
+def _is_initialized(variable: _Variable, _: Call) -> tf.Tensor:
+    return tf.constant(not variable.is_unset or variable.unset is not _NEVER_SET)
 
 
 def _gather(variable: _Variable, call: Call) -> tf.Tensor:
@@ -84,11 +101,11 @@ def _fill_table(call: Call) -> Sequence[Value] | None:
 
 RULES: dict[str, Rule] = {
     "VarHandleOp": _new_variable,
-    "ReadVariableOp": _reader(lambda variable, _: variable.read()),
+    "ReadVariableOp": _reader(lambda v, _: v.unset if v.is_unset else v.read()),
     "VariableShape": _reader(lambda v, call: tf.shape(v.read(), call.attr("out_type"))),
-    "VarIsInitializedOp": _reader(lambda v, _: tf.constant(v.cell.value is not None)),
+    "VarIsInitializedOp": _reader(_is_initialized),
     "ResourceGather": _reader(_gather),
-    "AssignVariableOp": _writer(lambda _, value: value),
+    "AssignVariableOp": _assign,
     "AssignAddVariableOp": _writer(lambda variable, value: variable.read() + value),
     "AssignSubVariableOp": _writer(lambda variable, value: variable.read() - value),
     "ResourceApplyGradientDescent": _writer(lambda v, rate, step: v.read() - rate * step),

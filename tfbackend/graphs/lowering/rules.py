@@ -19,7 +19,7 @@ from tfbackend.graphs.lowering import (
     transformations,
     xla_safety,
 )
-from tfbackend.graphs.lowering.scope import Scope, Value
+from tfbackend.graphs.lowering.scope import Refused, Scope, Value
 
 _RULES = {
     **control_flow.RULES,
@@ -54,6 +54,9 @@ def lower(
 
 
 def _as_it_is(call: replay.Call) -> Sequence[Value]:
+    refused = [value for value in call.inputs if isinstance(value, Refused)]
+    if refused and call.node.op in ("AddV2", "Mul"):  # These shift and scale a random draw.
+        return refused[:1]
     if inspection.is_tf_data(call.node.op):
         return datasets.on_tf_data(call)
     return xla_safety.emit(call) if call.scope.xla else call.emit()

@@ -25,6 +25,19 @@ class Symbolic(abc.ABC):
         """The real thing, in the current graph, for an op that has no rule."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Refused(Symbolic):
+    """A result that cannot be lowered, which matters only if it is used.
+
+    The usual case is a Keras model's random initial weights, replaced at once by the server's.
+    """
+
+    reason: str
+
+    def tensor(self) -> tf.Tensor:
+        raise CannotLower(self.reason)
+
+
 Value: TypeAlias = tf.Tensor | Symbolic
 
 

@@ -45,7 +45,8 @@ _ANY_SHAPE = _BROADCASTING | _names(
 )
 _STATIC_SHAPE = _names(
     """BatchMatMulV2 ConcatOffset Cumsum DynamicStitch InvertPermutation Pack Pad PadV2 ReverseV2
-    Split SplitV StridedSliceGrad TensorScatterAdd Unpack"""
+    Split SplitV StridedSliceGrad TensorScatterAdd TensorScatterSub
+    Unpack"""
 )
 _UNSUPPORTED_DTYPES = (tf.string, tf.variant, tf.resource, tf.float16, tf.bfloat16)
 
@@ -111,6 +112,16 @@ def _divisor(call: Call, _: tf.Tensor, divisor: tf.Tensor) -> None:
 def _ordered(call: Call, tensor: tf.Tensor, _: tf.Tensor) -> None:
     if tensor.dtype.is_floating:  # XLA ranks NaN differently.
         call.scope.check(~tf.math.is_nan(tensor))
+
+
+def _position_of_extreme(call: Call, tensor: tf.Tensor, axis: tf.Tensor) -> None:
+    _ordered(call, tensor, axis)
+    call.scope.check(tf.shape(tensor)[axis] > 0)
+
+
+def _bias(call: Call, tensor: tf.Tensor, bias: tf.Tensor) -> None:
+    if not bias.shape.is_fully_defined():
+        raise CannotLower("BiasAdd, with a bias of unknown size")
 
 
 def _cast(call: Call, tensor: tf.Tensor) -> None:
@@ -244,13 +255,16 @@ def _segments_shape(_: Call, data: tf.Tensor, ids: tf.Tensor, count: tf.Tensor) 
 
 _CHECKS: dict[str, Callable[..., None]] = {
     **dict.fromkeys(_names("Div FloorDiv FloorMod Mod TruncateDiv TruncateMod"), _divisor),
-    **dict.fromkeys(_names("ArgMax ArgMin Max Min"), _ordered),
+    **dict.fromkeys(_names("Max Min"), _ordered),
+    **dict.fromkeys(_names("ArgMax ArgMin"), _position_of_extreme),
+    "BiasAdd": _bias,
     "Cast": _cast,
     "Pow": _exponent,
     "GatherV2": _gather,
     "SparseSoftmaxCrossEntropyWithLogits": _labels,
     "UnsortedSegmentSum": _segments,
     "TensorScatterAdd": _scatter,
+    "TensorScatterSub": _scatter,
     "MatMul": _matmul,
     "Reshape": _reshape,
     "BroadcastTo": _broadcast_to,
@@ -294,6 +308,16 @@ def _ones_like(call: Call) -> Sequence[Value]:
     return [tf.fill(tf.shape(tensor), tf.ones([], tensor.dtype))]
 
 
+def _add_all(call: Call) -> Sequence[Value] | None:
+    """Beside an `AddN`, shape inference takes the shapes to be equal, and folds the check away."""
+    tensors = call.tensors()
+    if all(tensor.shape.is_fully_defined() for tensor in tensors):
+        return None
+    for tensor in tensors[1:]:
+        call.scope.check(tf.shape(tensor) == tf.shape(tensors[0]))
+    return [functools.reduce(tf.add, tensors)]
+
+
 def _index(call: Call) -> Sequence[Value] | None:
     """`tensor[i]` as a gather, whose index need not be a constant."""
     tensor, begin = call.tensors(0, 2)
@@ -310,6 +334,7 @@ def _index(call: Call) -> Sequence[Value] | None:
 RULES: dict[str, Rule] = {
     "StridedSlice": _index,
     "OnesLike": _ones_like,
+    "AddN": _add_all,
     "Assert": _assert,
     "CheckNumerics": _check_numerics,
     "CheckNumericsV2": _check_numerics,
