@@ -15,9 +15,9 @@ from tfbackend.graphs import columns, grappler
 from tfbackend.language import arrays, blocks, leaves, placements, types
 from tfbackend.runtime import cores, keys, packing, staged_runner
 
-# Clients are packed a few at a time: that bounds memory, and the arrays stay in the cache.
-_SHARD_BYTES = 3 << 20
-_FIRST_SHARD_CLIENTS = 8
+# Clients are packed a few at a time: that bounds memory.
+_SHARD_BYTES = 32 << 20
+_FIRST_SHARD_CLIENTS = 16
 
 
 class CompiledEngine:
@@ -122,7 +122,7 @@ class _Clients:
             packed = [
                 leaf
                 for values, member, path in self._values
-                for leaf in packing.pack_clients(values[start:stop], member, path)
+                for leaf in packing.gather_clients(values[start:stop], member, path)
             ]
             shard = columns.Shard(_Numbers(range(start, stop)), packed)
             if self._kept is not None:

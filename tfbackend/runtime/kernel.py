@@ -17,7 +17,7 @@ from tfbackend.compiler import staged
 from tfbackend.graphs import column_tensors, columns, grappler, loading
 from tfbackend.graphs.lowering import building
 from tfbackend.graphs.lowering.scope import CannotLower
-from tfbackend.runtime import kernel_graph, keys, pieces, xla_kernel
+from tfbackend.runtime import kernel_graph, keys, pieces, row_blocks, xla_kernel
 
 _LOG = logging.getLogger(__name__)
 
@@ -140,7 +140,7 @@ class Kernel:
         with self._lock:
             if self._plain is None:
                 self._plain = loading.LoadedGraph(self.plain_graph.graph, self._config)
-        windows = (leaf.window(start, stop) for leaf in job.clients)
+        windows = (row_blocks.joined(leaf.window(start, stop)) for leaf in job.clients)
         arrays = [array for window in windows for array in column_tensors.to_arrays(window)]
         try:
             outputs = self._plain(job.inputs(stop - start, arrays))

@@ -12,13 +12,20 @@ import tensorflow as tf
 
 from tfbackend.graphs import column_tensors, columns
 from tfbackend.language import arrays, leaves, types
-from tfbackend.runtime import draining
+from tfbackend.runtime import draining, row_blocks
 
 
 def pack_clients(
     values: Sequence[Any], member_type: types.Type, path: str = ""
 ) -> list[columns.Packed]:
     """A column for each leaf of the type, with an entry for each value. `path` is for errors."""
+    return list(map(row_blocks.joined, gather_clients(values, member_type, path)))
+
+
+def gather_clients(
+    values: Sequence[Any], member_type: types.Type, path: str
+) -> list[columns.Packed]:
+    """As `pack_clients`, for the kernel alone: batches that already fit are not copied yet."""
     return [
         _sequences(parts, leaf, where)
         if isinstance(leaf, types.SequenceType)
@@ -30,7 +37,7 @@ def pack_clients(
 def pack_value(value: Any, value_type: types.Type, path: str = "") -> list[Any]:
     """One value as `Leaves`."""
     return [
-        _sequences(parts, leaf, where)
+        row_blocks.joined(_sequences(parts, leaf, where))
         if isinstance(leaf, types.SequenceType)
         else arrays.to_array(parts[0], leaf, where)
         for parts, leaf, where in _by_leaf([value], value_type, path)
@@ -85,7 +92,9 @@ def _column(values: Sequence[Any], tensor_type: types.TensorType, path: str) -> 
         shape: Any = tensor_type.shape
         found = {(value.dtype, value.ndim, value.shape[skipped:]) for value in values}
         if found == {(dtype, len(shape), shape[skipped:])}:
-            return columns.Column.of(tensor_type, values)
+            return (
+                row_blocks.column_of(values) if skipped else columns.Column.of(tensor_type, values)
+            )
     elif tensor_type.shape == () and len(kinds) == 1 and np.isscalar(values[0]):
         try:
             return columns.Column(

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from tfbackend.graphs import column_tensors, columns, loading
-from tfbackend.runtime import kernel_graph
+from tfbackend.runtime import kernel_graph, row_blocks
 
-_BUFFER_BYTES = 4 << 20  # Small enough to be in the processor's cache when the kernel reads it.
+_BUFFER_BYTES = 8 << 20  # Small enough to be in the processor's cache when the kernel reads it.
 _MOST_BUFFER_ROWS = 1 << 16
 _LEAST_LONGEST = 256
 # Padding up to these sizes costs less than going without XLA. Past them it must be a small part.
@@ -93,7 +93,7 @@ class XlaKernel:
             windows = (leaf.window(start, stop) for leaf in clients)
             parts = (array for window in windows for array in column_tensors.to_arrays(window))
             for buffer, part in zip(buffers, parts, strict=True):
-                buffer[: len(part)] = part
+                row_blocks.copy_into(buffer[: len(part)], part)
             yield start, stop, program, buffers
             start = stop
         self._spare_buffers.append(buffers)
