@@ -114,3 +114,17 @@ def test_the_engine_forgets_a_computation_that_is_gone():
     del block
     gc.collect()
     assert not engine._runners
+
+
+@pytest.mark.parametrize("container", [tuple, np.int32, tf.constant])
+def test_the_clients_values_may_come_in_any_sequence(container):
+    assert Summed(lambda x: x * x, np.int32)(container([1, 2, 3])) == 14
+
+
+def test_empty_batches_keep_their_places():
+    sizes = Summed(
+        lambda d: d.reduce(0, lambda s, x: 10 * s + tf.reduce_sum(x) + 1),
+        tff.SequenceType((np.int32, [None])),
+    )
+    none, two = np.zeros(0, np.int32), np.ones(2, np.int32)
+    assert sizes([[none, two, none], [none], [], [two, none, none]]) == 131 + 1 + 311

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import threading
 import weakref
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tfbackend.compiler import normalise, plan, staging
 from tfbackend.graphs import columns, grappler
@@ -31,7 +33,8 @@ class CompiledEngine:
     def __init__(
         self, grappler_config: Any = None, xla: bool | None = None, seed: int | None = None
     ) -> None:
-        self._config = None if grappler_config is None else grappler.merged_config(grappler_config)
+        grappler.merged_config(grappler_config)  # Refuses a bad one now, not at the first call.
+        self._config = copy.deepcopy(grappler_config)
         self._xla = xla
         self._seed = seed
         self._rounds = itertools.count(1)
@@ -84,9 +87,7 @@ class CompiledEngine:
             if self._config is None:
                 staged = staging.fuse_stages(normalise.normalise(block), grappler.ConfigProto())
             else:
-                staged = staging.optimise_stages(
-                    staging.fuse_stages(normalise.normalise(block), self._config)
-                )
+                staged = staging.compile_stages(block, self._config)
         except plan.CannotStage as refusal:
             return str(refusal)
         return staged_runner.StagedRunner(staged, self._xla)
@@ -173,7 +174,7 @@ def _split_argument(
     for value, (leaf, path) in zip(parts, packing.described(parameter, ""), strict=True):
         if plan.placement_of(leaf) is placements.SERVER:
             server_leaves += packing.pack_value(value, types.member_of(leaf), path)
-        elif isinstance(value, Sequence | np.ndarray) and len(value) == num_clients:
+        elif isinstance(value, Sequence | np.ndarray | tf.Tensor) and len(value) == num_clients:
             client_values.append((list(value), leaf.member, path))
         else:
             raise arrays.ValueMismatchError(
