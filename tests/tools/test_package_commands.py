@@ -17,7 +17,7 @@ import tensorflow as tf
 import tfbackend as tff
 from tests.mapreduce.programs import local, spread
 
-rows = at_clients(tff.SequenceType(np.float32))
+rows = tff.FederatedType(tff.SequenceType(np.float32), tff.CLIENTS)
 add = local(lambda a, b: a + b)
 
 def over_rows(work):
