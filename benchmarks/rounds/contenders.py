@@ -61,14 +61,14 @@ def _peer_python(name):
 
 
 def _run(*argv):
-    """In a process group of its own, because TFF leaves a worker process behind."""
+    """In a process group of its own, because TFF leaves a worker behind, and can hang."""
     env = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3"}
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         child = subprocess.Popen(
             argv, cwd=HERE, env=env, stdout=out, stderr=err, start_new_session=True
         )
         with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(timeout=600)
+            child.wait(timeout=180)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
         out.seek(0)
