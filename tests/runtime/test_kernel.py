@@ -99,11 +99,25 @@ def test_a_table_is_filled_outside_the_loop_over_clients():
     assert "LookupTableImportV2" not in in_loops
 
 
-def test_a_result_is_never_the_callers_own_array():
+@pytest.mark.parametrize("misalignment", [0, 1])
+def test_a_result_is_never_the_callers_own_array(misalignment):
+    """TensorFlow borrows an array that starts at a multiple of 64 bytes, and copies any other."""
     same = tff.tensorflow.computation(lambda x: x, (np.float32, [2]))
-    given = np.ones(2, np.float32)
+    at_clients = tff.federated_computation(
+        lambda x: tff.federated_map(same, x), tff.FederatedType((np.float32, [2]), tff.CLIENTS)
+    )
+    memory = np.ones(32, np.float32)
+    given = memory[-memory.ctypes.data % 64 // 4 + misalignment :][:2]
     same(given)[0] = 5
+    at_clients([given])[0][0] = 5
     assert_same(given, np.ones(2, np.float32))
+
+
+def test_changing_a_result_changes_neither_another_nor_the_computation():
+    twice = tff.tensorflow.computation(lambda: (tf.constant([1.0, 2.0]),) * 2)
+    first, second = twice()
+    first[0] = 5
+    assert_same((second, twice()[0]), (np.float32([1, 2]),) * 2)
 
 
 def test_the_engine_forgets_a_computation_that_is_gone():

@@ -74,13 +74,8 @@ class CompiledEngine:
         readers = [_Clients(client_values, run.start, run.stop, len(stages) > 1) for run in runs]
         key = keys.round_key(self._seed, next(self._rounds)) if stages else b""
         outcome = runner.run(server_leaves, readers, key)
-        given = set(map(id, server_leaves))
-        server = [
-            np.copy(x) if id(x) in given and isinstance(x, np.ndarray) else x
-            for x in outcome.server
-        ]
         result_type = signature.result if result_type is None else result_type
-        return _join_result(server, outcome.clients, result_type, num_clients)
+        return _join_result(outcome.server, outcome.clients, result_type, num_clients)
 
     def _compile(self, block: blocks.ComputationBuildingBlock) -> staged_runner.StagedRunner | str:
         try:

@@ -51,11 +51,14 @@ def unpack_clients(
 
 
 def unpack_value(values: Sequence[Any], value_type: types.Type) -> Any:
-    """`Leaves` in the type's Python containers. A sequence is a list."""
+    """`Leaves` in the type's Python containers. A sequence is a list.
+
+    Each array is a copy: TensorFlow's may be an argument, another result or a graph's constant.
+    """
     parts = [
         [unpack_value(element, leaf.element) for element in value[0]]
         if isinstance(leaf, types.SequenceType)
-        else arrays.from_array(value)
+        else arrays.from_array(np.array(value) if isinstance(value, np.ndarray) else value)
         for value, (leaf, _) in zip(values, described(value_type, ""), strict=True)
     ]
     return leaves.pack_value(parts, value_type)
