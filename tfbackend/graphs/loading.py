@@ -57,7 +57,7 @@ def _sources_of_outputs(graph: bindings.Graph) -> list[int | str]:
 def _make_callable(graph: bindings.Graph, config: Any) -> Any:
     session_config = grappler.run_time_config(config, graph.graph_def)
     session_config.allow_soft_placement = True
-    if _has_gpu():
+    if has_gpu():
         session_config.gpu_options.allow_growth = True
     elif inspection.graph_operations(graph.graph_def).isdisjoint(_NEED_FULL_EXECUTOR):
         # Callers bring a thread for each core, and this executor spends far less on each op.
@@ -71,5 +71,5 @@ def _make_callable(graph: bindings.Graph, config: Any) -> Any:
 
 
 @functools.cache
-def _has_gpu() -> bool:
+def has_gpu() -> bool:
     return bool(tf.config.get_visible_devices("GPU"))

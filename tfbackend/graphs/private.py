@@ -7,6 +7,7 @@ from tensorflow.python.eager import record as record
 from tensorflow.python.framework import auto_control_deps as auto_control_deps
 from tensorflow.python.framework import auto_control_deps_utils as auto_control_deps_utils
 from tensorflow.python.framework import func_graph as func_graph
+from tensorflow.python.framework import kernels as kernels
 from tensorflow.python.framework import op_def_registry as op_def_registry
 from tensorflow.python.grappler import tf_optimizer as tf_optimizer
 from tensorflow.python.ops import script_ops as script_ops

@@ -72,9 +72,9 @@ class Kernel:
         elif xla is None and not self._graph.has_loop:
             self.xla_blocker = "no loop in a client's work"
         else:
-            self._try_xla_on_types()
+            self._rule_out_xla_by_types()
 
-    def _try_xla_on_types(self) -> None:
+    def _rule_out_xla_by_types(self) -> None:
         """Rules out what XLA's buffers cannot hold."""
         for leaf in self._graph.client_types:
             for part in column_tensors.column_types(leaf):
@@ -84,7 +84,7 @@ class Kernel:
 
     @functools.cached_property
     def plain_graph(self) -> building.Built:
-        return self._graph.plain()
+        return self._graph.plain(portable=grappler.is_bypassed(self._config))
 
     def fast_path(self) -> FastPath:
         blocker = self.xla_blocker

@@ -46,8 +46,8 @@ class KernelGraph:
         self._accumulator_types: Any = stage.accumulate.type_signature.result
         self._work, self._accumulate = map(localise.local_graph, computations)
 
-    def plain(self) -> building.Built:
-        return building.build(functools.partial(self._fold, None), self._input_specs())
+    def plain(self, portable: bool) -> building.Built:
+        return building.build(functools.partial(self._fold, None), self._input_specs(), portable)
 
     def for_xla(self, bounds: Sequence[column_tensors.Bounds]) -> bindings.Graph:
         """Raises `CannotLower` with what stands in the way."""

@@ -43,28 +43,35 @@ class Built:
     blockers: list[str]
 
 
-def build(fn: Build, input_specs: Sequence[tf.TensorSpec]) -> Built:
-    """Tries with variables as values, then with real ones, then with the graphs untouched."""
+def build(fn: Build, input_specs: Sequence[tf.TensorSpec], portable: bool = True) -> Built:
+    """Tries with variables as values, then with real ones, then with the graphs untouched.
+
+    A graph that need not be `portable` may use ops that only this machine has kernels for.
+    """
     blockers = []
     for keep_resources in (False, True):
         try:
-            built = _build(fn, input_specs, keep_resources=keep_resources, lowers=True)
+            built = _build(fn, input_specs, portable, keep_resources=keep_resources, lowers=True)
             break
         except CannotLower as obstacle:
             blockers.append(str(obstacle))
     else:
-        built = _build(fn, input_specs, keep_resources=True, lowers=False)
+        built = _build(fn, input_specs, portable, keep_resources=True, lowers=False)
     return Built(built.graph, list(dict.fromkeys(blockers + built.blockers)))
 
 
 def _build(
-    fn: Build, input_specs: Sequence[tf.TensorSpec], keep_resources: bool, lowers: bool
+    fn: Build,
+    input_specs: Sequence[tf.TensorSpec],
+    portable: bool,
+    keep_resources: bool,
+    lowers: bool,
 ) -> Built:
     called: list[bindings.Graph] = []
     blockers: list[str] = []
 
     def traced(inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
-        scope = Scope(keep_resources=keep_resources)
+        scope = Scope(keep_resources=keep_resources, portable=portable)
         outputs = fn(Builder(scope, called, lowers), inputs)
         blockers.extend(scope.blockers)
         return outputs

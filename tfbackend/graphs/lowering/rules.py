@@ -11,6 +11,7 @@ from tfbackend.graphs.lowering import (
     consumers,
     control_flow,
     datasets,
+    onednn,
     randomness,
     replay,
     resources,
@@ -47,6 +48,8 @@ def lower(
         CannotLower: The graph needs a scope with fewer demands.
     """
     rules = _XLA_RULES if scope.xla else _RULES
+    if not scope.portable:
+        rules = {**rules, **onednn.rules()}
     if draws is not None:
         rules = {**rules, **draws.rules(graph.graph_def), **shuffling.rules(draws)}
     library = bodies.Library(graph, bare_asserts=scope.xla)

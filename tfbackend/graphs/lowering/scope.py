@@ -60,13 +60,17 @@ class Scope:
         xla: XLA will compile it. Every shape needs a static bound, and since XLA raises no errors,
             a failed check clears `passed` instead.
         keep_resources: Variables and iterators stay as they are.
+        portable: It may run elsewhere, so it keeps to ops that every TensorFlow has.
         blockers: The ops that were left on tf.data.
         depth: How many loops of the replayed graph enclose the current op.
     """
 
-    def __init__(self, *, xla: bool = False, keep_resources: bool = False) -> None:
+    def __init__(
+        self, *, xla: bool = False, keep_resources: bool = False, portable: bool = True
+    ) -> None:
         self.xla = xla
         self.keep_resources = keep_resources
+        self.portable = portable
         self.blockers: list[str] = []
         self.depth = 0
         self.root = tf.compat.v1.get_default_graph()
