@@ -20,18 +20,12 @@ def transposed(x, k):
     return tf.nn.conv2d_transpose(x, k, [tf.shape(x)[0], 10, 8, 5], 2)
 
 
-def depthwise(x, k):
-    return tf.nn.depthwise_conv2d(x, k, [1, 1, 1, 1], "SAME")
-
-
 # The op to expect, the shapes of an example and of the weights, and the layer.
 LAYERS = [
-    ("Conv2D", [6, 5, 3], [3, 2, 3, 4], lambda x, k: tf.nn.conv2d(x, k, 1, "VALID")),
+    ("Conv2DBackpropFilter", [6, 5, 3], [3, 2, 3, 4], lambda x, k: tf.nn.conv2d(x, k, 1, "VALID")),
     ("Conv2D", [7, 6, 8], [3, 3, 8, 17], lambda x, k: tf.nn.conv2d(x, k, 2, "SAME")),
     ("Conv2D", [9, 2], [3, 2, 4], lambda x, k: tf.nn.conv1d(x, k, 1, "SAME")),
     ("Conv2DBackpropInput", [5, 4, 3], [3, 3, 5, 3], transposed),
-    ("Conv3D", [3, 4, 4, 2], [2, 2, 2, 2, 3], lambda x, k: tf.nn.conv3d(x, k, [1] * 5, "VALID")),
-    ("DepthwiseConv2dNative", [5, 5, 3], [3, 3, 3, 2], depthwise),
     ("MaxPoolGrad", [5, 6, 3], [3], pooled),
     ("MaxPoolGrad", [6, 6, 2], [2], lambda x, k: tf.nn.max_pool2d(x * k, 3, 2, "VALID")),
     ("MatMul", [300], [300, 220], tf.matmul),
@@ -122,6 +116,16 @@ def test_a_small_product_and_images_of_any_size_stay_plain():
     )
     assert any_width([np.ones([1, 1, width, 1]) for width in (2, 4)]) == 8
     assert not onednn_operations(any_width)
+
+
+def test_a_window_larger_than_the_image_keeps_its_plain_gradient():
+    def layer(x, k):
+        return tf.nn.conv2d(x, k, 1, "SAME")
+
+    clients, weights = clients_and_weights([2, 2, 3], [3, 3, 3, 4])
+    summed = summed_gradients(layer, [2, 2, 3], weights)
+    assert onednn_operations(summed) == {"Conv2D", "Conv2DBackpropInput"}
+    assert_same(summed(clients), in_float64(layer, clients, weights))
 
 
 def test_the_bypass_and_the_environment_each_turn_it_off(monkeypatch):

@@ -8,6 +8,7 @@ gets only images of a fixed size, and products large enough to repay that.
 from __future__ import annotations
 
 import functools
+import operator
 import os
 import platform
 from collections.abc import Callable, Mapping, Sequence
@@ -19,12 +20,6 @@ from tfbackend.graphs import loading, private
 from tfbackend.graphs.lowering.replay import Call, Rule
 from tfbackend.graphs.lowering.scope import Value
 
-_CONVOLUTIONS = (
-    "Conv2D", "Conv2DBackpropFilter", "Conv2DBackpropInput",
-    "Conv3D", "Conv3DBackpropFilterV2", "Conv3DBackpropInputV2",
-    "DepthwiseConv2dNative", "DepthwiseConv2dNativeBackpropFilter",
-    "DepthwiseConv2dNativeBackpropInput",
-)  # fmt: skip
 _LEAST_MATRIX_SIZE = 1 << 16
 
 
@@ -34,7 +29,9 @@ def rules() -> dict[str, Rule]:
     if is_off or loading.has_gpu() or platform.machine() not in ("x86_64", "AMD64"):
         return {}
     wanted: dict[str, Rule] = {
-        **dict.fromkeys(_CONVOLUTIONS, _convolution),
+        "Conv2D": _convolution,
+        "Conv2DBackpropInput": _gradient_for_images,
+        "Conv2DBackpropFilter": _gradient_for_filter,
         "MatMul": _product,
         "MaxPoolGrad": _pooling_gradient,
     }
@@ -54,13 +51,28 @@ def _convolution(call: Call) -> Sequence[Value] | None:
     if not _slides_over_fixed_images(call):
         return None
     (plain,) = call.emit()
+    has_several = tf.shape(plain.op.inputs[0])[0] > 1  # One image takes a very slow path.
+    return [_unless_empty(plain, lambda: _swapped(plain), lambda: call.emit()[0], has_several)]
 
-    def of_nothing() -> tf.Tensor:
-        # A gradient is given its shape, and its plain kernel refuses dilations even when unused.
-        sizes = [tensor for tensor in plain.op.inputs if tensor.dtype.is_integer]
-        return tf.zeros(*sizes) if sizes else call.emit()[0]
 
-    return [_unless_empty(plain, lambda: _swapped(plain), of_nothing)]
+def _gradient_for_images(call: Call) -> Sequence[Value] | None:
+    return [_gradient(*call.emit())] if _slides_over_fixed_images(call) else None
+
+
+def _gradient_for_filter(call: Call) -> Sequence[Value] | None:
+    if not _slides_over_fixed_images(call):
+        return None
+    (plain,) = call.emit()
+    window, image = plain.shape[:-2], plain.op.inputs[0].shape[1:-1]
+    # A window that is larger than the image takes a very slow path.
+    is_known = window.is_fully_defined() and image.is_fully_defined()
+    return [_gradient(plain) if is_known and all(map(operator.le, window, image)) else plain]
+
+
+def _gradient(plain: tf.Tensor) -> tf.Tensor:
+    """Zeros stand in for the plain kernel, which refuses dilations even in a branch not taken."""
+    (shape,) = (tensor for tensor in plain.op.inputs if tensor.dtype.is_integer)
+    return _unless_empty(plain, lambda: _swapped(plain), lambda: tf.zeros(shape))
 
 
 def _pooling_gradient(call: Call) -> Sequence[Value] | None:
@@ -86,7 +98,7 @@ def _slides_over_fixed_images(call: Call) -> bool:
     images = (tensor for tensor in call.tensors()[::2] if tensor.dtype == tf.float32)
     return (
         any(tensor.shape[1:].is_fully_defined() for tensor in images)
-        and call.attr("data_format").endswith(b"C")
+        and call.attr("data_format") == b"NHWC"
         and call.attr("padding") != b"EXPLICIT"
     )
 
