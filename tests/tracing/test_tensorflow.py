@@ -17,7 +17,7 @@ import tensorflow as tf
 
 import tfbackend as tff
 from tests.runtime.engines import engine, on_both_engines  # noqa: F401
-from tfbackend.graphs import bindings, canonical, inspection
+from tfbackend.graphs import bindings, canonical, grappler, inspection
 from tfbackend.mapreduce.package import Package
 
 computation = tff.tensorflow.computation
@@ -379,6 +379,26 @@ def test_a_computation_called_in_tensorflow_code_has_fresh_variables_each_time()
 
     assert outer([1, 2]) == ([101, 102], 201)
     assert list(tf.data.Dataset.from_tensors(5).map(plus_hundred).as_numpy_iterator()) == [105]
+
+
+@on_both_engines
+def test_an_optimised_loop_over_a_variable_can_be_called_in_tensorflow_code():
+    @computation(tff.SequenceType(np.float32))
+    def total(values):
+        so_far = tf.Variable(0.0)
+
+        @tf.function
+        def add_all():
+            for value in values:
+                so_far.assign_add(value)
+            return so_far.read_value()
+
+        return add_all()
+
+    block = grappler.optimise(total.to_building_block(), grappler.merged_config())
+    optimised = tff.framework.ConcreteComputation.from_building_block(block)
+    outer = computation(lambda values: optimised(values) + 1, tff.SequenceType(np.float32))
+    assert outer([1.0, 2.0]) == 4
 
 
 @on_both_engines

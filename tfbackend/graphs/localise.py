@@ -45,8 +45,10 @@ def import_graph(graph: bindings.Graph, inputs: list[tf.Tensor]) -> list[tf.Tens
     """As `inline`, for a graph that is already local."""
     # Passing through an op brings in tensors that belong to an enclosing function.
     captured = [tf.identity(tensor) for tensor in inputs]
+    graph_def = _without_placeholders(graph)
+    _bypass_copies_of_handles(graph_def)
     outputs = tf.graph_util.import_graph_def(
-        _without_placeholders(graph),
+        graph_def,
         input_map=dict(zip(graph.inputs, captured, strict=True)),
         return_elements=graph.outputs,
         name="inlined",
@@ -72,6 +74,25 @@ def _without_placeholders(graph: bindings.Graph) -> Any:
             node.attr["dtype"].type = node.attr["value"].tensor.dtype = dtype
             node.attr["value"].tensor.tensor_shape.dim.add(size=0)
     return graph_def
+
+
+def _bypass_copies_of_handles(graph_def: Any) -> None:
+    """The tracer loops for ever on a dataset that holds a variable's handle through an `Identity`.
+
+    Grappler makes such copies as it inlines a call. Their readers still wait for them.
+    """
+    originals = {
+        node.name: node.input[0]
+        for node in graph_def.node
+        if node.op == "Identity" and node.attr["T"].type == tf.resource.as_datatype_enum
+    }
+    for node in graph_def.node:
+        for position, reference in enumerate(list(node.input)):
+            if not reference.startswith("^") and node_name(reference) in originals:
+                node.input.append(f"^{node_name(reference)}")
+                while node_name(reference) in originals:
+                    reference = originals[node_name(reference)]
+                node.input[position] = reference
 
 
 def _run_first(graph_def: Any, first: str) -> None:
