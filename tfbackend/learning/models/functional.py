@@ -55,27 +55,34 @@ class FunctionalModel:
 
     @property
     def initial_weights(self) -> Any:
+        """The pair (trainable, non-trainable), as NumPy arrays."""
         return self._initial_weights
 
     @property
     def input_spec(self) -> Any:
+        """The specs of one batch."""
         return self._input_spec
 
     def predict_on_batch(self, model_weights: Any, x: Any, training: bool = True) -> Any:
+        """The predictions for a batch's features, under these weights."""
         return self._predict(model_weights, x, training)
 
     def loss(self, output: Any, label: Any, sample_weight: Any = None) -> Any:
+        """The mean loss of a batch's predictions."""
         return self._loss(output, label, sample_weight)
 
     def initialize_metrics_state(self) -> Any:
+        """The metrics' state before any batch."""
         return core.as_tensors(self._initialize_metrics())
 
     def update_metrics_state(
         self, state: Any, labels: Any, batch_output: BatchOutput, sample_weight: Any = None
     ) -> Any:
+        """The metrics' state after one more batch."""
         return self._update_metrics(state, labels, batch_output, sample_weight)
 
     def finalize_metrics(self, state: Any) -> Any:
+        """The metrics that a state, or a sum of states, stands for."""
         return self._finalize_metrics(state)
 
 
