@@ -80,9 +80,12 @@ def reductions(x, y):
     ]
 
 
-def scattered(scatter, x, y):
-    rows = tf.stack([tf.reduce_max(y), tf.reduce_min(y)])
-    return scatter(WEIGHTS, rows[:, None], tf.fill([2, 4], tf.reduce_sum(x)))
+def rows_of(x):
+    return tf.reshape(x, [-1, 1]) * WEIGHTS[0]
+
+
+def scattered(x, y):
+    return [tf.tensor_scatter_nd_sub(WEIGHTS, y[:, None], x @ WEIGHTS)]
 
 
 def reshaping(x, y):
@@ -101,7 +104,8 @@ def reshaping(x, y):
         tf.gather(x, y, batch_dims=1),
         tf.gather(x, rows - 1),
         tf.transpose(tf.ensure_shape(x, [None, 3])),
-        *(scattered(f, x, y) for f in (tf.tensor_scatter_nd_add, tf.tensor_scatter_nd_sub)),
+        tf.tensor_scatter_nd_add(WEIGHTS, y[:, None], x @ WEIGHTS),
+        tf.tensor_scatter_nd_sub(WEIGHTS, tf.reshape(tf.cast(x, tf.int32), [-1, 1]), rows_of(x)),
     ]
 
 
@@ -154,7 +158,8 @@ ERRORS = {
     "assert": (checked, BAD_LABEL, "Label too large"),
     "gather": (lambda x, y: [tf.gather(WEIGHTS, y)], BAD_LABEL, "7 is not in"),
     "index": (lambda x, y: [tf.constant(WEIGHTS)[tf.reduce_max(y)]], BAD_LABEL, "out of bounds"),
-    "scatter": (lambda x, y: [scattered(tf.tensor_scatter_nd_sub, x, y)], BAD_LABEL, "not index"),
+    "scatter": (scattered, BAD_LABEL, "does not index into"),
+    "scatter_rows": (scattered, FEW_LABELS, "must match"),
     "division": (lambda x, y: [6 // y], ZERO_LABEL, "division by zero"),
     "label": (
         lambda x, y: [tf.nn.sparse_softmax_cross_entropy_with_logits(y, x)],

@@ -41,12 +41,12 @@ _ANY_SHAPE = _BROADCASTING | _names(
     MatMul Max Mean Min Neg OneHot PreventGradient Prod Range Rank Reciprocal Relu Relu6 Reshape
     Rint Round Rsqrt Select Selu Shape ShapeN Sigmoid Sign Sin Size Slice Snapshot Softmax
     Softplus Softsign SparseSoftmaxCrossEntropyWithLogits Sqrt Square Squeeze StopGradient
-    StridedSlice Sum Tanh Tile Transpose UnsortedSegmentSum ZerosLike"""
+    StridedSlice Sum Tanh TensorScatterAdd TensorScatterSub Tile Transpose UnsortedSegmentSum
+    ZerosLike"""
 )
 _STATIC_SHAPE = _names(
     """BatchMatMulV2 ConcatOffset Cumsum DynamicStitch InvertPermutation Pack Pad PadV2 ReverseV2
-    Split SplitV StridedSliceGrad TensorScatterAdd TensorScatterSub
-    Unpack"""
+    Split SplitV StridedSliceGrad Unpack"""
 )
 _UNSUPPORTED_DTYPES = (tf.string, tf.variant, tf.resource, tf.float16, tf.bfloat16)
 
@@ -166,8 +166,13 @@ def _segments(call: Call, data: tf.Tensor, ids: tf.Tensor, count: tf.Tensor) -> 
     call.scope.check(tf.shape(data)[: tf.rank(ids)] == tf.shape(ids))
 
 
-def _scatter(call: Call, tensor: tf.Tensor, indices: tf.Tensor, _: tf.Tensor) -> None:
-    _check_indices(call, indices, tf.shape(tensor)[: indices.shape[-1]])
+def _scatter(call: Call, tensor: tf.Tensor, indices: tf.Tensor, updates: tf.Tensor) -> None:
+    depth = indices.shape[-1] if (indices.shape.rank or 0) > 1 else None
+    if depth is None or not tensor.shape.is_fully_defined():
+        raise CannotLower(f"{call.node.op}, on a tensor of unknown shape")
+    _check_indices(call, indices, tf.shape(tensor)[:depth])
+    expected = tf.concat([tf.shape(indices)[:-1], tf.shape(tensor)[depth:]], 0)
+    call.scope.check(tf.shape(updates) == expected)
 
 
 def _matmul(call: Call, a: tf.Tensor, b: tf.Tensor) -> None:
