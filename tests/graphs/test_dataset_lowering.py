@@ -6,6 +6,7 @@ import tensorflow as tf
 
 import tfbackend as tff
 from tests.kernels import Summed
+from tfbackend import errors
 
 NUMBERS = tff.SequenceType(np.int64)
 CLIENTS = [list(range(3, 20)), [], [7], [5, 1, 4, 1, 5, 9], list(range(40, 0, -3))]
@@ -177,3 +178,39 @@ def test_a_single_element_is_checked():
     assert summed([[1, 2], [3]]) == 6
     with pytest.raises(RuntimeError, match=r"client '1'.*one element"):
         summed([[1], []])
+
+
+BATCHES = tff.SequenceType({"b": (np.int64, [None]), "a": (np.int64, [None, 2])})
+UNBATCHED = {
+    "rebatch": lambda d: d.unbatch().batch(4),
+    "reshuffle": lambda d: d.unbatch().shuffle(50, seed=1).repeat(2).batch(7),
+    "some_batches": lambda d: d.take(2).unbatch(),
+}
+
+
+def batches_of(*sizes):
+    rng = np.random.default_rng(sum(sizes))
+    return [{"b": rng.integers(99, size=n), "a": rng.integers(99, size=[n, 2])} for n in sizes]
+
+
+def as_dataset(batches):
+    spec = {"b": tf.TensorSpec([None], tf.int64), "a": tf.TensorSpec([None, 2], tf.int64)}
+    return Dataset.from_generator(lambda: batches, output_signature=spec)
+
+
+@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize("name", UNBATCHED)
+def test_a_clients_batches_come_apart(name, xla):
+    summed = Summed(lambda d: digest(UNBATCHED[name](d)), BATCHES, xla=xla)
+    small = [batches_of(3, 0, 5), [], batches_of(1), batches_of(5, 5, 2, 4)]
+    for clients in (small, [batches_of(*[5] * 60), batches_of(*[5] * 61)]):
+        expected = sum(int(digest(UNBATCHED[name](as_dataset(c)))) for c in clients)
+        assert summed(clients) == expected
+    assert summed.ran_on_xla_alone() == xla
+
+
+def test_a_batch_whose_fields_differ_in_length_cannot_come_apart():
+    long, short = batches_of(3, 2)
+    crossed = [{"b": long["b"], "a": short["a"]}, {"b": short["b"], "a": long["a"]}]
+    with pytest.raises(errors.ClientError, match="differ in length"):
+        Summed(lambda d: digest(d.unbatch()), BATCHES)([crossed])

@@ -120,6 +120,33 @@ def test_changing_a_result_changes_neither_another_nor_the_computation():
     assert_same((second, twice()[0]), (np.float32([1, 2]),) * 2)
 
 
+@pytest.mark.parametrize("width", [1, 700_000])  # The second leaves room for two clients at a time.
+def test_results_stay_at_their_clients_under_xla(width):
+    def work(divisors):
+        total = divisors.reduce(0, lambda total, divisor: total + 60 // divisor)
+        return total > 40, tf.fill([width], total)
+
+    local = tff.tensorflow.computation(work, tff.SequenceType(np.int32))
+    block = tff.federated_computation(
+        lambda data: tff.federated_map(local, data),
+        tff.FederatedType(tff.SequenceType(np.int32), tff.CLIENTS),
+    ).to_building_block()
+    engine = compiled.CompiledEngine()
+    clients = [list(range(1 + i % 3, i)) for i in range(11)]
+    totals = [sum(60 // divisor for divisor in client) for client in clients]
+    expected = [(total > 40, np.full(width, total)) for total in totals]
+    assert_same([tuple(result) for result in engine.run(block, clients, 11)], expected)
+    kernel = engine.runner(block).kernel(0)
+    assert kernel.xla_blocker is None and "plain_graph" not in vars(kernel)
+
+    shard = columns.Shard(
+        "abc", packing.pack_clients([[1], [0], [2]], local.type_signature.parameter)
+    )
+    _, carried, (failure,) = engine.runner(block).fold(0, [], shard, b"", skip_failures=True)
+    assert failure.client_id == "b"
+    assert {tuple(np.reshape(leaf.values, [2, -1])[:, 0]) for leaf in carried} == {(1, 0), (60, 30)}
+
+
 def test_the_engine_forgets_a_computation_that_is_gone():
     engine = compiled.CompiledEngine()
     for build in (tff.tensorflow.computation, tff.federated_computation):

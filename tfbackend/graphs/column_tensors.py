@@ -7,7 +7,7 @@ layout has them. `Sequences` travel as their offsets, then each column in leaf o
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,12 +71,13 @@ class Bounds:
         rows: For each column, the most rows in one of its tensors. The column's values go on for
             at least that many rows past the last.
         is_uniform: Every tensor has just that many.
-        longest: The most elements in a sequence. It is a function so that its use can be noticed.
+        longest: The most elements in a sequence or, with `in_rows=True`, the most rows in all its
+            batches. It is a function so that its use can be noticed.
     """
 
     rows: tuple[int, ...]
     is_uniform: bool
-    longest: Callable[[], int]
+    longest: Callable[..., int]
 
 
 def read(
@@ -101,7 +102,37 @@ def read(
     length = tf.gather(packed.offsets, index + 1) - start
     view = sequences.View(length, pick, pick if is_stacked else None)
     bound = sequences.unbounded if bounds is None else bounds.longest
-    return sequences.of_view(scope, _component_specs(leaf_type), view, bound)
+    dataset = sequences.of_view(scope, _component_specs(leaf_type), view, bound)
+    if {Layout.of(part_type) for part_type in part_types} != {Layout.ROWS}:
+        return dataset
+    unbatched = sequences.Unbatched(
+        lambda: _rows(scope, leaf_type.element, packed.columns, start, length),
+        lambda: sequences.unbounded() if bounds is None else bounds.longest(in_rows=True),
+    )
+    return dataclasses.replace(dataset, unbatched=unbatched)
+
+
+def _rows(
+    scope: Scope, batch_type: types.Type, parts: Sequence[Any], start: tf.Tensor, length: tf.Tensor
+) -> sequences.View:
+    """The rows of `length` batches, which already lie end to end in each column."""
+
+    def rows_before(batch: tf.Tensor) -> tf.Tensor:
+        return tf.stack([tf.gather(column.splits, start + batch) for column in parts])
+
+    first = rows_before(tf.zeros_like(start))
+
+    def check_sizes(batch: tf.Tensor) -> None:
+        sizes = rows_before(batch + 1) - rows_before(batch)
+        scope.check(sizes == sizes[0], "Tensors to slice differ in length:", sizes)
+
+    def pick(indices: tf.Tensor) -> list[tf.Tensor]:
+        rows = [tf.gather(column.values, first[i] + indices) for i, column in enumerate(parts)]
+        return components.from_leaves(rows, batch_type)
+
+    if len(parts) > 1:
+        scope.repeat(length, check_sizes)
+    return sequences.View(tf.reduce_min(rows_before(length) - first), pick, pick)
 
 
 def _tensor_at(
@@ -167,6 +198,21 @@ class Writer:
         is_sequence = isinstance(self._type, types.SequenceType)
         offsets = [_splits(self._lengths.stacked())] if is_sequence else []
         return offsets + [tensor for column in self._columns for tensor in column.finish()]
+
+
+class FixedWriter:
+    """A `Writer` for XLA, of tensors of one shape. Its result has `capacity` rows, used or not."""
+
+    def __init__(self, scope: Scope, leaf_type: types.Type, capacity: int) -> None:
+        self._values = buffers.FixedBuffer(scope, specs.leaf_spec(leaf_type), capacity)
+        self._count = scope.cell(tf.zeros([], tf.int64))
+
+    def append(self, value: Value) -> None:
+        self._values.append(as_tensor(value), self._count.value)
+        self._count.value += 1
+
+    def finish(self) -> list[tf.Tensor]:
+        return [self._values.stacked()]
 
 
 ENDLESS_MESSAGE = "An endless dataset cannot be stored. End it with `take`."

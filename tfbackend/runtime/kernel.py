@@ -91,7 +91,7 @@ class Kernel:
         if blocker is None:
             rows = [(2,) * len(column_tensors.column_types(t)) for t in self._graph.client_types]
             try:
-                self._graph.for_xla([column_tensors.Bounds(r, False, lambda: 2) for r in rows])
+                self._graph.for_xla([column_tensors.Bounds(r, False, lambda **_: 2) for r in rows])
             except CannotLower as obstacle:
                 blocker = str(obstacle)
         return FastPath(blocker is None, self.plain_graph.blockers, [blocker] if blocker else [])
@@ -122,9 +122,12 @@ class Kernel:
         done = 0
         try:
             for start, stop, program, arrays in self.xla_kernel.chunks(job.clients, len(job.ids)):
-                passed, *totals = program.run(job.inputs(stop - start, arrays))
+                passed, *outputs = program.run(job.inputs(stop - start, arrays))
                 if passed:
-                    job.accumulator = totals
+                    size = len(job.accumulator)
+                    job.accumulator, carried = outputs[:size], outputs[size:]
+                    # Copied, or a few clients would keep the whole buffer alive.
+                    job.carried.append([columns.Column(c[: stop - start].copy()) for c in carried])
                 else:
                     self._fold_plainly(job, start, stop)
                 done = stop

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend.compiler import staged
-from tfbackend.graphs import bindings, column_tensors, inspection, localise, specs
+from tfbackend.graphs import bindings, column_tensors, columns, inspection, localise, specs
 from tfbackend.graphs.lowering import building
 from tfbackend.graphs.lowering.scope import CannotLower, as_tensor
 from tfbackend.language import types
@@ -20,6 +21,8 @@ from tfbackend.runtime import pieces
 KEY_TYPE = types.TensorType(np.int64, [2])
 # XLA pays for its compilation when each client runs a loop of its own.
 _LOOPS = frozenset({"ReduceDataset", "MakeIterator", "While", "StatelessWhile"})
+_CARRIED_BYTES = 8 << 20
+_MOST_CLIENTS = 1 << 16
 
 
 class KernelGraph:
@@ -30,6 +33,7 @@ class KernelGraph:
 
     Attributes:
         client_types: The data's leaves, those carried in, and last, if `is_random`, the key.
+        most_clients: How many clients the XLA graph has room for, in what they carry out.
     """
 
     def __init__(self, stage: staged.Stage) -> None:
@@ -41,6 +45,8 @@ class KernelGraph:
         self.has_loop = not inspection.operations(stage.work).isdisjoint(_LOOPS)
         self.client_types = [*data, *carried_in, *([KEY_TYPE] if self.is_random else [])]
         self.carried_types = list(carried_out)
+        carried_bytes = sum(_fixed_size(leaf) or 0 for leaf in carried_out)
+        self.most_clients = min(max(_CARRIED_BYTES // max(carried_bytes, 1), 1), _MOST_CLIENTS)
         self._message_types = list(message)
         self._upload_size = len(upload)
         self._accumulator_types: Any = stage.accumulate.type_signature.result
@@ -51,8 +57,9 @@ class KernelGraph:
 
     def for_xla(self, bounds: Sequence[column_tensors.Bounds]) -> bindings.Graph:
         """Raises `CannotLower` with what stands in the way."""
-        if self.carried_types:
-            raise CannotLower("values that stay at the clients")
+        for leaf in self.carried_types:
+            if _fixed_size(leaf) is None:
+                raise CannotLower(f"a value of type {leaf} that stays at the clients")
         if not all(isinstance(leaf, types.TensorType) for leaf in self._message_types):
             raise CannotLower("a broadcast sequence")
         return building.build_for_xla(functools.partial(self._fold, bounds), self._input_specs())
@@ -77,7 +84,12 @@ class KernelGraph:
             scope.cell(next(tensors), specs.leaf_spec(t).shape) for t in self._accumulator_types
         ]
         packed = [column_tensors.from_arrays(leaf, tensors) for leaf in self.client_types]
-        writers = [column_tensors.Writer(scope, leaf) for leaf in self.carried_types]
+        writers = [
+            column_tensors.FixedWriter(scope, leaf, self.most_clients)
+            if scope.xla
+            else column_tensors.Writer(scope, leaf)
+            for leaf in self.carried_types
+        ]
 
         def one_client(index: tf.Tensor) -> None:
             own = [
@@ -98,3 +110,11 @@ class KernelGraph:
         scope.repeat(count, one_client)
         carried_tensors = (tensor for writer in writers for tensor in writer.finish())
         return [*(cell.value for cell in totals), *carried_tensors]
+
+
+def _fixed_size(leaf: types.Type) -> int | None:
+    """The bytes in each value of the type, if they are numbers and as many in all."""
+    if not isinstance(leaf, types.TensorType) or leaf.shape is None or None in leaf.shape:
+        return None
+    dtype = columns.host_dtype(leaf)
+    return None if dtype.hasobject else math.prod(size or 0 for size in leaf.shape) * dtype.itemsize

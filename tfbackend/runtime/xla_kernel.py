@@ -38,10 +38,11 @@ class Program:
         longest: int,
     ) -> None:
         self.rows, self.is_uniform, self.longest = rows, is_uniform, longest
-        self.uses_longest = False
+        self.uses_longest = self.counts_rows = False
 
-        def use_longest() -> int:
+        def use_longest(in_rows: bool = False) -> int:
             self.uses_longest = True
+            self.counts_rows |= in_rows
             return longest
 
         bounds = [column_tensors.Bounds(leaf, is_uniform, use_longest) for leaf in rows]
@@ -89,7 +90,7 @@ class XlaKernel:
                 np.searchsorted(used, used[start] + capacity - slack, "right") - 1
                 for used, capacity in zip(usage, capacities, strict=True)
             )
-            stop = int(min(limits, default=count))
+            stop = min(int(min(limits, default=count)), start + self._graph.most_clients)
             windows = (leaf.window(start, stop) for leaf in clients)
             parts = (array for window in windows for array in column_tensors.to_arrays(window))
             for buffer, part in zip(buffers, parts, strict=True):
@@ -115,7 +116,7 @@ class XlaKernel:
             old = self._replace(rows, False, old.longest)
         if not old.uses_longest:
             return old
-        lengths = [np.diff(leaf.offsets) for leaf in clients if isinstance(leaf, columns.Sequences)]
+        lengths = [each for leaf in clients for each in _lengths(leaf, old.counts_rows)]
         longest = max(old.longest, *(_power_of_two(int(each.max())) for each in lengths))
         if _is_mostly_padding(np.max(lengths, axis=0), longest, _FREE_ELEMENTS):
             return None
@@ -147,6 +148,14 @@ def _columns(leaf: columns.Packed) -> Sequence[columns.Column]:
 
 def _row_counts(column: columns.Column) -> np.ndarray:
     return np.empty(0, np.int64) if column.splits is None else np.diff(column.splits)
+
+
+def _lengths(leaf: columns.Packed, counts_rows: bool) -> list[np.ndarray]:
+    """Each client's number of elements and, if asked, of rows in each column."""
+    if not isinstance(leaf, columns.Sequences):
+        return []
+    splits = [c.splits[leaf.offsets] for c in leaf.columns if counts_rows and c.splits is not None]
+    return list(map(np.diff, [leaf.offsets, *splits]))
 
 
 def _usage(leaf: columns.Packed) -> list[np.ndarray]:

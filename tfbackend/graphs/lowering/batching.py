@@ -132,6 +132,9 @@ def _stack_each(
 
 
 def _unbatch(call: Call, parent: Dataset) -> Dataset:
+    if parent.unbatched is not None:
+        return datasets.derived(call, parent, is_counted=False, **parent.unbatched._asdict())
+
     def stream(visit: Visit, proceed: Proceed) -> None:
         def rows(batch: Element) -> None:
             count = datasets.common_length(call.scope, batch)

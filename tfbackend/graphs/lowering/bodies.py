@@ -52,6 +52,13 @@ class Body:
         pairs = enumerate(zip(self.parameters, self.results, strict=True))
         return {index for index, (name, result) in pairs if origin(result) == name}
 
+    @property
+    def does_nothing(self) -> bool:
+        """Whether it gives back its arguments, in order, and has no effect."""
+        only_copies = all(node.op == "Identity" for node in self.nodes)
+        size = len(self.parameters)
+        return only_copies and size == len(self.results) and size == len(self.passed_through)
+
 
 class Library:
     """Reads the bodies of one graph. With `bare_asserts`, an `Assert` does not need its message."""

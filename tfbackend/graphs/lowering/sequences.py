@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -39,6 +40,13 @@ class View:
         )
 
 
+class Unbatched(NamedTuple):
+    """The `view` and `bound` of a dataset's rows."""
+
+    view: Callable[[], View]
+    bound: Callable[[], int]
+
+
 def unbounded() -> int:
     raise CannotLower("a dataset op that needs a bound on a length that has none")
 
@@ -54,6 +62,7 @@ class Dataset(Symbolic):
         is_counted: tf.data would know its cardinality.
         varies: Two passes may differ.
         head: If this is on tf.data only for want of an end: its first n elements, as plain loops.
+        unbatched: If these are batches whose rows can be read without going through them.
     """
 
     scope: Scope
@@ -66,6 +75,7 @@ class Dataset(Symbolic):
     is_counted: bool = True
     varies: bool = False
     head: Callable[[int], Dataset] | None = None
+    unbatched: Unbatched | None = None
 
     def tensor(self) -> tf.Tensor:
         if self.scope.xla:
@@ -131,7 +141,7 @@ def taken(dataset: Dataset, count: tf.Tensor) -> Dataset:
 
     if dataset.view is None:
         return dataclasses.replace(dataset, stream=stream, head=None)
-    return dataclasses.replace(dataset, view=view)
+    return dataclasses.replace(dataset, view=view, unbatched=None)
 
 
 def both(condition: Callable[[], tf.Tensor], proceed: Proceed) -> Callable[[], tf.Tensor]:

@@ -36,6 +36,8 @@ def _concatenate(call: Call, first: Dataset) -> Dataset | None:
 
 def _map(call: Call, parent: Dataset) -> Dataset:
     captured = call.inputs[1 : 1 + len(call.attr("Targuments").type)]
+    if not captured and call.replay.library.function(call.attr("f").name).does_nothing:
+        return parent  # `unbatch` begins with such a map, which would hide `parent.unbatched`.
 
     def mapped(element: Element) -> Element:
         return _shaped(call, call.function("f")([*element, *captured]))
