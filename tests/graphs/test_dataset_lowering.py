@@ -214,3 +214,36 @@ def test_a_batch_whose_fields_differ_in_length_cannot_come_apart():
     crossed = [{"b": long["b"], "a": short["a"]}, {"b": short["b"], "a": long["a"]}]
     with pytest.raises(errors.ClientError, match="differ in length"):
         Summed(lambda d: digest(d.unbatch()), BATCHES)([crossed])
+
+
+@pytest.mark.parametrize("stop_at", [None, 9])
+def test_a_for_loop_may_fill_a_tensor_array(stop_at):
+    @tf.function
+    def running_totals(numbers):
+        totals, total = tf.TensorArray(tf.int64, 0, True, element_shape=[]), np.int64(0)
+        for number in numbers:
+            total += number
+            totals = totals.write(totals.size(), total)
+        return tf.reduce_sum(totals.stack() ** 2)
+
+    @tf.function
+    def until_the_stop(numbers):
+        kept = tf.TensorArray(tf.int64, 0, True, element_shape=[])
+        for number in numbers:
+            if number == stop_at:
+                break
+            kept = kept.write(kept.size(), number)
+        return tf.reduce_sum(tf.cumsum(kept.stack()) ** 2)
+
+    summed = Summed(running_totals if stop_at is None else until_the_stop, NUMBERS)
+    heads = (client[: client.index(stop_at)] if stop_at in client else client for client in CLIENTS)
+    assert summed(CLIENTS) == sum((np.cumsum(head) ** 2).sum() for head in heads)
+    assert not summed.tf_data_operations()
+
+
+def test_a_scan_may_still_give_datasets():
+    def work(numbers):
+        ranges = numbers.scan(np.int64(0), lambda count, x: (count + 1, Dataset.range(count, x)))
+        return digest(ranges.flat_map(lambda inner: inner.take(2))) + ranges.batch(2).cardinality()
+
+    assert Summed(work, NUMBERS)(CLIENTS) == eagerly(work)

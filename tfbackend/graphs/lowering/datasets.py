@@ -13,6 +13,9 @@ from tfbackend.graphs.lowering.replay import Call, Rule
 from tfbackend.graphs.lowering.scope import CannotLower, Scope, Value
 from tfbackend.graphs.lowering.sequences import Dataset, Element
 
+# Their elements are the loop's variables, among which a `TensorArray` is a variant.
+_PARTS_OF_A_FOR_LOOP = ("ScanDataset", "TakeWhileDataset")
+
 
 def element_specs(call: Call) -> list[tf.TensorSpec] | None:
     """Those of the dataset that the op makes, unless it makes none or nests datasets in it."""
@@ -22,7 +25,8 @@ def element_specs(call: Call) -> list[tf.TensorSpec] | None:
         return None
     pairs = zip(call.shapes("output_shapes"), dtypes.list.type, strict=True)
     specs = [tf.TensorSpec(shape, tf.as_dtype(dtype)) for shape, dtype in pairs]
-    return None if any(spec.dtype == tf.variant for spec in specs) else specs
+    has_variants = any(spec.dtype == tf.variant for spec in specs)
+    return None if has_variants and call.node.op not in _PARTS_OF_A_FOR_LOOP else specs
 
 
 def made_by(call: Call, **fields: Any) -> Dataset:
