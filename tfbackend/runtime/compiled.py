@@ -68,8 +68,7 @@ class CompiledEngine:
         stages = runner.staged.stages
         if not stages:
             _Clients(client_values, 0, num_clients, keeps_shards=False).check()
-        is_ordered = any(stage.has_custom_aggregate for stage in stages)
-        threads = 1 if is_ordered else cores.core_count()
+        threads = 1 if runner.is_ordered else cores.core_count()
         runs = cores.balanced_runs(_costs(client_values, num_clients), threads) or [slice(0, 0)]
         readers = [_Clients(client_values, run.start, run.stop, len(stages) > 1) for run in runs]
         key = keys.round_key(self._seed, next(self._rounds)) if stages else b""

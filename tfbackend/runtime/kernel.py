@@ -61,6 +61,7 @@ class Kernel:
         self._index = index
         self._config = config
         self._graph = kernel_graph.KernelGraph(stage)
+        self.has_loop = self._graph.has_loop
         self._lock = threading.Lock()
         self._plain: loading.LoadedGraph | None = None
         self.xla_kernel = xla_kernel.XlaKernel(self._graph, config)
@@ -69,7 +70,7 @@ class Kernel:
             self.xla_blocker = "disable_meta_optimizer"
         elif xla is False:
             self.xla_blocker = "turned off"
-        elif xla is None and not self._graph.has_loop:
+        elif xla is None and not self.has_loop:
             self.xla_blocker = "no loop in a client's work"
         else:
             self._rule_out_xla_by_types()

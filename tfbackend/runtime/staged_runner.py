@@ -7,8 +7,10 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from tfbackend.compiler import staged
-from tfbackend.graphs import columns
+from tfbackend.graphs import additive, columns
 from tfbackend.language import blocks
 from tfbackend.runtime import cores, kernel, pieces
 from tfbackend.runtime.kernel import FastPath as FastPath
@@ -76,6 +78,18 @@ class StagedRunner:
         arguments = (self.staged.stages[stage], stage, self.staged.grappler_config, self._xla)
         return self._once(stage, "kernel", lambda: kernel.Kernel(*arguments))
 
+    @functools.cached_property
+    def is_ordered(self) -> bool:
+        """Whether `run` must be given one reader, lest a user's own aggregate depend on them.
+
+        One that only adds differs by rounding alone, which is worth it when clients run loops.
+        """
+        return any(
+            stage.has_custom_aggregate
+            and not (self.kernel(index).has_loop and additive.only_adds(stage.accumulate))
+            for index, stage in enumerate(self.staged.stages)
+        )
+
     def run(self, server_leaves: Leaves, readers: Sequence[Reader], key: bytes) -> Outcome:
         """A whole round, with a thread and an accumulator for each of one or more readers.
 
@@ -86,12 +100,18 @@ class StagedRunner:
         carried: list[list[list[columns.Packed]]] = [[] for _ in readers]
         for stage in range(len(self.staged.stages)):
             kept, message = self.prepare(stage, kept, reported)
+            starts = [self.zero(stage, message)] * len(readers)
+            merge: Callable[[Leaves, Leaves], Leaves] = functools.partial(self.merge, stage)
+            if self.staged.stages[stage].has_custom_aggregate:
+                # A user's `zero` counts once and their `merge` never, as in one fold.
+                starts[1:] = (list(map(np.zeros_like, start)) for start in starts[1:])
+                merge = _added
             fold = functools.partial(self._fold_all, stage, message, key)
-            jobs = [functools.partial(fold, *job) for job in zip(readers, carried, strict=True)]
+            shares = zip(starts, readers, carried, strict=True)
+            jobs = [functools.partial(fold, *share) for share in shares]
             accumulators, by_reader = zip(*cores.in_parallel(jobs), strict=True)
             carried = list(by_reader)
-            merged = functools.reduce(functools.partial(self.merge, stage), accumulators)
-            reported = self.report(stage, merged)
+            reported = self.report(stage, functools.reduce(merge, accumulators))
         by_leaf = zip(*(leaves for shards in carried for leaves in shards), strict=True)
         return Outcome(self.update(kept, reported), list(map(columns.concatenate, by_leaf)))
 
@@ -100,10 +120,11 @@ class StagedRunner:
         stage: int,
         message: Leaves,
         key: bytes,
+        accumulator: Leaves,
         reader: Reader,
         carried_in: list[list[columns.Packed]],
     ) -> tuple[Leaves, list[list[columns.Packed]]]:
-        accumulator, carried_out = self.zero(stage, message), []
+        carried_out = []
         for index, shard in enumerate(reader()):
             carried = carried_in[index] if carried_in else ()
             accumulator, leaving, _ = self.fold(stage, message, shard, key, accumulator, carried)
@@ -122,6 +143,11 @@ class StagedRunner:
                 if (stage, name) not in self._loaded:
                     self._loaded[stage, name] = load()
         return self._loaded[stage, name]
+
+
+def _added(left: Leaves, right: Leaves) -> Leaves:
+    with np.errstate(all="ignore"):
+        return [np.asarray(np.add(*pair)) for pair in zip(left, right, strict=True)]
 
 
 def run_local(
