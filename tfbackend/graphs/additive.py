@@ -37,6 +37,8 @@ def only_adds(accumulate: blocks.CompiledComputation) -> bool:
 
 
 def _is_numeric(leaf: types.Type) -> bool:
-    if not isinstance(leaf, types.TensorType) or leaf.shape is None or None in leaf.shape:
-        return False
-    return dtypes.kind(leaf.dtype) in "iufc"
+    return (
+        isinstance(leaf, types.TensorType)
+        and dtypes.is_shape_fully_defined(leaf.shape)
+        and dtypes.kind(leaf.dtype) in "iufc"
+    )

@@ -68,8 +68,8 @@ class CompiledEngine:
         stages = runner.staged.stages
         if not stages:
             _Clients(client_values, 0, num_clients, keeps_shards=False).check()
-        threads = 1 if runner.is_ordered else cores.core_count()
-        runs = cores.balanced_runs(_costs(client_values, num_clients), threads) or [slice(0, 0)]
+        costs = _costs(client_values, num_clients)
+        runs = cores.balanced_runs(costs, cores.core_count()) or [slice(0, 0)]
         readers = [_Clients(client_values, run.start, run.stop, len(stages) > 1) for run in runs]
         key = keys.round_key(self._seed, next(self._rounds)) if stages else b""
         outcome = runner.run(server_leaves, readers, key)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from tfbackend.compiler import staged
 from tfbackend.graphs import bindings, column_tensors, columns, inspection, localise, specs
 from tfbackend.graphs.lowering import building
 from tfbackend.graphs.lowering.scope import CannotLower, as_tensor
-from tfbackend.language import types
+from tfbackend.language import dtypes, types
 from tfbackend.runtime import pieces
 
 KEY_TYPE = types.TensorType(np.int64, [2])
@@ -114,7 +113,7 @@ class KernelGraph:
 
 def _fixed_size(leaf: types.Type) -> int | None:
     """The bytes in each value of the type, if they are numbers and as many in all."""
-    if not isinstance(leaf, types.TensorType) or leaf.shape is None or None in leaf.shape:
+    if not isinstance(leaf, types.TensorType):
         return None
-    dtype = columns.host_dtype(leaf)
-    return None if dtype.hasobject else math.prod(size or 0 for size in leaf.shape) * dtype.itemsize
+    dtype, count = columns.host_dtype(leaf), dtypes.num_elements_in_shape(leaf.shape)
+    return None if dtype.hasobject or count is None else count * dtype.itemsize

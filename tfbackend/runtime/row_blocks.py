@@ -34,8 +34,12 @@ class RowBlocks:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         array = np.empty(self.shape, self.dtype)
-        copy_into(array, self)
+        self.copy_into(array)
         return array
+
+    def copy_into(self, target: np.ndarray) -> None:
+        if self._blocks:
+            np.concatenate(self._blocks, out=target)
 
 
 def column_of(blocks: Sequence[np.ndarray]) -> columns.Column:
@@ -46,10 +50,10 @@ def column_of(blocks: Sequence[np.ndarray]) -> columns.Column:
 
 
 def copy_into(target: np.ndarray, source: np.ndarray | RowBlocks) -> None:
-    if not isinstance(source, RowBlocks):
+    if isinstance(source, RowBlocks):
+        source.copy_into(target)
+    else:
         target[...] = source
-    elif source._blocks:
-        np.concatenate(source._blocks, out=target)
 
 
 def joined(packed: Any) -> Any:

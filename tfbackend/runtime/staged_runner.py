@@ -80,7 +80,7 @@ class StagedRunner:
 
     @functools.cached_property
     def is_ordered(self) -> bool:
-        """Whether `run` must be given one reader, lest a user's own aggregate depend on them.
+        """Whether `run` folds on one thread, lest a user's own aggregate depend on the cores.
 
         One that only adds differs by rounding alone, which is worth it when clients run loops.
         """
@@ -93,8 +93,11 @@ class StagedRunner:
     def run(self, server_leaves: Leaves, readers: Sequence[Reader], key: bytes) -> Outcome:
         """A whole round, with a thread and an accumulator for each of one or more readers.
 
-        A reader is called once for each stage, and must give the same shards each time.
+        A reader is called once for each stage, and must give the same shards each time. If the
+        round `is_ordered`, the readers take turns on one accumulator.
         """
+        if len(readers) > 1 and self.is_ordered:
+            readers = [functools.partial(_in_turn, readers)]
         kept = server_leaves
         reported: Leaves = []
         carried: list[list[list[columns.Packed]]] = [[] for _ in readers]
@@ -143,6 +146,10 @@ class StagedRunner:
                 if (stage, name) not in self._loaded:
                     self._loaded[stage, name] = load()
         return self._loaded[stage, name]
+
+
+def _in_turn(readers: Sequence[Reader]) -> Iterable[columns.Shard]:
+    return (shard for reader in readers for shard in reader())
 
 
 def _added(left: Leaves, right: Leaves) -> Leaves:
