@@ -4,8 +4,11 @@ import logging
 import signal
 import sys
 
+from tfbackend import native_logs
+
 
 def main() -> None:
+    native_logs.quieten()
     # Without its cloud extras Beam logs as it loads, and Python would then print every later line.
     # The launcher still gets them, through Beam's own handler.
     logging.getLogger().addHandler(logging.NullHandler())

@@ -3,16 +3,9 @@
 from __future__ import annotations
 
 import logging
-import os
 import sys
 
 from tfbackend.tools import user_frames
-
-
-def quieten_native_libraries() -> None:
-    """Hides start-up noise, also in worker processes, unless the user has asked for it."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 
 def route(shows_all: bool = False) -> None:

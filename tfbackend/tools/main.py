@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
-from tfbackend import __version__, errors
+from tfbackend import __version__, errors, native_logs
 from tfbackend.tools import flags, logs, user_frames
 
 COMMANDS = ("package", "run", "partition", "describe", "verify", "export", "report", "serve")
@@ -53,7 +53,7 @@ _BEAM_NOTE = (
 
 def run(*command: str) -> NoReturn:
     """Runs this process's command line, after the words in `command`, and exits."""
-    logs.quieten_native_libraries()
+    native_logs.quieten()
     logs.route()
     try:
         status = main([*command, *sys.argv[1:]])
