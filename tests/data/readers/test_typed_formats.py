@@ -65,7 +65,8 @@ def test_tfrecord_features_take_the_declared_shapes(tmp_path, compression):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda data: data[:-3], lambda data: data[:-9] + b"?" + data[-8:]]
+    "damage",
+    [lambda data: data[:-3], lambda data: data[:-9] + bytes([data[-9] ^ 0xFF]) + data[-8:]],
 )
 def test_a_damaged_record_is_named(tmp_path, damage):
     path = write_records(tmp_path / "data.tfrecord", [example(1, "a"), example(2, "a")])
