@@ -7,21 +7,21 @@ from tfbackend import namespaces
 __all__ = ["DataOptions", "FederatedRound", "load_run", "partition", "run_rounds"]
 
 if TYPE_CHECKING:
-    from tfbackend.beam_pipelines.driver import run_rounds
     from tfbackend.beam_pipelines.federated_round import FederatedRound
     from tfbackend.beam_pipelines.partition import partition
-    from tfbackend.beam_pipelines.runs import load_run
     from tfbackend.data.options import DataOptions
+    from tfbackend.runs.driver import run_rounds
+    from tfbackend.runs.reader import load_run
 else:
     # Beam and TensorFlow take seconds to import, and reading a run's log needs neither.
     __getattr__ = namespaces.lazy_names(
         __name__,
         namespaces.exports(
             {
-                "tfbackend.beam_pipelines.driver": "run_rounds",
+                "tfbackend.runs.driver": "run_rounds",
                 "tfbackend.beam_pipelines.federated_round": "FederatedRound",
                 "tfbackend.beam_pipelines.partition": "partition",
-                "tfbackend.beam_pipelines.runs": "load_run",
+                "tfbackend.runs.reader": "load_run",
                 "tfbackend.data.options": "DataOptions",
             }
         ),

@@ -77,10 +77,10 @@ def measure(*arguments: object) -> tuple[float, float, float]:
     return seconds, cpu_seconds, peak
 
 
-def partitioning(folder: pathlib.Path, most_clients: int) -> None:
+def partitioning(folder: pathlib.Path, max_clients: int) -> None:
     print("\n`tfbackend partition` of a CSV, on embedded Beam\n")
     print("| Rows | Clients | Seconds | CPU seconds | Peak MB |\n|--:|--:|--:|--:|--:|")
-    for clients in (most_clients // 10, most_clients):
+    for clients in (max_clients // 10, max_clients):
         table, store = folder / "events.csv", folder / "events"
         write_table(table, clients, 10 * clients)
         flags = ["--client_column=user", f"--out={store}", "--runner=FnApiRunner"]
@@ -110,13 +110,13 @@ def run_histogram(folder: pathlib.Path, store: str, *flags: str) -> tuple[list[d
     return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()], peak
 
 
-def rounds(folder: pathlib.Path, most_clients: int) -> None:
+def rounds(folder: pathlib.Path, max_clients: int) -> None:
     print("\nA histogram over clients of 20 rows, from a store, on embedded Beam\n")
     print(
         f"| Clients in the store | Reading {COHORT}, ms | A round of {COHORT}, ms "
         "| A round of all, s | Its peak MB |\n|--:|--:|--:|--:|--:|"
     )
-    for clients in (max(COHORT, most_clients // fraction) for fraction in (1000, 100, 10, 1)):
+    for clients in (max(COHORT, max_clients // fraction) for fraction in (1000, 100, 10, 1)):
         table, store = folder / "values.csv", os.fspath(folder / "values")
         expected = write_table(table, clients, 20 * clients)
         partition(table, store, DataOptions(client_column="user"), client_type=VALUES)

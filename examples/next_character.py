@@ -20,7 +20,7 @@ import mapreduce
 import tfbackend as tff
 
 ALPHABET = 128  # ASCII. Any other byte counts as the last character.
-WINDOW, BATCH, MOST_BATCHES = 40, 8, 6
+WINDOW, BATCH, MAX_BATCHES = 40, 8, 6
 HOLD_OUT_EVERY = 10
 
 
@@ -53,7 +53,7 @@ def make_batches(texts: tf.data.Dataset) -> tf.data.Dataset:
     """Runs at each client: a few random batches of its text, each labelled by itself shifted."""
     text = texts.reduce("", lambda before, more: before + more + "\n")
     rows = tf.data.Dataset.from_tensor_slices(windows(text)).shuffle(10_000)
-    return rows.batch(BATCH).take(MOST_BATCHES).map(lambda batch: (batch[:, :-1], batch[:, 1:]))
+    return rows.batch(BATCH).take(MAX_BATCHES).map(lambda batch: (batch[:, :-1], batch[:, 1:]))
 
 
 def process() -> Any:

@@ -22,9 +22,9 @@ from tfbackend.backends.mapreduce import (
 from tfbackend.mapreduce.package import Package
 
 if TYPE_CHECKING:
-    from tfbackend.beam_pipelines.description import describe
-    from tfbackend.beam_pipelines.export import export_saved_model
-    from tfbackend.beam_pipelines.verify import verify
+    from tfbackend.tools.describe import describe
+    from tfbackend.tools.export import export_saved_model
+    from tfbackend.verify.verify import verify
 
 __all__ = [
     "BroadcastForm",
@@ -53,9 +53,9 @@ if not TYPE_CHECKING:
         __name__,
         namespaces.exports(
             {
-                "tfbackend.beam_pipelines.description": "describe",
-                "tfbackend.beam_pipelines.export": "export_saved_model",
-                "tfbackend.beam_pipelines.verify": "verify",
+                "tfbackend.tools.describe": "describe",
+                "tfbackend.tools.export": "export_saved_model",
+                "tfbackend.verify.verify": "verify",
             }
         ),
     )

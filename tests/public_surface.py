@@ -5,7 +5,7 @@ import importlib
 import inspect
 import pathlib
 
-from tfbackend.beam_pipelines import runs
+from tfbackend.runs import reader
 from tfbackend.tools import main
 
 SAVED = pathlib.Path(__file__).with_suffix(".txt")
@@ -52,7 +52,7 @@ def lines():
         else:
             yield name + _parameters(value)
     yield "what beam_pipelines.load_run returns"
-    yield from _members(runs.Run, public=first_names)
+    yield from _members(reader.Run, public=first_names)
     for command in main.COMMANDS:
         yield f"tfbackend {command}"
         for flag, action in sorted(main.command_parser(command).flags.items()):

@@ -21,13 +21,13 @@ def is_provided(dotted_name):
     return found is not None
 
 
-def test_l6_tf_computation_is_the_tensorflow_decorator():
+def test_tf_computation_is_the_tensorflow_decorator():
     assert tff.tf_computation is tff.tensorflow.computation
     assert tff.tf_computation(lambda n: n + 1, np.int32)(1) == 2
 
 
 @pytest.mark.parametrize("namespace", ["", "types", "structure", "templates", "test"])
-def test_l6_a_name_we_lack_points_to_the_porting_page(namespace):
+def test_a_name_we_lack_points_to_the_porting_page(namespace):
     with pytest.raises(AttributeError, match=r"no 'jax'.*docs/porting\.md"):
         _ = (getattr(tff, namespace) if namespace else tff).jax
 

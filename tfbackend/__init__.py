@@ -91,7 +91,7 @@ def __dir__() -> list[str]:
 
 
 def _default_context() -> Any:
-    return importlib.import_module("tfbackend.runtime.contexts").default_context()
+    return importlib.import_module("tfbackend.executors.contexts").default_context()
 
 
 _context_stack.context_stack.set_default_factory(_default_context)

@@ -5,6 +5,10 @@ class InputError(ValueError):
     """Something the user gave cannot be used. The message names the cause and the fix."""
 
 
+class DamageError(InputError):
+    """A file that we stored is missing, or is not as it was written."""
+
+
 class RunError(RuntimeError):
     """A run began and could not go on."""
 

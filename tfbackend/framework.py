@@ -6,6 +6,23 @@ from tfbackend import namespaces
 from tfbackend.compiler.call_dominant import to_call_dominant
 from tfbackend.compiler.mergeable import MergeableCompForm
 from tfbackend.compiler.wire import serialize_computation
+from tfbackend.executors.contexts import local_cpp_executor_factory
+from tfbackend.executors.data_descriptors import (
+    CardinalityFreeDataDescriptor,
+    CreateDataDescriptor,
+    DataDescriptor,
+)
+from tfbackend.executors.execution_contexts import AsyncExecutionContext, SyncExecutionContext
+from tfbackend.executors.executors import (
+    ExecutorFactory,
+    Ingestable,
+    ResourceManagingExecutorFactory,
+    RetryableError,
+)
+from tfbackend.executors.mergeable_context import MergeableCompExecutionContext
+from tfbackend.executors.remote.client import RemoteExecutor
+from tfbackend.executors.remote.stubs import RemoteExecutorGrpcStub, RemoteExecutorStub
+from tfbackend.executors.value_protos import deserialize_value, serialize_value
 from tfbackend.language.blocks import (
     Block,
     Call,
@@ -50,23 +67,6 @@ from tfbackend.runtime.cardinalities import (
     CardinalityCarrying,
     merge_cardinalities,
 )
-from tfbackend.runtime.contexts import local_cpp_executor_factory
-from tfbackend.runtime.data_descriptors import (
-    CardinalityFreeDataDescriptor,
-    CreateDataDescriptor,
-    DataDescriptor,
-)
-from tfbackend.runtime.execution_contexts import AsyncExecutionContext, SyncExecutionContext
-from tfbackend.runtime.executors import (
-    ExecutorFactory,
-    Ingestable,
-    ResourceManagingExecutorFactory,
-    RetryableError,
-)
-from tfbackend.runtime.mergeable_context import MergeableCompExecutionContext
-from tfbackend.runtime.remote_executor import RemoteExecutor
-from tfbackend.runtime.remote_stubs import RemoteExecutorGrpcStub, RemoteExecutorStub
-from tfbackend.runtime.value_protos import deserialize_value, serialize_value
 
 __all__ = [
     "FEDERATED_AGGREGATE",

@@ -26,7 +26,7 @@ def assert_gaussian(sample, stddev):
     assert abs(np.mean(abs(standard) < 1) - 0.6827) < 6 * 0.4654 / math.sqrt(size)
 
 
-def test_m9_the_whole_update_is_clipped_and_the_divisor_is_fixed():
+def test_the_whole_update_is_clipped_and_the_divisor_is_fixed():
     rows = np.random.default_rng(2).normal(size=(6, 3))
     process = DP.gaussian_fixed(0.0, 10, clip=1.0).create(UPDATE)
     result = first_round(process, updates(rows)).result
@@ -36,7 +36,7 @@ def test_m9_the_whole_update_is_clipped_and_the_divisor_is_fixed():
         assert np.linalg.norm(vector(result)) <= 0.1 * (1 + 1e-6)
 
 
-def test_m9_noise_is_added_once_whatever_the_number_of_clients():
+def test_noise_is_added_once_whatever_the_number_of_clients():
     process = DP.gaussian_fixed(1.5, 20, clip=2.0).create(VECTOR)
     for clients in (0, 1, 16):
         assert_gaussian(first_round(process, [np.zeros(SIZE, np.float32)] * clients).result, 0.15)

@@ -32,7 +32,7 @@ def test_every_client_is_as_likely():
     assert len(set(chosen)) > 35
 
 
-def test_f4_every_grouping_gives_the_same_sample():
+def test_every_grouping_gives_the_same_sample():
     sample = sampler(np.int32, 3)
 
     @tff.federated_computation(

@@ -42,7 +42,7 @@ def test_integers_are_clipped_and_summed_exactly(dtype, lower, upper):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
-def test_f3_a_total_beyond_the_dtype_is_an_error(dtype):
+def test_a_total_beyond_the_dtype_is_an_error(dtype):
     largest = int(np.iinfo(dtype).max)
     process = SecureSum(largest, largest - 9).create(tff.TensorType(dtype))
     assert first_round(process, [largest]).result == largest

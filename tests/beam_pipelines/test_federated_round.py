@@ -10,8 +10,8 @@ from apache_beam.testing.util import assert_that
 
 import tfbackend as tff
 from beam_pipelines import FederatedRound
-from tests.beam_pipelines import programs
 from tests.bucket import Bucket
+from tests.rounds import programs
 from tfbackend import errors
 from tfbackend.beam_pipelines import partition, transforms
 
@@ -101,7 +101,7 @@ def test_clients_come_from_exactly_one_place(store):
         FederatedRound(package, clients_per_round=3)
 
 
-def test_r7_a_pipeline_for_remote_workers_needs_a_shared_folder_and_gets_this_library():
+def test_a_pipeline_for_remote_workers_needs_a_shared_folder_and_gets_this_library():
     def apply(*flags):
         options = PipelineOptions(["--job_endpoint=localhost:8099", *flags])  # It is never run.
         p = beam.Pipeline("PortableRunner", options)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 
 from beam_pipelines import run_rounds
-from tests.beam_pipelines import programs
+from tests.rounds import programs
 from tfbackend import errors
 from tfbackend.beam_pipelines import launcher, runners, worker_wheel
 
@@ -42,7 +42,7 @@ def test_workers_in_containers_or_on_other_machines_are_remote(options, is_remot
     assert launcher.Launcher(options).is_remote == is_remote
 
 
-def test_r7_paths_that_remote_workers_cannot_reach_are_refused_before_any_write(tmp_path):
+def test_paths_that_remote_workers_cannot_reach_are_refused_before_any_write(tmp_path):
     program = programs.package(programs.running_total)
     with pytest.raises(errors.InputError) as caught:
         run_rounds(program, "events.csv", 1, tmp_path / "run", pipeline_options=CLUSTER)
@@ -69,7 +69,7 @@ def test_a_shared_filesystem_can_be_vouched_for_and_a_dry_run_writes_nothing(tmp
         (["--environment_config=their/image"], 0),
     ],
 )
-def test_r7_remote_workers_are_sent_this_library_unless_they_have_it(extra, staged):
+def test_remote_workers_are_sent_this_library_unless_they_have_it(extra, staged):
     with launcher.Launcher([*CLUSTER, *extra, "--save_main_session"]) as runner:
         setup = runner.pipeline(lambda pipeline: None).options.view_as(SetupOptions)
     assert len(setup.extra_packages or []) == staged

@@ -76,7 +76,7 @@ def write_interleaved(folder):
     ],
     ids=["inline", "embedded", "retried", "processes"],
 )
-def test_d1_interleaved_rows_keep_their_client_and_their_order(tmp_path, small_pieces, runner):
+def test_interleaved_rows_keep_their_client_and_their_order(tmp_path, small_pieces, runner):
     expected = write_interleaved(tmp_path / "in")
     store = partition(tmp_path / "in", tmp_path / "store", BY_USER, pipeline_options=runner)
     assert list(read_store(store, N).items()) == list(expected.items())
@@ -110,7 +110,7 @@ def test_tables_and_store_may_lie_in_a_bucket(small_pieces):
 
 
 @pytest.mark.parametrize("runner", [None, EMBEDDED])
-def test_d2_with_a_program_a_bad_cell_is_refused_and_nothing_is_left(tmp_path, table, runner):
+def test_with_a_program_a_bad_cell_is_refused_and_nothing_is_left(tmp_path, table, runner):
     table.write_text('user,n,note\na,1,"two\nlines"\nb,many,y\n')
     with pytest.raises(errors.InputError, match=r"t\.csv, line 4, column 'n': 'many'"):
         partition(
@@ -135,12 +135,12 @@ def test_typed_columns_make_a_vector(tmp_path, table):
 
 
 def test_a_folder_that_is_not_ours_is_never_replaced(tmp_path, table):
-    with pytest.raises(errors.InputError, match=r"not a client store, and it holds 't\.csv'"):
+    with pytest.raises(errors.InputError, match=r"holds t\.csv, which is no part of a .* store"):
         partition(table, tmp_path, BY_USER)
     with pytest.raises(errors.InputError, match="is a file"):
         partition(table, table, BY_USER)
     (tmp_path / "store.json").write_text('{"opens": "9:00"}')
-    with pytest.raises(errors.InputError, match="not ours"):
+    with pytest.raises(errors.InputError, match="not tfbackend's"):
         partition(table, tmp_path, BY_USER)
     assert sorted(os.listdir(tmp_path)) == ["store.json", "t.csv"]
 

@@ -65,7 +65,7 @@ def test_text_is_parsed_as_declared(parse, cells, dtype, expected):
         ("2", np.bool_, "not true or false"),
     ],
 )
-def test_d2_a_bad_cell_gives_its_file_line_and_column(parse, cell, dtype, problem):
+def test_a_bad_cell_gives_its_file_line_and_column(parse, cell, dtype, problem):
     with pytest.raises(errors.InputError, match=rf"table\.csv, line 3, column 'n': .*{problem}"):
         parse(["1", cell, "1"], dtype)
 

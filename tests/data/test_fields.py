@@ -55,7 +55,7 @@ def test_a_lone_string_takes_the_id(load):
     assert load("user,n\nb,1\né,2\nb,3\n", types.TensorType(np.str_)) == {"b": "b", "é": "é"}
 
 
-def test_d2_a_missing_column_lists_those_found_and_the_nearest(load):
+def test_a_missing_column_lists_those_found_and_the_nearest(load):
     with pytest.raises(errors.InputError, match=r"no column 'lable'.*'p10'.*mean 'label'\?"):
         load(TABLE, rows_of(lable=np.int32, p1=np.int32))
     with pytest.raises(errors.InputError, match=r"no column 'usr'.*'p10'.*mean 'user'\?"):

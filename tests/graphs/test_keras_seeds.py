@@ -29,7 +29,7 @@ def distinct(arrays):
 
 
 @pytest.mark.parametrize("is_captured", [False, True])
-def test_m5_dropout_in_a_users_own_work_differs_by_client_round_and_batch(is_captured):
+def test_dropout_in_a_users_own_work_differs_by_client_round_and_batch(is_captured):
     outside = keras.layers.Dropout(0.5)
     masks = masks_of(lambda: outside if is_captured else keras.layers.Dropout(0.5))
     sums = masks(CLIENTS) + masks(CLIENTS)

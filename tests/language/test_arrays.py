@@ -27,7 +27,7 @@ from tfbackend.language import arrays
         ([1, 2], np.int32, [3], r"shape is \[2\]"),
     ],
 )
-def test_l4_a_value_that_does_not_fit_is_refused(value, dtype, shape, reason):
+def test_a_value_that_does_not_fit_is_refused(value, dtype, shape, reason):
     with pytest.raises(arrays.ValueMismatchError, match=f"at a.b .*{reason}"):
         arrays.to_array(value, tff.TensorType(dtype, shape), "a.b")
 

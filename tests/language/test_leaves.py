@@ -22,7 +22,7 @@ class Counted:
     "pair",
     [(1, 2), [1, 2], {"b": 2, "a": 1}, Reversed(b=2, a=1), tff.structure.Struct.named(b=2, a=1)],
 )
-def test_l3_fields_match_by_name_in_any_container(pair):
+def test_fields_match_by_name_in_any_container(pair):
     assert leaves.flatten_value({"rest": (3, []), "pair": pair}, STATE) == [1, 2, 3]
 
 
@@ -35,7 +35,7 @@ def test_l3_fields_match_by_name_in_any_container(pair):
         (7, "not a container but of class int"),
     ],
 )
-def test_l3_what_does_not_match_is_named(pair, problem):
+def test_what_does_not_match_is_named(pair, problem):
     with pytest.raises(TypeError, match=f"at pair .*{problem}"):
         leaves.flatten_value({"pair": pair, "rest": (3, ())}, STATE)
 

@@ -21,7 +21,7 @@ def test_outliers_are_zeroed_and_the_rest_clipped(build, weights):
     assert output.measurements["zeroing"]["clipped_count"] == 1
 
 
-def test_m9_the_private_aggregator_announces_its_zeroing():
+def test_the_private_aggregator_announces_its_zeroing():
     guarded = privacy.of(tff.learning.dp_aggregator(0.5, 100).create(FLOAT))
     plain = privacy.of(tff.learning.dp_aggregator(0.5, 100, zeroing=False).create(FLOAT))
     assert guarded.noise_multiplier == plain.noise_multiplier == pytest.approx(0.5)

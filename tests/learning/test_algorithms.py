@@ -56,7 +56,7 @@ def test_hyperparameters_and_weights_can_be_replaced(plain):
     assert_close(plain.get_model_weights(state), mean([start.trainable, averaged], [1, 1]))
 
 
-def test_m6_empty_clients_change_nothing_and_the_output_says_so():
+def test_empty_clients_change_nothing_and_the_output_says_so():
     process = fed_avg(linear_keras, server=optimizers.build_adam(0.1))
     first = process.initialize()
     state = process.next(first, cohort()).state
@@ -78,7 +78,7 @@ def test_m6_empty_clients_change_nothing_and_the_output_says_so():
     ],
     ids=["weighted", "unweighted", "fed_sgd"],
 )
-def test_m7_a_client_with_an_infinite_feature_is_left_out_and_counted(build):
+def test_a_client_with_an_infinite_feature_is_left_out_and_counted(build):
     process, (first, second, _) = build(), cohort()
     expected, expected_metrics = one_round(process, [first, second])
     weights, metrics = one_round(process, [first, poisoned_client(), second])
@@ -121,7 +121,7 @@ def test_the_clients_rate_follows_the_round():
     assert_close(state.global_model_weights, expected)
 
 
-def test_m5_evaluation_has_no_dropout_and_totals_its_rounds():
+def test_evaluation_has_no_dropout_and_totals_its_rounds():
     def model_fn():
         return wrap(keras.Sequential([keras.layers.Dropout(0.5), keras.layers.Dense(1)]))
 

@@ -33,7 +33,7 @@ def assert_trains_like_keras(network, batches, spec=SPEC, loss=None):
     assert_close(weights, keras_sgd(network, batches, loss=loss))
 
 
-def test_m1_one_client_at_server_rate_one_is_local_sgd():
+def test_one_client_at_server_rate_one_is_local_sgd():
     batches = client(0, 5)
     metrics = [keras.metrics.MeanAbsoluteError()]
     process = fed_avg(lambda: wrap(linear_network(), metrics=metrics))
@@ -72,7 +72,7 @@ def functional():
 
 
 @pytest.mark.parametrize("build", [sequential, functional, Subclassed, SubclassedWithFunction])
-def test_m2_every_form_of_a_network_starts_from_its_weights_and_agrees(build):
+def test_every_form_of_a_network_starts_from_its_weights_and_agrees(build):
     reference, network, batches = functional(), build(), client(0, 5)
     network(batches[0][0])
     network.set_weights(pretrained := reference.get_weights())
@@ -113,14 +113,14 @@ def centred_client(centre, examples):
     ],
     ids=["adam", "functional_fed_sgd"],
 )
-def test_m3_moving_statistics_become_the_weighted_mean(build):
+def test_moving_statistics_become_the_weighted_mean(build):
     weights, _ = one_round(build(), [centred_client(10, 2), centred_client(20, 6)])
     mean, variance = weights.non_trainable
     assert_close(mean, np.full(2, 0.5 * (10 + 3 * 20) / 4))
     assert_close(variance, np.full(2, 0.5 + 0.5 * (1 + 3 * 4) / 4))
 
 
-def test_m4_frozen_weights_stay_identical_and_return_to_their_own_variables():
+def test_frozen_weights_stay_identical_and_return_to_their_own_variables():
     def build():
         frozen = [layers.Dense(2, trainable=False), layers.BatchNormalization(trainable=False)]
         return keras.Sequential([keras.Input([2]), *frozen, layers.Dense(2), layers.Dense(1)])

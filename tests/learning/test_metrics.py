@@ -33,12 +33,12 @@ def one_right_and_nine_wrong():
     return [[(x, np.float32([[1]]))], [(x.repeat(9, axis=0), np.zeros((9, 1), np.float32))]]
 
 
-def test_m8_accuracy_is_over_examples_not_clients():
+def test_accuracy_is_over_examples_not_clients():
     _, measured = one_round(fed_avg(classifier), one_right_and_nine_wrong())
     assert measured["client_work"]["train"]["accuracy"] == pytest.approx(0.1)
 
 
-def test_m8_each_clients_figures_on_request():
+def test_each_clients_figures_on_request():
     process = fed_avg(classifier, metrics_aggregator=metrics.finalize_then_sample)
     train = one_round(process, one_right_and_nine_wrong())[1]["client_work"]["train"]
     assert sorted(zip(train["num_examples"], train["accuracy"], strict=True)) == [(1, 1), (9, 0)]

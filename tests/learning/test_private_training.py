@@ -33,7 +33,7 @@ def weights_before_and_after(process):
     ).state.global_model_weights
 
 
-def test_m9_the_clip_covers_the_whole_update_with_its_moving_statistics():
+def test_the_clip_covers_the_whole_update_with_its_moving_statistics():
     process = private_process(0.0, clip=0.5)
     before, after = weights_before_and_after(process)
     change = tf.nest.map_structure(np.subtract, after, before)
@@ -42,7 +42,7 @@ def test_m9_the_clip_covers_the_whole_update_with_its_moving_statistics():
     assert "the metrics under client_work" in process.privacy.not_private
 
 
-def test_m9_moving_statistics_get_noise_but_no_variance_becomes_negative():
+def test_moving_statistics_get_noise_but_no_variance_becomes_negative():
     _, after = weights_before_and_after(private_process(100.0, clip=1.0))
     mean, variance = after.non_trainable
     assert 50 < mean.std() < 200

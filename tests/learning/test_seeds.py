@@ -64,7 +64,7 @@ def reporting_updates():
         ),
     ],
 )
-def test_m5_masks_differ_between_clients_rounds_and_batches(layer):
+def test_masks_differ_between_clients_rounds_and_batches(layer):
     process = mask_revealing(layer(), model_aggregator=reporting_updates())
     state, updates = process.initialize(), []
     for _ in range(2):
@@ -76,13 +76,13 @@ def test_m5_masks_differ_between_clients_rounds_and_batches(layer):
     assert all(set(update.round().ravel()) >= {2, 4} for update in updates)
 
 
-def test_m5_two_layers_have_their_own_masks():
+def test_two_layers_have_their_own_masks():
     process = mask_revealing(*(keras.layers.Dropout(0.5, seed=1) for _ in range(2)))
     weights = process.next(process.initialize(), [[ONES] * 16]).state.global_model_weights
     assert -weights.trainable[0].mean() / 16 == pytest.approx(1, abs=0.35)  # One mask gives 2.
 
 
-def test_m5_with_a_seed_a_retry_sends_the_same_update(tmp_path):
+def test_with_a_seed_a_retry_sends_the_same_update(tmp_path):
     package = mapreduce.Package.from_process(mask_revealing(keras.layers.Dropout(0.5)))
 
     def weights(name, seed):

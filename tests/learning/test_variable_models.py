@@ -162,7 +162,7 @@ def test_a_keras_model_inside_the_users_own_computation(make_step):
     assert (metrics["num_examples"], metrics["num_batches"]) == (8, 5)
 
 
-def test_m5_dropout_differs_between_clients_in_the_users_own_computation():
+def test_dropout_differs_between_clients_in_the_users_own_computation():
     def model_fn():
         return wrap(keras.Sequential([keras.layers.Dropout(0.5, seed=1), keras.layers.Dense(1)]))
 

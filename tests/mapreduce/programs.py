@@ -9,10 +9,10 @@ from google.protobuf import text_format
 
 import mapreduce
 import tfbackend as tff
-from tfbackend.beam_pipelines import workers
 from tfbackend.graphs import columns
 from tfbackend.language import leaves
 from tfbackend.language.intrinsics import at_clients, at_server
+from tfbackend.rounds import worker_cache
 from tfbackend.runtime import keys, staged_runner
 
 local = tff.tensorflow.computation
@@ -118,22 +118,22 @@ def keras_fed_avg(build_network=network, rate=0.1, **options):
 
 def run_package(package, clients, state=None):
     """One round in the kernel, with each client in a shard of its own: the state and the output."""
-    server = workers.initial_state(package)
+    server = worker_cache.initial_state(package)
     if state is not None:
-        server = workers.to_leaves(state, package.state_type)
+        server = worker_cache.to_leaves(state, package.state_type)
     shards = [_shard(str(n), client, package.client_type) for n, client in enumerate(clients)]
     runner = staged_runner.StagedRunner(package.staged)
     result = runner.run(server, [lambda: shards], keys.round_key(None, 1)).server
     new_state, output = package.split_result(result)
     return (
-        workers.to_value(new_state, package.state_type),
-        workers.to_value(output, package.output_type),
+        worker_cache.to_value(new_state, package.state_type),
+        worker_cache.to_value(output, package.output_type),
     )
 
 
 def _shard(client_id, value, client_type):
     def column_for_each_leaf(values, value_type):
-        rows = [workers.to_leaves(each, value_type) for each in values]
+        rows = [worker_cache.to_leaves(each, value_type) for each in values]
         leaf_types = enumerate(leaves.leaf_types(value_type))
         return [columns.Column.of(leaf, [row[n] for row in rows]) for n, leaf in leaf_types]
 

@@ -54,7 +54,7 @@ def test_each_piece_of_each_stage_has_a_signature(tmp_path):
     assert structure(tmp_path)["output"] == {"mean": "output_mean", "squares": "output_squares"}
 
 
-def test_f3_secure_sums_are_checked_and_their_bounds_are_given(tmp_path):
+def test_secure_sums_are_checked_and_their_bounds_are_given(tmp_path):
     driver = driver_for(programs.process(0, programs.secure_round()), tmp_path)
 
     def run(*data):
@@ -68,7 +68,7 @@ def test_f3_secure_sums_are_checked_and_their_bounds_are_given(tmp_path):
             run(1, outside)
 
 
-def test_l3_fields_are_never_swapped(tmp_path):
+def test_fields_are_never_swapped(tmp_path):
     driver = driver_for(programs.swapped_fields(), tmp_path)
     result = driver.run_round(driver.initialize(), [{"data_a": [1.0, 2.0], "data_b": [10.0, 0.0]}])
     assert values(result) == {"state_b": 20, "state_a": 9, "output_z": 20, "output_y": 9}
@@ -77,7 +77,7 @@ def test_l3_fields_are_never_swapped(tmp_path):
 
 
 @pytest.mark.parametrize("config", [None, programs.BYPASS], ids=["optimised", "bypassed"])
-def test_l5_tables_need_no_vocabulary_file(tmp_path, config):
+def test_tables_need_no_vocabulary_file(tmp_path, config):
     (tmp_path / "words.txt").write_text("red\ngrün\nblue\n", "utf-8")
     driver = driver_for(programs.word_ids(tmp_path / "words.txt"), tmp_path / "model", config)
     (tmp_path / "words.txt").unlink()
@@ -174,7 +174,7 @@ def test_out_replaces_only_an_export(tmp_path):
     assert storage.file_sizes(tmp_path / "theirs") == before
 
 
-def test_f7_a_model_trained_on_one_batch_size_serves_any(tmp_path):
+def test_a_model_trained_on_one_batch_size_serves_any(tmp_path):
     spec = (tf.TensorSpec([4, 2], tf.float32), tf.TensorSpec([4, 1], tf.float32))
     process = small_models.fed_avg(lambda: small_models.wrap(small_models.linear_network(), spec))
     package = mapreduce.Package.from_process(process)
@@ -281,7 +281,7 @@ def test_the_driver_in_the_manual_gets_beams_state(folder, found):
     small_models.assert_close(state, beam_pipelines.load_run(folder / "run").state())
 
 
-def test_f7_the_trained_model_predicts_the_same_at_any_batch_size(folder, found):
+def test_the_trained_model_predicts_the_same_at_any_batch_size(folder, found):
     expected = expected_predictions(folder)
     served = [np.reshape(batch, [-1, 1]) for batch in found["served"]]
     small_models.assert_close([*served, np.array(found["keras"])], [*expected, expected[-1]])

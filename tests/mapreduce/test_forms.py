@@ -40,7 +40,7 @@ def every_way(computation, state, data):
     ]
 
 
-def test_f1_two_broadcasts_and_three_aggregations_become_one_form():
+def test_two_broadcasts_and_three_aggregations_become_one_form():
     @int_round
     def mixed(state, values):
         first = tff.federated_broadcast(state)
@@ -58,17 +58,17 @@ def test_f1_two_broadcasts_and_three_aggregations_become_one_form():
     assert every_way(mixed, 3, [1, 2, 5]) == [expected] * 5
 
 
-def test_f1_a_round_needs_no_broadcast():
+def test_a_round_needs_no_broadcast():
     computation = int_round(lambda state, values: (tff.federated_max(values), state))
     assert every_way(computation, 3, [1, 9, 4]) == [[9, 3]] * 5
 
 
-def test_f1_a_round_needs_no_aggregate():
+def test_a_round_needs_no_aggregate():
     computation = int_round(lambda state, values: (tff.federated_map(add, (state, state)), state))
     assert every_way(computation, 3, [1, 2]) == [[6, 3]] * 5
 
 
-def test_f1_an_initializer_that_needs_clients_is_refused():
+def test_an_initializer_that_needs_clients_is_refused():
     lines = []
 
     @tff.federated_computation
@@ -87,7 +87,7 @@ def test_f1_an_initializer_that_needs_clients_is_refused():
     "convert",
     [to_form, to_distribute_aggregate, mapreduce.check_computation_compatible_with_map_reduce_form],
 )
-def test_f2_a_form_refuses_a_second_trip_and_names_both_lines(convert):
+def test_a_form_refuses_a_second_trip_and_names_both_lines(convert):
     lines = []
 
     @int_round
@@ -105,7 +105,7 @@ def test_f2_a_form_refuses_a_second_trip_and_names_both_lines(convert):
         convert(two_trips)
 
 
-def test_f3_secure_sums_in_a_form():
+def test_secure_sums_in_a_form():
     form = to_form(programs.secure_round())
     assert form.secure_sum_max_input() == (255,)
     assert form_round(form, 0, [255, 255, 255])[1]["bounded"] == 765
@@ -115,7 +115,7 @@ def test_f3_secure_sums_in_a_form():
             form_round(form, 0, [1, outside])
 
 
-def test_f3_a_total_beyond_the_dtype_is_refused_by_the_form_whoever_sums_it():
+def test_a_total_beyond_the_dtype_is_refused_by_the_form_whoever_sums_it():
     form = to_form(programs.secure_round(bound=2**31 - 1))
     with pytest.raises(Exception, match="does not fit in int32"):
         form_round(form, 0, [2**31 - 1, 1])

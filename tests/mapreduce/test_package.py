@@ -62,7 +62,7 @@ def saved(spread, tmp_path):
 
 
 class TestWhatRuns:
-    def test_f2_a_broadcast_mean_runs_in_two_stages(self, saved):
+    def test_a_broadcast_mean_runs_in_two_stages(self, saved):
         package = Package.load(saved)
         assert len(package.staged.stages) == 2
         assert run_package(package, [1.0, 2.0, 3.0]) == (2, {"mean": 2, "squares": 2})
@@ -92,7 +92,7 @@ class TestWhatRuns:
         package = reloaded(programs.process(np.array([1, 10, 100], np.int32), pick), tmp_path)
         assert run_package(package, [[0, 2], [1, 1]])[1] == 121
 
-    def test_f3_secure_sums_are_checked(self, tmp_path):
+    def test_secure_sums_are_checked(self, tmp_path):
         package = reloaded(programs.process(0, programs.secure_round(np.uint8, 100)), tmp_path)
         assert run_package(package, [5, 4])[1] == {"bounded": 9, "modular": 2}
         with pytest.raises(errors.ClientError, match="must be from 0 to"):
@@ -100,7 +100,7 @@ class TestWhatRuns:
         with pytest.raises(errors.RunError, match="does not fit in uint8"):
             run_package(package, [100, 100, 100])
 
-    def test_l3_fields_are_never_swapped(self, tmp_path):
+    def test_fields_are_never_swapped(self, tmp_path):
         package = reloaded(programs.swapped_fields(), tmp_path)
         state, output = run_package(package, [[{"a": 1.0, "b": 10.0}]], {"a": 5.0, "b": 7.0})
         assert (state, output) == ({"b": 70, "a": 5}, {"z": 70, "y": 5})
@@ -143,10 +143,10 @@ class TestWhatRuns:
         assert run_package(package, [1.0, 2.0, 3.0], 10.0) == (12, {"mean": 2, "squares": 2})
 
     def test_this_format_version_has_a_released_package(self):
-        assert (RELEASED / f"version_{package_files.VERSION}").is_dir()
+        assert (RELEASED / f"version_{package_files.FORMAT.version}").is_dir()
 
 
-def test_f6_l5_a_package_runs_in_a_clean_process_without_its_source_or_vocabulary(tmp_path):
+def test_a_package_runs_in_a_clean_process_without_its_source_or_vocabulary(tmp_path):
     source, vocabulary = tmp_path / "source", tmp_path / "source" / "words.txt"
     source.mkdir()
     vocabulary.write_text("red\ngrün\nblue\n", "utf-8")
@@ -175,7 +175,7 @@ class TestRefusedPrograms:
             lambda x: tff.federated_sum(tff.federated_map(step, x)), at_clients(np.int32)
         )
 
-    def test_f5_py_function(self):
+    def test_py_function(self):
         lines = []
 
         @local(np.int32)
@@ -188,7 +188,7 @@ class TestRefusedPrograms:
         with pytest.raises(ValueError, match=f"{lines[0]} calls back into Python"):
             Package.from_process(self.over_clients(step))
 
-    def test_f5_from_generator(self):
+    def test_from_generator(self):
         lines = []
 
         @local(np.int32)

@@ -11,8 +11,8 @@ import pytest
 from apache_beam.runners.dataflow import dataflow_runner
 
 from beam_pipelines import run_rounds
-from tests.beam_pipelines import programs
 from tests.learning import small_models
+from tests.rounds import programs
 from tfbackend import errors
 from tfbackend.beam_pipelines import worker_wheel
 from tfbackend.tools import main
@@ -96,7 +96,7 @@ def test_the_graph_is_small_whatever_the_model_and_the_number_of_rounds(jobs):
     assert jobs[-1].proto_pipeline.ByteSize() < 10_000_000
 
 
-def test_r6_nothing_of_the_users_script_is_pickled(monkeypatch, jobs):
+def test_nothing_of_the_users_script_is_pickled(monkeypatch, jobs):
     script = sys.modules["__main__"]
     monkeypatch.setattr(script, "model", small_models.linear_network(), raising=False)
     monkeypatch.setattr(script, "lock", threading.Lock(), raising=False)
@@ -106,13 +106,13 @@ def test_r6_nothing_of_the_users_script_is_pickled(monkeypatch, jobs):
 
 
 @pytest.mark.parametrize(("data", "out"), [("store", OUT), (STORE, "run")])
-def test_r7_local_paths_are_refused(jobs, data, out):
+def test_local_paths_are_refused(jobs, data, out):
     with pytest.raises(errors.InputError, match=r"(?s)cannot reach.*Use gs:// paths"):
         run_rounds(programs.package(programs.fed_adam), data, 1, out, pipeline_options=DRY_RUN)
     assert not jobs
 
 
-def test_r7_the_staged_wheel_installs_and_holds_what_workers_import(tmp_path):
+def test_the_staged_wheel_installs_and_holds_what_workers_import(tmp_path):
     wheel = worker_wheel.build(str(tmp_path))
     install = [
         "install",
@@ -124,7 +124,8 @@ def test_r7_the_staged_wheel_installs_and_holds_what_workers_import(tmp_path):
         wheel,
     ]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    script = "from tfbackend.beam_pipelines import run_steps, transforms as t; print(t.__file__)"
+    modules = "tfbackend.runs.plan, tfbackend.beam_pipelines.transforms as t"
+    script = f"import {modules}; print(t.__file__)"
     found = subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path / "site", text=True
     )

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from beam_pipelines import DataOptions, partition, run_rounds
-from tests.beam_pipelines import programs
-from tests.beam_pipelines.programs import INLINE, package
+from tests.rounds import programs
+from tests.rounds.programs import INLINE, package
 from tfbackend import errors
 from tfbackend.beam_pipelines.partition import prepare_store
 from tfbackend.data.store import ClientStore
@@ -38,14 +38,14 @@ def test_fed_avg_with_sampling_and_a_tree_of_merges(launch, runner):
 
 
 @on_each_runner
-def test_f2_two_stages(launch, runner):
+def test_two_stages(launch, runner):
     sums = np.array([sum(values) for values in programs.numbers().values()])
     run = launch(runner, programs.squared_deviations, programs.numbers(), rounds=1)
     programs.assert_same(run.output(), [sums.mean(), np.square(sums - sums.mean()).sum()])
 
 
 @on_each_runner
-def test_f3_secure_sums_are_exact_or_fail(launch, runner, tmp_path):
+def test_secure_sums_are_exact_or_fail(launch, runner, tmp_path):
     """Seed 9 draws the clients that fit in round 1, and in round 2 one that does not."""
     clients = programs.secure_clients() | {"d": {"bounded": 256, "modular": 0, "wide": 0}}
     with pytest.raises(errors.RunError, match=r"^Round 2 failed\. The work of client 'd' failed"):

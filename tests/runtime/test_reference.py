@@ -94,7 +94,7 @@ def test_the_extremes_of_no_clients_are_identities():
 
 
 @on_both_engines
-def test_f3_secure_sums_check_ranges_and_never_wrap():
+def test_secure_sums_check_ranges_and_never_wrap():
     def summing(operator, bound, dtype=np.int32):
         return federated(lambda x: operator(x, dtype(bound)), at_clients(dtype))
 
@@ -117,7 +117,7 @@ def test_f3_secure_sums_check_ranges_and_never_wrap():
 
 
 @on_both_engines
-def test_l2_one_wrong_leaf_of_fifty_is_named_with_the_users_line():
+def test_one_wrong_leaf_of_fifty_is_named_with_the_users_line():
     state_type = collections.OrderedDict((f"w{i}", (np.float32, [2])) for i in range(50))
     run = federated(lambda state: state, at_server(state_type))
     state = {name: np.zeros(2, np.float32) for name in state_type}
@@ -129,7 +129,7 @@ def test_l2_one_wrong_leaf_of_fifty_is_named_with_the_users_line():
 
 
 @on_both_engines
-def test_l3_dicts_match_by_name_and_a_missing_key_is_named():
+def test_dicts_match_by_name_and_a_missing_key_is_named():
     record = collections.OrderedDict(z=np.int32, a=np.int32)
     difference = local(lambda r: r["z"] - r["a"], record)
     run = federated(lambda x: tff.federated_map(difference, x), at_clients(record))
@@ -139,7 +139,7 @@ def test_l3_dicts_match_by_name_and_a_missing_key_is_named():
 
 
 @on_both_engines
-def test_l4_ragged_lists_are_sequences_and_misfits_are_refused():
+def test_ragged_lists_are_sequences_and_misfits_are_refused():
     run = federated(lambda x: tff.sequence_sum(x), at_clients(tff.SequenceType(np.int8)))
     assert run([[1, 2, 3], [], [4]]) == [6, 0, 4]
     for misfit in (200, 1.5, "1"):

@@ -26,7 +26,7 @@ PROCESS = tff.templates.IterativeProcess(
 
 
 @pytest.mark.parametrize("in_bucket", [False, True])
-def test_r1_a_resumed_loop_redoes_unsaved_rounds_and_logs_none_twice(tmp_path, in_bucket):
+def test_a_resumed_loop_redoes_unsaved_rounds_and_logs_none_twice(tmp_path, in_bucket):
     folder = Bucket.new_folder() if in_bucket else tmp_path
     log = storage.join(folder, "metrics.csv")
     selected = []
@@ -51,7 +51,7 @@ def test_r1_a_resumed_loop_redoes_unsaved_rounds_and_logs_none_twice(tmp_path, i
     assert table["total"].tolist() == [11, 12, 13, 14, 15, 16]
 
 
-def test_l1_inside_a_running_event_loop():
+def test_inside_a_running_event_loop():
     memory = tff.program.MemoryReleaseManager()
 
     async def cell():

@@ -25,13 +25,13 @@ def test_the_state_is_the_whole_parameter_or_its_first_element():
         tff.templates.IterativeProcess(pair, swap, next_is_multi_arg=True)
 
 
-def test_l3_a_state_may_come_back_with_its_fields_in_another_order():
+def test_a_state_may_come_back_with_its_fields_in_another_order():
     step = trace(lambda state: OD(b=state.b, a=state.a), OD(a=INT, b=INT))
     process = tff.templates.IterativeProcess(trace(lambda: OD(b=2, a=1)), step)
     assert dict(process.next(process.next(process.initialize()))) == {"a": 1, "b": 2}
 
 
-def test_l2_a_wrong_leaf_in_the_next_state_is_named():
+def test_a_wrong_leaf_in_the_next_state_is_named():
     step = trace(lambda state, x: (OD(a=state.a, b=0.5), x), OD(a=INT, b=INT), INT)
     with pytest.raises(TypeError, match=r"(?s)at b: expected int32, found float32.*test_processes"):
         tff.templates.IterativeProcess(trace(lambda: OD(a=1, b=2)), step)

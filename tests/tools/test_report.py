@@ -3,10 +3,10 @@
 import pytest
 from tensorboard.backend.event_processing import event_accumulator
 
-from tests.beam_pipelines import programs
 from tests.bucket import Bucket
+from tests.rounds import programs
 from tfbackend import storage
-from tfbackend.beam_pipelines import driver
+from tfbackend.runs import driver
 from tfbackend.tools import main, tensorboard
 
 

@@ -9,8 +9,8 @@ import time
 import psutil
 import pytest
 
-from tests.beam_pipelines import programs
-from tfbackend.beam_pipelines import runs
+from tests.rounds import programs
+from tfbackend.runs import reader
 from tfbackend.tools import main
 
 PROGRAM = """
@@ -51,7 +51,7 @@ def running(words):
     command = [sys.executable, "-m", "tools.run", *words.split()]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            while not (runs.is_run("run") and runs.load_run("run").rounds):
+            while not (reader.is_run("run") and reader.load_run("run").rounds):
                 assert process.poll() is None, process.stderr.read()
                 time.sleep(0.1)
             yield process
@@ -76,14 +76,14 @@ def test_a_seeded_program_trains_the_same_twice_with_evaluation_and_a_report(fol
     assert last < first
 
     assert run(f"{common} --seed 3 --rounds 4 --out two --runner=inline --xla=off") == 0
-    programs.assert_same(runs.load_run("two").state(), runs.load_run("one").state())
+    programs.assert_same(reader.load_run("two").state(), reader.load_run("one").state())
 
 
 def test_the_same_command_resumes_or_finds_nothing_to_do(totals, capsys):
     for rounds, news in ((2, "round 2/2"), (3, "after round 2"), (3, "Nothing to do")):
         assert run(f"{TOTALS} --rounds {rounds} --runner=inline") == 0
         assert news in capsys.readouterr().err
-    assert runs.load_run("run").state() == 42
+    assert reader.load_run("run").state() == 42
 
     (totals / "numbers.csv").write_text("user,n\na,1\n")
     assert run(f"{TOTALS} --rounds 4 --runner=inline") == 2
@@ -126,7 +126,7 @@ def test_a_signal_stops_the_run_cleanly_and_says_how_to_go_on(totals, stop, runn
     with running(f"{TOTALS} --rounds 100000 --runner={runner}") as process:
         process.send_signal(stop)
         printed = process.communicate(timeout=120)[1]
-    done = runs.load_run("run").rounds
+    done = reader.load_run("run").rounds
     assert process.returncode == 1
     assert printed.endswith(f"saved up to round {done}. Run the same command to resume.\n")
     assert "Traceback" not in printed
@@ -135,7 +135,7 @@ def test_a_signal_stops_the_run_cleanly_and_says_how_to_go_on(totals, stop, runn
 
 
 @pytest.mark.slow
-def test_r4_a_worker_that_dies_gives_an_error_that_names_the_round(totals):
+def test_a_worker_that_dies_gives_an_error_that_names_the_round(totals):
     workers = "--direct_num_workers=2 --direct_running_mode=multi_processing"
     assert main.main(["partition", "numbers.csv", "--client_column", "user", "--out", "store"]) == 0
     with running(f"package --data store --out run --rounds 100 {workers}") as process:
@@ -143,7 +143,7 @@ def test_r4_a_worker_that_dies_gives_an_error_that_names_the_round(totals):
         next(child for child in family if not child.children()).kill()
         printed = process.communicate(timeout=120)[1]
     assert process.returncode == 1
-    assert f"Round {runs.load_run('run').rounds + 1} failed. A worker died" in printed
+    assert f"Round {reader.load_run('run').rounds + 1} failed. A worker died" in printed
     assert "Traceback" not in printed
     assert not psutil.wait_procs(family, timeout=30)[1]
 

@@ -26,7 +26,7 @@ def state_of(dtype_of_layer_37):
 
 
 @pytest.mark.parametrize("how", ["called", "mapped"])
-def test_l2_one_wrong_leaf_of_fifty_gives_a_short_error(how):
+def test_one_wrong_leaf_of_fifty_gives_a_short_error(how):
     step = tff.federated_computation(lambda state: state.step, state_of(np.float32))
     apply = step if how == "called" else functools.partial(tff.federated_map, step)
     given = state_of(np.float64) if how == "called" else at_server(state_of(np.float64))
@@ -39,7 +39,7 @@ def test_l2_one_wrong_leaf_of_fifty_gives_a_short_error(how):
     assert {frame.filename for frame in traceback.extract_tb(caught.tb)} == {__file__}
 
 
-def test_l2_a_wrong_leaf_in_a_call_names_its_path_and_line():
+def test_a_wrong_leaf_in_a_call_names_its_path_and_line():
     step = tff.federated_computation(lambda state: state.step, state_of(np.float32))
     layers = [np.zeros([100, 100 - (index == 37)], np.float32) for index in range(50)]
     with pytest.raises(TypeError, match=r"layers\[37\].*float32\[100,100\].*\[100, 99\]") as caught:
@@ -69,7 +69,7 @@ def test_each_call_remembers_the_users_line():
     assert [call.source_line for call in calls] == [line, line]
 
 
-def test_l3_fields_in_another_order_match_by_name_while_tracing():
+def test_fields_in_another_order_match_by_name_while_tracing():
     at_each = tff.federated_computation(lambda x: tff.federated_map(minus, x), at_clients(PAIR))
     in_sequence = tff.federated_computation(
         lambda s: tff.sequence_map(minus, s), tff.SequenceType(PAIR)
@@ -90,7 +90,7 @@ def test_l3_fields_in_another_order_match_by_name_while_tracing():
     assert run(pair, [pair], [pair]) == [3, 3, [3], [3], [3], [3]]
 
 
-def test_l3_an_aggregation_may_reorder_its_accumulator():
+def test_an_aggregation_may_reorder_its_accumulator():
     step = tff.tf_computation(lambda t, x: OD(b=t["b"] + 1, a=t["a"] + x), PAIR, INT)
     merge = tff.tf_computation(lambda s, t: OD(b=s["b"] + t["b"], a=s["a"] + t["a"]), PAIR, SWAPPED)
     run = tff.federated_computation(
@@ -99,7 +99,7 @@ def test_l3_an_aggregation_may_reorder_its_accumulator():
     assert run([10, 20]) == 28
 
 
-def test_l3_a_missing_key_is_named_while_tracing():
+def test_a_missing_key_is_named_while_tracing():
     with pytest.raises(TypeError, match="missing 'b'"):
         tff.federated_computation(lambda x: minus({"a": x}), INT)
 

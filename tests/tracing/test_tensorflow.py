@@ -144,7 +144,7 @@ def test_a_table_filled_from_an_argument_is_new_on_each_call():
 
 
 @on_both_engines
-def test_l5_two_tables_do_not_collide_and_know_non_ascii_words():
+def test_two_tables_do_not_collide_and_know_non_ascii_words():
     @computation(WORDS)
     def encode(words):
         vocabulary = ["ash", "élan", "oak"]
@@ -155,7 +155,7 @@ def test_l5_two_tables_do_not_collide_and_know_non_ascii_words():
 
 @on_both_engines
 @pytest.mark.parametrize("made", ["inside", "in a tf.function", "outside"])
-def test_l5_a_vocabulary_file_is_not_needed_after_tracing(tmp_path, made):
+def test_a_vocabulary_file_is_not_needed_after_tracing(tmp_path, made):
     path = tmp_path / "words.txt"
     path.write_text("ash\nélan\noak\n", encoding="utf-8")
 
@@ -171,7 +171,7 @@ def test_l5_a_vocabulary_file_is_not_needed_after_tracing(tmp_path, made):
 
 
 @pytest.mark.slow
-def test_l5_a_package_looks_up_words_in_a_new_process_without_the_file(tmp_path):
+def test_a_package_looks_up_words_in_a_new_process_without_the_file(tmp_path):
     path = tmp_path / "words.txt"
     path.write_text("ash\nélan\noak\n", encoding="utf-8")
 
@@ -270,7 +270,7 @@ RECORDS = {
 
 @on_both_engines
 @pytest.mark.parametrize(("declared", "given"), list(itertools.product(RECORDS, RECORDS)))
-def test_l3_fields_of_a_dataset_are_never_swapped(declared, given):
+def test_fields_of_a_dataset_are_never_swapped(declared, given):
     def field(record, name):
         return record[name] if isinstance(record, dict) else getattr(record, name)
 
@@ -467,7 +467,7 @@ def test_a_struct_with_no_container_is_read_by_attribute_name_or_index():
     assert decrement({"z": 5}) == {"z": 4}
 
 
-def test_l6_tf_computation_is_the_same_decorator():
+def test_tf_computation_is_the_same_decorator():
     assert tff.tf_computation(lambda n: n + 1, np.int32)(1) == 2
     with pytest.raises(AttributeError, match=r"docs/porting\.md"):
         tff.framework.NoSuchExecutor  # noqa: B018

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 from tfbackend import namespaces
 from tfbackend.compiler.mergeable import compile_to_mergeable_comp_form
 from tfbackend.compiler.native_form import desugar_and_transform_to_native, transform_to_native_form
-from tfbackend.runtime.contexts import (
+from tfbackend.executors.contexts import (
     create_async_local_cpp_execution_context,
     create_sync_local_cpp_execution_context,
     set_async_local_cpp_execution_context,
     set_sync_local_cpp_execution_context,
 )
-from tfbackend.runtime.mergeable_context import (
+from tfbackend.executors.mergeable_context import (
     create_mergeable_comp_execution_context,
     set_mergeable_comp_execution_context,
 )

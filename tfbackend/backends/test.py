@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 from tfbackend import namespaces
 from tfbackend.compiler.intrinsic_bodies import replace_secure_intrinsics_with_bodies
-from tfbackend.runtime.contexts import (
+from tfbackend.executors.contexts import (
     create_async_local_cpp_execution_context as create_async_test_cpp_execution_context,
 )
-from tfbackend.runtime.contexts import create_reference_execution_context
-from tfbackend.runtime.contexts import (
+from tfbackend.executors.contexts import create_reference_execution_context
+from tfbackend.executors.contexts import (
     create_sync_local_cpp_execution_context as create_sync_test_cpp_execution_context,
 )
-from tfbackend.runtime.contexts import (
+from tfbackend.executors.contexts import (
     set_async_local_cpp_execution_context as set_async_test_cpp_execution_context,
 )
-from tfbackend.runtime.contexts import (
+from tfbackend.executors.contexts import (
     set_sync_local_cpp_execution_context as set_sync_test_cpp_execution_context,
 )
 

@@ -1,1 +1,1 @@
-"""Rounds as Beam pipelines, the driver for many rounds, and the folder that a run is kept in."""
+"""Rounds and partitioning as Beam pipelines, and the runners that they go to."""

@@ -12,7 +12,8 @@ import apache_beam as beam
 import psutil
 
 from tfbackend import errors
-from tfbackend.beam_pipelines import jobs, worker_main
+from tfbackend.beam_pipelines import worker_main
+from tfbackend.rounds import jobs
 
 _LOGGER = logging.getLogger(__name__)
 

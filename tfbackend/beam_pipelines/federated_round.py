@@ -14,17 +14,10 @@ import apache_beam as beam
 from apache_beam.options import pipeline_options as beam_options
 
 from tfbackend import errors, storage
-from tfbackend.beam_pipelines import (
-    arguments,
-    cohorts,
-    layouts,
-    rounds,
-    steps,
-    targets,
-    transforms,
-    workers,
-)
+from tfbackend.beam_pipelines import layouts, target, transforms
 from tfbackend.mapreduce.package import Package
+from tfbackend.rounds import arguments, cohorts, steps, worker_cache
+from tfbackend.rounds import round as rounds
 
 # Clients from a PCollection come in any number of batches. Two tiers of merges take them.
 _SLOTS_FOR_PAIRS = transforms.FAN_IN**2
@@ -102,7 +95,7 @@ class FederatedRound(beam.PTransform):
         self._state = state
         self._clients = None
         if store is not None:
-            self._clients = workers.StoredClients(storage.absolute(store), reading)
+            self._clients = worker_cache.StoredClients(storage.absolute(store), reading)
         self._number = round_number
         self._seed = seed
         self._clients_per_round = clients_per_round
@@ -134,7 +127,7 @@ class FederatedRound(beam.PTransform):
         return RoundOutputs(both | "State" >> beam.Keys(), both | "Output" >> beam.Values())
 
     def _plan(self, pipeline: beam.Pipeline) -> rounds.Round:
-        runner = targets.Target(pipeline.runner, pipeline.options)
+        runner = target.Target(pipeline.runner, pipeline.options)
         location = pipeline.options.view_as(beam_options.GoogleCloudOptions).temp_location
         scratch = storage.join(location or _temporary_folder(), f"tfbackend-{uuid.uuid4().hex}")
         given = self._package
@@ -150,7 +143,7 @@ class FederatedRound(beam.PTransform):
             given.save(path)
         # As loaded it has none of the user's classes, so results are the same on every runner.
         package = Package.load(path)
-        program = workers.Program.of(package, path, self._xla)
+        program = worker_cache.Program.of(package, path, self._xla)
         sampling = cohorts.Sampling(
             self._clients_per_round, self._seed, package.privacy is not None
         )
@@ -172,18 +165,18 @@ class FederatedRound(beam.PTransform):
 
 
 def _begin_from_initial_state(this_round: rounds.Round, impulse: bytes) -> rounds.Server:
-    return this_round.begin(workers.initial_state(this_round.program.package))
+    return this_round.begin(worker_cache.initial_state(this_round.program.package))
 
 
 def _begin(this_round: rounds.Round, state: Any) -> rounds.Server:
-    return this_round.begin(workers.to_leaves(state, this_round.program.package.state_type))
+    return this_round.begin(worker_cache.to_leaves(state, this_round.program.package.state_type))
 
 
 def _values(this_round: rounds.Round, result: rounds.Result) -> tuple[Any, Any]:
     package = this_round.program.package
     return (
-        workers.to_value(result.state, package.state_type),
-        workers.to_value(result.output, package.output_type),
+        worker_cache.to_value(result.state, package.state_type),
+        worker_cache.to_value(result.output, package.output_type),
     )
 
 

@@ -23,7 +23,8 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms import environments
 
 from tfbackend import errors, storage
-from tfbackend.beam_pipelines import beam_jobs, jobs, runners, targets, worker_main
+from tfbackend.beam_pipelines import beam_jobs, runners, target, worker_main
+from tfbackend.rounds import jobs
 
 Build = Callable[[beam.Pipeline], object]
 
@@ -37,7 +38,7 @@ _DATAFLOW_NEEDS = {
 _WORKER_LINGER_MILLISECONDS = 600_000
 
 
-class Launcher(targets.Target):
+class Launcher(target.Target):
     """One runner with its options checked. Close it, or use `with`, to stop what it started.
 
     Nothing is contacted before a job starts.

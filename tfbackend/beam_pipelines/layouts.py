@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from tfbackend.beam_pipelines import rounds
+from tfbackend.rounds import round as rounds
 from tfbackend.runtime import cores
 
 if TYPE_CHECKING:
-    from tfbackend.beam_pipelines.targets import Target
+    from tfbackend.beam_pipelines.target import Target
 
 # A cluster places tasks by hash, so it needs several for each worker to keep them all busy.
 _TASKS_PER_WORKER = 4
 _ROWS_PER_TASK = 1_000_000
-_MOST_TASKS = 4096
+_MAX_TASKS = 4096
 
 # Workers in this process start at once, and the runner's bookkeeping grows with its length.
 _ROUNDS_PER_LOCAL_JOB = 20
@@ -23,9 +23,9 @@ _ROUNDS_PER_JOB = 100
 
 # Beam walks a pipeline by recursion, and Dataflow takes graphs up to 10 MB. This many shuffles meet
 # both limits, since no step holds a graph, a model or data.
-_MOST_SHUFFLES = 200
+_MAX_SHUFFLES = 200
 # Flink's job server overflows its stack on a chain that long.
-_MOST_SHUFFLES_ON_A_JOB_SERVER = 60
+_MAX_SHUFFLES_ON_A_JOB_SERVER = 60
 
 
 def layout(target: Target | None, rows: float, shards: int | None) -> rounds.Layout:
@@ -35,7 +35,7 @@ def layout(target: Target | None, rows: float, shards: int | None) -> rounds.Lay
         threads = max(cores.core_count() // workers, 1)
         return rounds.Layout(shards or workers, threads, is_inline=target is None)
     tasks = max(_TASKS_PER_WORKER * target.workers, math.ceil(rows / _ROWS_PER_TASK))
-    return rounds.Layout(shards or min(tasks, _MOST_TASKS))
+    return rounds.Layout(shards or min(tasks, _MAX_TASKS))
 
 
 def rounds_per_job(target: Target) -> int:
@@ -43,7 +43,7 @@ def rounds_per_job(target: Target) -> int:
     return _ROUNDS_PER_LOCAL_JOB if target.runs_in_this_process else _ROUNDS_PER_JOB
 
 
-def most_shuffles(target: Target) -> int:
+def max_shuffles(target: Target) -> int:
     """How long a chain one job may be, whatever `--rounds_per_job` says."""
     has_job_server = not (target.is_embedded or target.is_dataflow)
-    return _MOST_SHUFFLES_ON_A_JOB_SERVER if has_job_server else _MOST_SHUFFLES
+    return _MAX_SHUFFLES_ON_A_JOB_SERVER if has_job_server else _MAX_SHUFFLES

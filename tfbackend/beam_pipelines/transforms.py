@@ -13,15 +13,16 @@ from __future__ import annotations
 import itertools
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-import numpy as np
 
 from tfbackend import errors
-from tfbackend.beam_pipelines import pieces, rounds, steps
+from tfbackend.graphs import sizes
 from tfbackend.graphs.columns import Shard
+from tfbackend.rounds import round as rounds
+from tfbackend.rounds import slices, steps
 from tfbackend.runtime import packing
 
 COUNTER_NAMESPACE = "tfbackend"
@@ -144,7 +145,7 @@ class _PackFn(_StepFn):
             raise errors.InputError(
                 f"The data of a client from {ids[0]!r} to {ids[-1]!r} does not fit: {error}"
             ) from error
-        piece = pieces.Piece.holding(Shard(ids, data), self._round.wrap)
+        piece = slices.Piece.holding(Shard(ids, data), self._round.wrap)
         slot = zlib.crc32(ids[0].encode()) % self._round.layout.tasks
         waiting = server[1]
         yield slot, rounds.Task((slot, ids[0]), waiting.header.key, waiting.message, [piece])
@@ -209,14 +210,4 @@ def _split(messages: Iterable[Any]) -> tuple[list[rounds.Waiting], list[rounds.P
 
 
 def _client_bytes(client: Any) -> int:
-    return _CLIENT_OVERHEAD_BYTES + _bytes(client)
-
-
-def _bytes(value: Any) -> int:
-    if isinstance(value, np.ndarray):
-        return value.nbytes
-    if isinstance(value, str | bytes):
-        return len(value)
-    if isinstance(value, Mapping):
-        return sum(map(_bytes, value.values()))
-    return sum(map(_bytes, value)) if isinstance(value, Sequence) else 8
+    return _CLIENT_OVERHEAD_BYTES + sizes.of_value(client)

@@ -19,7 +19,7 @@ Tensors = Sequence[tf.Tensor]
 _COUNT = types.TensorType(np.int64)
 # A float32 total stops growing long before a million clients, so small ones are kept in float64.
 # For a model's weights that would cost more than it gains.
-_MOST_WIDENED_VALUES = 1024
+_MAX_WIDENED_VALUES = 1024
 
 
 class Fold(abc.ABC):
@@ -209,7 +209,7 @@ def combine_leaf(
 
 def _widened(leaf: types.TensorType) -> types.TensorType:
     size = dtypes.num_elements_in_shape(leaf.shape)
-    if specs.tf_dtype(leaf).is_floating and size is not None and size <= _MOST_WIDENED_VALUES:
+    if specs.tf_dtype(leaf).is_floating and size is not None and size <= _MAX_WIDENED_VALUES:
         return types.TensorType(np.float64, leaf.shape)
     return leaf
 

@@ -48,7 +48,7 @@ def fuse(
         conformed = local_steps.conform(given, var.type)
         add(conformed.step)
         names[var] = names[conformed]
-    for step in plan.steps_behind(outputs, known=names):
+    for step in plan.backward_slice(outputs, known=names):
         add(step)
     graph = composer.finish(list(zip(map(name_of, outputs), result_leaves, strict=True)))
     return bindings.write_graph(graph, type_signature)

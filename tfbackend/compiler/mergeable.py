@@ -173,7 +173,7 @@ class _Writer:
     def _message(self, outputs: Sequence[plan.Var]) -> list[plan.Var]:
         """What the clients need from the server to compute `outputs`."""
         at_clients, read = set(self._vars[CLIENTS]), list(outputs)
-        for step in plan.steps_behind(outputs, known=set(self._vars[SERVER])):
+        for step in plan.backward_slice(outputs, known=set(self._vars[SERVER])):
             if step.placement is CLIENTS or not at_clients.isdisjoint(step.inputs):
                 at_clients.update(step.outputs)
                 read.extend(step.inputs)
@@ -183,7 +183,7 @@ class _Writer:
         self, outputs: Sequence[plan.Var], inputs: Sequence[plan.Var], runs_once: bool = False
     ) -> None:
         """Refuses a random step that the form would run more often than the computation does."""
-        for step in plan.steps_behind(outputs, known=set(inputs)):
+        for step in plan.backward_slice(outputs, known=set(inputs)):
             if not isinstance(step, plan.Local) or not inspection.is_random(step.computation):
                 continue
             if step in self._drawn or (step.placement is SERVER and not runs_once):

@@ -173,7 +173,7 @@ def placed_leaves(
     return found
 
 
-def steps_behind(outputs: Iterable[Var], known: Container[Var] = ()) -> list[Step]:
+def backward_slice(outputs: Iterable[Var], known: Container[Var] = ()) -> list[Step]:
     """In order, the steps needed to compute `outputs` from the `known` variables."""
     found: set[Step] = set()
     pending = list(outputs)

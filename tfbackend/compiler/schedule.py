@@ -87,7 +87,7 @@ def constant_steps(steps: Iterable[plan.Step]) -> set[plan.Step]:
 
 def schedule(program: plan.Plan) -> list[Cut]:
     """A cut for each stage; none if the clients have nothing to do."""
-    steps = plan.steps_behind(program.results)
+    steps = plan.backward_slice(program.results)
     turns = earliest_turns(steps)
     client_results = [var for var, _ in program.results_at(placements.CLIENTS)]
     folds = collections.defaultdict(list)
@@ -109,7 +109,7 @@ def schedule(program: plan.Plan) -> list[Cut]:
             needs.at_clients((var for var in settings if var.step not in constant), stage)
 
     made: dict[plan.Var, int] = dict.fromkeys(program.parameters, 0)
-    for step in reversed(plan.steps_behind([*program.results, *uploads])):
+    for step in reversed(plan.backward_slice([*program.results, *uploads])):
         if isinstance(step, plan.Aggregate):
             made.update(dict.fromkeys(step.outputs, turns[step]))
         elif isinstance(step, plan.Local):

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfbackend.compiler import local_steps, plan
-from tfbackend.graphs import boundary, components, flat_tracing, localise, specs
+from tfbackend.graphs import boundary, components, flat_tracing, purify, specs
 from tfbackend.language import leaves, placements, types
 
 _no_autograph = tf.autograph.experimental.do_not_convert
@@ -108,7 +108,7 @@ def _bound(function: plan.Function, captured: Tensors) -> Callable[[Tensors], li
     result_types = leaves.leaf_types(function.computation.type_signature.result)
 
     def call(arguments: Tensors) -> list[tf.Tensor]:
-        results = localise.inline(function.computation, [*captured, *arguments])
+        results = purify.inline(function.computation, [*captured, *arguments])
         for result, leaf in zip(results, result_types, strict=True):
             result.set_shape(specs.leaf_spec(leaf).shape)
         return results

@@ -24,7 +24,7 @@ def describe(path: storage.Path) -> dict[str, Any]:
     return {
         "kind": "store",
         "path": store.path,
-        "version": manifest.VERSION,
+        "version": manifest.FORMAT.version,
         "fingerprint": store.fingerprint,
         "clients": len(store),
         "rows": store.num_rows,

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfbackend import errors, storage
+from tfbackend import errors, folders, storage
 from tfbackend.data import assignment, blocks, fields, manifest, names, schemas, sorting, store
 from tfbackend.data.assignment import Findings, Typing
 from tfbackend.data.options import DataOptions
@@ -68,7 +68,7 @@ class Draft:
     @contextlib.contextmanager
     def begun(self) -> Iterator[Draft]:
         """Unless the draft is committed within this, it is removed, and its folder is as it was."""
-        _check_ours(self.path)
+        folders.check_ours(self.path, manifest.FORMAT, lambda: _foreign_names(self.path))
         made = _outermost_missing(self.path)
         try:
             yield self
@@ -213,20 +213,11 @@ class Draft:
         return notes
 
 
-def _check_ours(path: str) -> None:
+def _foreign_names(path: str) -> list[str]:
     if manifest.is_store(path):
-        manifest.Manifest.read(path)
-        return
-    if storage.is_file(path):
-        raise errors.InputError(f"{path} is a file. Choose a new folder for the store.")
-    foreign = [
-        name for name in storage.list_names(path) if not manifest.FOLDER_NAME.fullmatch(name)
-    ]
-    if foreign:
-        raise errors.InputError(
-            f"{path} is not a client store, and it holds {names.listed(foreign[:3])}. "
-            "Choose a new or an empty folder for the store."
-        )
+        manifest.Manifest.read(path)  # Refuses a damaged or newer store.
+        return []
+    return [name for name in storage.list_names(path) if not manifest.FOLDER_NAME.fullmatch(name)]
 
 
 def _outermost_missing(path: str) -> str | None:

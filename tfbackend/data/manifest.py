@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from tfbackend import errors, storage
+from tfbackend.formats import Format
 
 FILE_NAME = "store.json"
-FORMAT = "tfbackend client store"
-VERSION = 1
+FORMAT = Format("client store", version=1)
 
 # Each partitioning writes a new folder, so the store that it replaces stays whole until the end.
 FOLDER_NAME = re.compile(r"rows-[0-9a-f]{12}")
@@ -64,38 +64,24 @@ class Manifest:
 
     def write(self, store: str) -> None:
         """Commits the store."""
-        fields = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
-        text = json.dumps(fields, indent=1) + "\n"
-        storage.write_bytes(storage.join(store, FILE_NAME), text.encode(), durable=True)
+        FORMAT.write_json(store, FILE_NAME, dataclasses.asdict(self))
 
     @classmethod
     def read(cls, store: str) -> Manifest:
         """Reads a store's manifest, or says why the folder is none that this release can use."""
-        path = storage.join(store, FILE_NAME)
         if not is_store(store):
             raise errors.InputError(
                 f"{store} is not a client store: it has no {FILE_NAME}. "
                 "Make one with `tfbackend partition`."
             )
-        try:
-            fields = json.loads(storage.read_bytes(path))
-            if fields.pop("format") != FORMAT:
-                raise ValueError("it is of another format")
-            version = fields.pop("version")
-            if version <= VERSION:
-                fields["sources"] = [Source(**source) for source in fields["sources"]]
-                if not FOLDER_NAME.fullmatch(fields["folder"]):
-                    raise ValueError("it names a folder outside the store")
-                return cls(**fields)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise errors.InputError(
-                f"{path} is damaged, or not ours ({error!r}). "
-                "Partition the tables into a new folder."
-            ) from error
-        raise errors.InputError(
-            f"The store {store} has format version {version}, and this release reads up to "
-            f"version {VERSION}. Upgrade tfbackend, or partition the tables into a new folder."
-        )
+        advice = "Partition the tables into a new folder."
+        return FORMAT.read_json(store, FILE_NAME, cls._parse, advice)
+
+    @classmethod
+    def _parse(cls, folder: str, sources: list[dict[str, Any]], **fields: Any) -> Manifest:
+        if not FOLDER_NAME.fullmatch(folder):
+            raise ValueError("it names a folder outside the store")
+        return cls(folder, sources=[Source(**source) for source in sources], **fields)
 
 
 def is_store(path: storage.Path) -> bool:

@@ -12,7 +12,7 @@ from tfbackend import errors
 from tfbackend.data import schemas
 from tfbackend.data.options import DataOptions
 
-_MOST_LABELS = 50_000
+_MAX_LABELS = 50_000
 
 
 class Splitter:
@@ -34,9 +34,9 @@ class Splitter:
     def dirichlet(self, labels: pa.Array) -> pa.Array:
         """Spreads each label's rows over the clients in shares drawn from a Dirichlet."""
         encoded = labels.dictionary_encode()
-        if len(encoded.dictionary) > _MOST_LABELS:
+        if len(encoded.dictionary) > _MAX_LABELS:
             raise errors.InputError(
-                f"--label_column {self._options.label_column!r} has over {_MOST_LABELS:,} "
+                f"--label_column {self._options.label_column!r} has over {_MAX_LABELS:,} "
                 "different values. Choose a column of classes."
             )
         codes, draws = encoded.indices.to_numpy(), self._random.random(len(labels))

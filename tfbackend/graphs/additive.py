@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 
-from tfbackend.graphs import bindings, localise
+from tfbackend.graphs import bindings, purify
 from tfbackend.language import blocks, dtypes, leaves, types
 
 _ADDITIONS = frozenset({"Add", "AddN", "AddV2"})
@@ -18,12 +18,12 @@ def only_adds(accumulate: blocks.CompiledComputation) -> bool:
     readers = collections.defaultdict(list)
     for node in graph.graph_def.node:
         for reference in node.input:
-            readers[localise.node_name(reference)].append(node)
-    results = list(map(localise.node_name, graph.outputs))
+            readers[purify.node_name(reference)].append(node)
+    results = list(map(purify.node_name, graph.outputs))
 
     def reaches_alone(start: str, result: str) -> bool:
         """One path of copies and additions leads from the leaf, to its own result and no other."""
-        name = localise.node_name(start)
+        name = purify.node_name(start)
         while name != result:
             if name in results or len(readers[name]) != 1:
                 return False

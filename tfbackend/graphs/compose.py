@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, localise, specs
+from tfbackend.graphs import bindings, purify, specs
 from tfbackend.language import blocks, types
 
 
@@ -40,15 +40,15 @@ class Composer:
     def call(self, computation: blocks.CompiledComputation, arguments: Sequence[str]) -> list[str]:
         """Copies the computation's nodes in, and returns the names of its results."""
         if computation not in self._local_graphs:
-            self._local_graphs[computation] = localise.local_graph(computation)
+            self._local_graphs[computation] = purify.local_graph(computation)
         graph = self._local_graphs[computation]
         prefix = self._new_part("step") + "/"
-        bound = dict(zip(map(localise.node_name, graph.inputs), arguments, strict=True))
+        bound = dict(zip(map(purify.node_name, graph.inputs), arguments, strict=True))
 
         def rewired(reference: str) -> str:
-            name = localise.node_name(reference)
+            name = purify.node_name(reference)
             if reference[0] == "^":
-                return "^" + (localise.node_name(bound[name]) if name in bound else prefix + name)
+                return "^" + (purify.node_name(bound[name]) if name in bound else prefix + name)
             return bound.get(name) or prefix + reference.removesuffix(":0")
 
         for node in graph.graph_def.node:

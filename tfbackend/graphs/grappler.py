@@ -9,7 +9,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 
 from tfbackend import errors
-from tfbackend.graphs import bindings, canonical, localise, private
+from tfbackend.graphs import bindings, canonical, private, purify
 from tfbackend.language import blocks
 
 ConfigProto = tf.compat.v1.ConfigProto
@@ -89,11 +89,11 @@ def optimise(computation: blocks.CompiledComputation, config: Any) -> blocks.Com
     """The computation after Grappler with a merged config, or itself if that is bypassed."""
     if is_bypassed(config):
         return computation
-    graph = localise.local_graph(computation)
+    graph = purify.local_graph(computation)
     if not graph.outputs:
         return computation
     meta_graph = tf.compat.v1.MetaGraphDef(graph_def=graph.graph_def)
-    kept = map(localise.node_name, graph.outputs + graph.inputs)
+    kept = map(purify.node_name, graph.outputs + graph.inputs)
     meta_graph.collection_def["train_op"].node_list.value.extend(kept)
     call_config = ConfigProto(graph_options=config.graph_options)
     call_config.experimental.executor_type = SINGLE_THREADED_EXECUTOR

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, grappler, inspection, localise, private
+from tfbackend.graphs import bindings, grappler, inspection, private, purify
 from tfbackend.language import arrays
 
 # The single-threaded executor cannot run these.
@@ -45,13 +45,13 @@ def cause_of(error: tf.errors.OpError) -> str:
 
 def _sources_of_outputs(graph: bindings.Graph) -> list[int | str]:
     """For each output, the position of the input that it copies, or else its own name."""
-    positions = {localise.node_name(name): index for index, name in enumerate(graph.inputs)}
+    positions = {purify.node_name(name): index for index, name in enumerate(graph.inputs)}
     copies = {
         node.name: node.input[0]
         for node in graph.graph_def.node
         if node.op == "Identity" and len(node.input) == 1
     }
-    return [positions.get(copies.get(localise.node_name(name), ""), name) for name in graph.outputs]
+    return [positions.get(copies.get(purify.node_name(name), ""), name) for name in graph.outputs]
 
 
 def _make_callable(graph: bindings.Graph, config: Any) -> Any:

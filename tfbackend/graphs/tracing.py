@@ -31,7 +31,7 @@ from tfbackend.language import (
     types,
 )
 
-_MOST_UNROLLED_READS = 200
+_MAX_UNROLLED_READS = 200
 _LIBRARY_FOLDERS = (pathlib.PurePath(tf.__file__).parents[1], pathlib.PurePath(__file__).parents[1])
 
 # TensorFlow forgets a callback with the graph that traced it, but copies of the op live on.
@@ -46,7 +46,7 @@ class _ComputationGraph(private.func_graph.FuncGraph):
     def _create_op_internal(self, op_type: str, *args: Any, **kwargs: Any) -> tf.Operation:
         if op_type == "IteratorGetNext":
             self._unrolled_reads += 1
-            if self._unrolled_reads > _MOST_UNROLLED_READS:
+            if self._unrolled_reads > _MAX_UNROLLED_READS:
                 raise TypeError(
                     "A Python loop over a dataset cannot end while it is being traced. Move the "
                     "loop into a function decorated with `tf.function`, or use `dataset.reduce`."

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +43,16 @@ def to_array(value: Any, tensor_type: types.TensorType, path: str = "") -> np.nd
         raise ValueError(f"its shape is {list(array.shape)}")
     except (TypeError, ValueError, OverflowError) as error:
         raise misfit(tensor_type, path, str(error)) from None
+
+
+def join_strings(strings: Sequence[bytes]) -> tuple[list[int], bytes]:
+    """Encodes strings for a file, as their lengths and their bytes end to end."""
+    return list(map(len, strings)), b"".join(strings)
+
+
+def split_strings(lengths: Sequence[int], data: bytes) -> list[bytes]:
+    """Decodes what `join_strings` returned."""
+    return list(map(io.BytesIO(data).read, lengths))
 
 
 def _to_strings(value: Any) -> np.ndarray:

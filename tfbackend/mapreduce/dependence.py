@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tfbackend.compiler import plan
 from tfbackend.compiler.staged import StagedComputation
-from tfbackend.graphs import bindings, function_names, inspection, localise
+from tfbackend.graphs import bindings, function_names, inspection, purify
 from tfbackend.language import blocks, leaves, placements
 from tfbackend.mapreduce import package_contents
 from tfbackend.mapreduce.package_contents import role_of
@@ -34,10 +34,10 @@ class Sources(NamedTuple):
 
 def output_sources(computation: blocks.CompiledComputation) -> list[Sources]:
     """The sources of each leaf of the result."""
-    graph = localise.local_graph(computation)
+    graph = purify.local_graph(computation)
     drawing = _DRAWING | _drawing_functions(graph.graph_def)
     draws = [node.name for node in graph.graph_def.node if _callees(node) & drawing]
-    inputs = list(map(localise.node_name, graph.inputs))
+    inputs = list(map(purify.node_name, graph.inputs))
     masks = _spread(graph, [*inputs, *draws])
 
     def sources(mask: int) -> Sources:
@@ -46,7 +46,7 @@ def output_sources(computation: blocks.CompiledComputation) -> list[Sources]:
             [draw for index, draw in enumerate(draws, len(inputs)) if mask >> index & 1],
         )
 
-    return [sources(masks[localise.node_name(output)]) for output in graph.outputs]
+    return [sources(masks[purify.node_name(output)]) for output in graph.outputs]
 
 
 class RoundDependence:
@@ -132,7 +132,7 @@ def _spread(graph: bindings.Graph, origins: Sequence[str]) -> dict[str, int]:
     for node in nodes:
         for reference in node.input:
             if has_state or not reference.startswith("^"):
-                readers[localise.node_name(reference)].append(node.name)
+                readers[purify.node_name(reference)].append(node.name)
     masks: dict[str, int] = collections.defaultdict(int)
     for bit, origin in enumerate(origins):
         masks[origin] |= 1 << bit

@@ -7,9 +7,9 @@ from typing import Any
 from google.protobuf import text_format
 
 from tfbackend.compiler.staged import Stage
-from tfbackend.graphs import grappler, inspection
+from tfbackend.graphs import grappler, inspection, sizes
 from tfbackend.language import blocks
-from tfbackend.mapreduce import package_contents, sizes
+from tfbackend.mapreduce import package_contents
 from tfbackend.mapreduce.package import Package
 from tfbackend.runtime import staged_runner
 
@@ -50,8 +50,8 @@ def describe(package: Package) -> dict[str, Any]:
 
 
 def _stage(stage: Stage, index: int, fast_path: staged_runner.FastPath) -> dict[str, Any]:
-    _, down = map(sizes.size_of, stage.prepare.type_signature.result.children())
-    up, _ = map(sizes.size_of, stage.work.type_signature.result.children())
+    _, down = map(sizes.of_type, stage.prepare.type_signature.result.children())
+    up, _ = map(sizes.of_type, stage.work.type_signature.result.children())
     return {
         "graphs": [package_contents.role_of(piece, index) for piece in stage.pieces()],
         "bytes_down": down.bytes,

@@ -13,19 +13,19 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend import errors, storage
+from tfbackend.folders import FolderKind
+from tfbackend.formats import Format
 from tfbackend.graphs import specs
 from tfbackend.language import blocks, leaves, types
 from tfbackend.learning.model_export import ModelExport
 from tfbackend.mapreduce import package_contents, secure_uploads, signature_functions
 from tfbackend.mapreduce.named_tensors import NamedTensors
-from tfbackend.mapreduce.output_folder import FolderKind
 from tfbackend.mapreduce.package import Package
 from tfbackend.runtime import packing, staged_runner
 
 _LOGGER = logging.getLogger(__name__)
 
-FORMAT = "tfbackend export"
-VERSION = 1
+FORMAT = Format("export", version=1)
 STRUCTURE = "assets.extra/structure.json"
 KERAS_MODEL = "model.keras"
 _SERVING = "serving_default"
@@ -69,7 +69,7 @@ class _SavedModel:
         self._graphs = package.contents.graphs
         self._module = tf.Module()
         self._signatures: dict[str, Any] = {}
-        self._structure: dict[str, Any] = {"format": FORMAT, "format_version": VERSION}
+        self._structure: dict[str, Any] = {"format": FORMAT.name, "format_version": FORMAT.version}
 
     def add_round(self, trained_state: Sequence[np.ndarray] | None) -> None:
         package = self._package

@@ -74,7 +74,7 @@ def one_graph(
 ) -> blocks.CompiledComputation:
     """The function's graph before Grappler, typed as `declared` less its placements."""
     program = normalise.normalise(function)
-    steps = plan.steps_behind(program.results)
+    steps = plan.backward_slice(program.results)
     moves = [(s.intrinsic.uri, s.source_line) for s in steps if isinstance(s, plan.Aggregate)]
     moves += [(use.uri, use.source_line) for use in program.downloads]
     if moves:

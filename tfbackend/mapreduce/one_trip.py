@@ -99,7 +99,7 @@ def _tree(
 
 
 def _aggregates_behind(variables: Iterable[plan.Var]) -> list[plan.Aggregate]:
-    return [step for step in plan.steps_behind(variables) if isinstance(step, plan.Aggregate)]
+    return [step for step in plan.backward_slice(variables) if isinstance(step, plan.Aggregate)]
 
 
 def _named(step: plan.Aggregate) -> str:
@@ -107,11 +107,11 @@ def _named(step: plan.Aggregate) -> str:
 
 
 def _refuse_second_trip(program: plan.Plan, form: str) -> None:
-    turns = schedule.earliest_turns(plan.steps_behind(program.results))
+    turns = schedule.earliest_turns(plan.backward_slice(program.results))
     for late in _aggregates_behind(program.results):
         if turns[late] < 2:
             continue
-        needed = {var for step in plan.steps_behind(late.outputs) for var in step.inputs}
+        needed = {var for step in plan.backward_slice(late.outputs) for var in step.inputs}
         culprit, sent = _named(late), list(late.inputs)
         for use in reversed(program.downloads):
             if aggregated := [var for var in use.sent if var in needed and turns[var.step]]:
@@ -123,7 +123,7 @@ def _refuse_second_trip(program: plan.Plan, form: str) -> None:
 
 
 def _refuse_random_settings(program: plan.Plan, form: str) -> None:
-    constant = schedule.constant_steps(plan.steps_behind(program.results))
+    constant = schedule.constant_steps(plan.backward_slice(program.results))
     for step in _aggregates_behind(program.results):
         if any(var.step not in constant for var in step.inputs[len(step.values) :]):
             raise ValueError(

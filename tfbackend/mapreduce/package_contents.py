@@ -145,8 +145,8 @@ _PARSE_ERRORS = (
 
 def _manifest(contents: Contents) -> package_pb2.Manifest:
     manifest = package_pb2.Manifest(
-        format=package_files.FORMAT,
-        format_version=package_files.VERSION,
+        format=package_files.FORMAT.name,
+        format_version=package_files.FORMAT.version,
         fingerprint=contents.fingerprint,
     )
     for role in contents.graphs:

@@ -1,4 +1,4 @@
-"""A package's folder as named bytes: checksummed, versioned, and never read beyond its edge."""
+"""Writes and reads a package's files, with their checksums. No link leads a read outside it."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ import re
 from collections.abc import Mapping
 
 from tfbackend import errors, storage
-from tfbackend.mapreduce.output_folder import FolderKind
+from tfbackend.folders import FolderKind
+from tfbackend.formats import Format
 
-FORMAT = "tfbackend package"
-VERSION = 1
+FORMAT = Format("package", version=1)
 
 MANIFEST = "manifest.json"
 CHECKSUMS = "SHA256SUMS"  # In the format of `sha256sum`, which can check a package too.
@@ -23,7 +23,7 @@ GRAPPLER_CONFIG = "grappler_config.pbtxt"
 _GRAPH = r"graphs/[a-z0-9_]+\.pb"
 _CHECKED_FILE = "|".join([_GRAPH, *map(re.escape, (MANIFEST, ROUND_TYPE, GRAPPLER_CONFIG))])
 _CHECKSUM_LINE = re.compile(rf"(?P<digest>[0-9a-f]{{64}})  (?P<name>{_CHECKED_FILE})\n")
-_LARGEST_FILE = 2**31  # No protocol buffer is larger.
+_MAX_FILE_BYTES = 2**31  # No protocol buffer is larger.
 
 FOLDER = FolderKind(FORMAT, re.compile(f"{_CHECKED_FILE}|{CHECKSUMS}"), MANIFEST, CHECKSUMS)
 
@@ -67,9 +67,9 @@ class Reader:
             raise self.damaged(name, f"does not match its checksum in {CHECKSUMS}")
         return data
 
-    def damaged(self, name: str, fault: str) -> errors.InputError:
+    def damaged(self, name: str, fault: str) -> errors.DamageError:
         """The error for a file that is not as it was written."""
-        return errors.InputError(
+        return errors.DamageError(
             f"The package {self._path} is damaged: {name} {fault}. "
             "Copy it again, or package the program again."
         )
@@ -80,11 +80,7 @@ class Reader:
             version = int(json.loads(data)["format_version"])
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             raise self.damaged(MANIFEST, "gives no format version") from None
-        if version > VERSION:
-            raise errors.InputError(
-                f"The package {self._path} is too new: {MANIFEST} gives format version {version}, "
-                f"and this tfbackend reads up to version {VERSION}. Upgrade tfbackend."
-            )
+        FORMAT.check_version(self._path, version)
 
     def _read_checksums(self) -> dict[str, str]:
         digests = {}
@@ -104,6 +100,6 @@ class Reader:
                 raise self.damaged(name, "is a link to a file outside the package")
         if not storage.is_file(file):
             raise self.damaged(name, "is missing")
-        if storage.size(file) >= _LARGEST_FILE:
+        if storage.size(file) >= _MAX_FILE_BYTES:
             raise self.damaged(name, "is larger than any file that we write")
         return storage.read_bytes(file)

@@ -7,26 +7,29 @@ from typing import Any
 
 from tfbackend.aggregators import privacy
 from tfbackend.compiler import normalise, plan, schedule, staging
-from tfbackend.graphs import grappler, inspection
+from tfbackend.graphs import grappler, inspection, sizes
 from tfbackend.language import blocks, type_checks, types, walks
 from tfbackend.language.computation import (
     ConcreteComputation,
     PolymorphicComputation,
     check_concrete,
 )
-from tfbackend.mapreduce import fingerprint, package_contents, secure_uploads, sizes
+from tfbackend.mapreduce import fingerprint, package_contents, secure_uploads
 from tfbackend.mapreduce.local_graphs import located, one_graph
 from tfbackend.mapreduce.signature import RoundSignature
 
 _Graphs = dict[str, blocks.CompiledComputation]
 
+# A graph, a checkpoint and a Beam element must each stay under protobuf's 2 GiB.
+_MAX_VALUE_BYTES = 1 << 30
+
 
 def compile_program(program: Any, grappler_config: Any) -> package_contents.Contents:
-    """See `Package.from_process`."""
+    """Compiles, checks and optimises a program, for `Package.from_process`."""
     config = grappler.merged_config(grappler_config)
     parts, signature = _read_program(program)
     if signature.state is not None:
-        sizes.check_size(sizes.size_of(signature.state).bytes, "The state")
+        _check_size(signature.state, "The state")
     trees = {role: part.to_building_block() for role, part in parts.items()}
 
     round_plan = normalise.normalise(trees["next"])
@@ -87,7 +90,7 @@ def _read_program(program: Any) -> tuple[dict[str, ConcreteComputation], RoundSi
 
 def _secure_parameters(round_plan: plan.Plan) -> _Graphs:
     """The stages check and sum by themselves. These graphs tell an export's reader the bounds."""
-    steps = plan.steps_behind(round_plan.results)
+    steps = plan.backward_slice(round_plan.results)
     aggregates = [step for step in steps if isinstance(step, plan.Aggregate)]
     turns, constant = schedule.earliest_turns(steps), schedule.constant_steps(steps)
     graphs = {}
@@ -125,4 +128,12 @@ def _check_sizes(graphs: Mapping[str, blocks.CompiledComputation]) -> None:
         # What `prepare` keeps and what it sends travel apart.
         is_pair = role.startswith("prepare") and isinstance(result, types.StructType)
         for value_type in result.children() if is_pair else [result]:
-            sizes.check_size(sizes.size_of(value_type).bytes, f"The result of `{role}`")
+            _check_size(value_type, f"The result of `{role}`")
+
+
+def _check_size(value_type: types.Type, what: str) -> None:
+    if (size := sizes.of_type(value_type).bytes) > _MAX_VALUE_BYTES:
+        raise ValueError(
+            f"{what} takes {size:,} bytes, and a package's limit is {_MAX_VALUE_BYTES:,} "
+            "(1 GiB). Use a smaller model, or a server optimizer that keeps fewer moments."
+        )

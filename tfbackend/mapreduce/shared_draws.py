@@ -35,7 +35,7 @@ def find(trip: OneTrip) -> list[plan.Var]:
         ValueError: `update` shares a draw with `prepare` in another way.
     """
     message = trip.cut.message
-    prepared = [step for step in plan.steps_behind(message) if isinstance(step, plan.Local)]
+    prepared = [step for step in plan.backward_slice(message) if isinstance(step, plan.Local)]
     if not any(inspection.is_random(step.computation) for step in prepared):
         return []
     sources_of = functools.cache(dependence.output_sources)

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, canonical, inspection, localise
+from tfbackend.graphs import bindings, canonical, inspection, purify
 from tfbackend.graphs.lowering import building
 from tfbackend.language import blocks
 from tfbackend.mapreduce.named_tensors import NamedTensors
@@ -31,7 +31,7 @@ def build(
     _name_variables(graph, name)
     # Unlike a `tf.function`, this leaves the order of side effects as the graph has it.
     call = tf.compat.v1.wrap_function(
-        lambda *tensors: localise.import_graph(graph, list(tensors)),
+        lambda *tensors: purify.import_graph(graph, list(tensors)),
         [tf.TensorSpec(spec.shape, spec.dtype) for spec in flat_specs],
     )
 
@@ -54,7 +54,7 @@ def _lowered(
     unnamed_inputs: int,
 ) -> bindings.Graph:
     """As in a run, datasets become loops, variables become values, and draws follow from a key."""
-    source = localise.local_graph(computation)
+    source = purify.local_graph(computation)
 
     def run(builder: building.Builder, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
         named = iter(tensors[unnamed_inputs:])

@@ -12,10 +12,11 @@ import numpy as np
 
 from tfbackend import storage
 from tfbackend.errors import InputError
-from tfbackend.language import dtypes
+from tfbackend.formats import Format
+from tfbackend.language import arrays, dtypes
 from tfbackend.program.named_leaves import Path, is_serializable, named_leaves, replace_leaves
 
-FORMAT_VERSION = 1
+FORMAT = Format("program state", version=1)
 _MANIFEST = "manifest.json"
 _Entry = dict[str, Any]
 
@@ -28,7 +29,7 @@ def write(path: str, state: Any) -> None:
             entry, data = _encode(leaf, leaf_path)
             entries.append({"path": leaf_path, **entry})
             archive.writestr(str(number), data)
-        manifest = {"format_version": FORMAT_VERSION, "leaves": entries}
+        manifest = {"format_version": FORMAT.version, "leaves": entries}
         archive.writestr(_MANIFEST, json.dumps(manifest))
 
 
@@ -42,11 +43,7 @@ def read(path: str, structure: Any) -> Any:
     try:
         with storage.open_read(path) as stream, zipfile.ZipFile(stream) as archive:
             manifest = json.loads(archive.read(_MANIFEST))
-            if manifest["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format version {manifest['format_version']}, and this tfbackend "
-                    f"reads up to {FORMAT_VERSION}. Upgrade tfbackend."
-                )
+            FORMAT.check_version(path, manifest["format_version"])
             saved = {
                 tuple(entry["path"]): (entry, archive.read(str(number)))
                 for number, entry in enumerate(manifest["leaves"])
@@ -96,10 +93,8 @@ def _encode_array(array: Any, path: Path) -> tuple[_Entry, bytes]:
                 f"The program state cannot be saved: {_spell(path)} is an array of objects that "
                 "are not all bytes or all text. Give it a numeric dtype, or make it a list."
             )
-        pieces = [item.encode() for item in items] if is_text else items
-        sizes = [len(piece) for piece in pieces]
-        entry = {"kind": "strings", "shape": array.shape, "sizes": sizes, "text": is_text}
-        return entry, b"".join(pieces)
+        lengths, data = arrays.join_strings([item.encode() for item in items] if is_text else items)
+        return {"kind": "strings", "shape": array.shape, "sizes": lengths, "text": is_text}, data
     dtype = "bfloat16" if array.dtype == dtypes.BFLOAT16 else array.dtype.str
     kind = "array" if isinstance(array, np.ndarray) else "scalar"
     return {"kind": kind, "dtype": dtype, "shape": array.shape}, array.tobytes()
@@ -114,11 +109,8 @@ def _decode(entry: _Entry, data: bytes, like: Any) -> Any:
         case "object":
             return type(like).from_bytes(data) if is_serializable(like) else data
         case "strings":
-            ends = np.cumsum(entry["sizes"], dtype=np.int64)
-            pieces = [
-                data[end - size : end] for end, size in zip(ends, entry["sizes"], strict=True)
-            ]
-            items = [piece.decode() if entry["text"] else piece for piece in pieces]
+            strings = arrays.split_strings(entry["sizes"], data)
+            items = [item.decode() for item in strings] if entry["text"] else strings
             return np.array(items, dtype=object).reshape(entry["shape"])
         case kind:
             array = np.frombuffer(data, entry["dtype"]).reshape(entry["shape"]).copy()

@@ -1,1 +1,1 @@
-"""Running computations in process: contexts, executors and the shard kernel."""
+"""The engines: compiled stages on the shard kernel, and the reference executor."""

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend.compiler import normalise, plan, staging
-from tfbackend.graphs import columns, grappler
+from tfbackend.graphs import columns, grappler, sizes
 from tfbackend.language import arrays, blocks, leaves, placements, types
 from tfbackend.runtime import cores, keys, packing, staged_runner
 
@@ -125,7 +125,7 @@ class _Clients:
             yield shard
             if stop == self._stop:
                 return
-            fitting = (stop - start) * _SHARD_BYTES // max(packing.byte_size(packed), 1)
+            fitting = (stop - start) * _SHARD_BYTES // max(sizes.of_value(packed), 1)
             start, size = stop, max(fitting, 1)
 
     def check(self) -> None:

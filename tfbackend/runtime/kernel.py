@@ -17,7 +17,7 @@ from tfbackend.compiler import staged
 from tfbackend.graphs import column_tensors, columns, grappler, loading
 from tfbackend.graphs.lowering import building
 from tfbackend.graphs.lowering.scope import CannotLower
-from tfbackend.runtime import kernel_graph, keys, pieces, row_blocks, xla_kernel
+from tfbackend.runtime import kernel_graph, keys, row_blocks, server_function, xla_kernel
 
 _LOG = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ _LOG = logging.getLogger(__name__)
 class Folded(NamedTuple):
     """`carried` has an entry for each client that did not fail, in order."""
 
-    accumulator: pieces.Leaves
+    accumulator: server_function.Leaves
     carried: list[columns.Packed]
     failures: list[errors.ClientError]
 
@@ -46,7 +46,7 @@ class _Job:
     message: list[np.ndarray]
     clients: list[columns.Packed]
     skip_failures: bool
-    accumulator: pieces.Leaves
+    accumulator: server_function.Leaves
     carried: list[list[columns.Packed]] = dataclasses.field(default_factory=list)
     failures: list[errors.ClientError] = dataclasses.field(default_factory=list)
 
@@ -99,17 +99,19 @@ class Kernel:
 
     def fold(
         self,
-        message: pieces.Leaves,
+        message: server_function.Leaves,
         shard: columns.Shard,
         carried: Sequence[columns.Packed],
         key: bytes,
-        accumulator: pieces.Leaves,
+        accumulator: server_function.Leaves,
         skip_failures: bool,
     ) -> Folded:
         clients = [*shard.leaves, *carried]
         if self._graph.is_random:
             clients.append(columns.Column(keys.client_keys(key, self._index, shard.ids)))
-        job = _Job(shard.ids, pieces.leaf_arrays(message), clients, skip_failures, accumulator)
+        job = _Job(
+            shard.ids, server_function.leaf_arrays(message), clients, skip_failures, accumulator
+        )
         done = self._fold_with_xla(job) if self.xla_blocker is None and len(shard) else 0
         if done < len(shard):
             self._fold_plainly(job, done, len(shard))

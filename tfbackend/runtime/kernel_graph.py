@@ -11,17 +11,17 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend.compiler import staged
-from tfbackend.graphs import bindings, column_tensors, columns, inspection, localise, specs
+from tfbackend.graphs import bindings, column_tensors, inspection, purify, sizes, specs
 from tfbackend.graphs.lowering import building
 from tfbackend.graphs.lowering.scope import CannotLower, as_tensor
-from tfbackend.language import dtypes, types
-from tfbackend.runtime import pieces
+from tfbackend.language import types
+from tfbackend.runtime import server_function
 
 KEY_TYPE = types.TensorType(np.int64, [2])
 # XLA pays for its compilation when each client runs a loop of its own.
 _LOOPS = frozenset({"ReduceDataset", "MakeIterator", "While", "StatelessWhile"})
 _CARRIED_BYTES = 8 << 20
-_MOST_CLIENTS = 1 << 16
+_MAX_CLIENTS = 1 << 16
 
 
 class KernelGraph:
@@ -32,7 +32,7 @@ class KernelGraph:
 
     Attributes:
         client_types: The data's leaves, those carried in, and last, if `is_random`, the key.
-        most_clients: How many clients the XLA graph has room for, in what they carry out.
+        max_clients: How many clients the XLA graph has room for, in what they carry out.
     """
 
     def __init__(self, stage: staged.Stage) -> None:
@@ -44,12 +44,12 @@ class KernelGraph:
         self.has_loop = not inspection.operations(stage.work).isdisjoint(_LOOPS)
         self.client_types = [*data, *carried_in, *([KEY_TYPE] if self.is_random else [])]
         self.carried_types = list(carried_out)
-        carried_bytes = sum(_fixed_size(leaf) or 0 for leaf in carried_out)
-        self.most_clients = min(max(_CARRIED_BYTES // max(carried_bytes, 1), 1), _MOST_CLIENTS)
+        carried_bytes = sizes.of_type(carried_out).bytes
+        self.max_clients = min(max(_CARRIED_BYTES // max(carried_bytes, 1), 1), _MAX_CLIENTS)
         self._message_types = list(message)
         self._upload_size = len(upload)
         self._accumulator_types: Any = stage.accumulate.type_signature.result
-        self._work, self._accumulate = map(localise.local_graph, computations)
+        self._work, self._accumulate = map(purify.local_graph, computations)
 
     def plain(self, portable: bool) -> building.Built:
         return building.build(functools.partial(self._fold, None), self._input_specs(), portable)
@@ -57,7 +57,7 @@ class KernelGraph:
     def for_xla(self, bounds: Sequence[column_tensors.Bounds]) -> bindings.Graph:
         """Raises `CannotLower` with what stands in the way."""
         for leaf in self.carried_types:
-            if _fixed_size(leaf) is None:
+            if not sizes.of_type(leaf).is_exact:
                 raise CannotLower(f"a value of type {leaf} that stays at the clients")
         if not all(isinstance(leaf, types.TensorType) for leaf in self._message_types):
             raise CannotLower("a broadcast sequence")
@@ -66,7 +66,7 @@ class KernelGraph:
     def _input_specs(self) -> list[tf.TensorSpec]:
         return [
             tf.TensorSpec([], tf.int64),
-            *pieces.leaf_specs([*self._message_types, *self._accumulator_types]),
+            *server_function.leaf_specs([*self._message_types, *self._accumulator_types]),
             *itertools.chain(*map(column_tensors.tensor_specs, self.client_types)),
         ]
 
@@ -78,13 +78,13 @@ class KernelGraph:
     ) -> list[tf.Tensor]:
         scope, tensors = builder.scope, iter(inputs)
         count = next(tensors)
-        message = pieces.read_leaves(scope, self._message_types, tensors)
+        message = server_function.read_leaves(scope, self._message_types, tensors)
         totals = [
             scope.cell(next(tensors), specs.leaf_spec(t).shape) for t in self._accumulator_types
         ]
         packed = [column_tensors.from_arrays(leaf, tensors) for leaf in self.client_types]
         writers = [
-            column_tensors.FixedWriter(scope, leaf, self.most_clients)
+            column_tensors.FixedWriter(scope, leaf, self.max_clients)
             if scope.xla
             else column_tensors.Writer(scope, leaf)
             for leaf in self.carried_types
@@ -109,11 +109,3 @@ class KernelGraph:
         scope.repeat(count, one_client)
         carried_tensors = (tensor for writer in writers for tensor in writer.finish())
         return [*(cell.value for cell in totals), *carried_tensors]
-
-
-def _fixed_size(leaf: types.Type) -> int | None:
-    """The bytes in each value of the type, if they are numbers and as many in all."""
-    if not isinstance(leaf, types.TensorType):
-        return None
-    dtype, count = columns.host_dtype(leaf), dtypes.num_elements_in_shape(leaf.shape)
-    return None if dtype.hasobject or count is None else count * dtype.itemsize

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.graphs import column_tensors, columns
+from tfbackend.graphs import columns
 from tfbackend.language import arrays, leaves, types
 from tfbackend.runtime import draining, row_blocks
 
@@ -149,7 +149,3 @@ def _elements(value: Any, sequence_type: types.SequenceType, path: str) -> Any:
         problem = f"it is a {type(value).__name__}. Give a list of elements or a tf.data.Dataset"
         raise arrays.misfit(sequence_type, path, problem)
     return list(value)
-
-
-def byte_size(packed: Sequence[columns.Packed]) -> int:
-    return sum(array.nbytes for leaf in packed for array in column_tensors.to_arrays(leaf))

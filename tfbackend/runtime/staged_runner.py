@@ -12,10 +12,10 @@ import numpy as np
 from tfbackend.compiler import staged
 from tfbackend.graphs import additive, columns
 from tfbackend.language import blocks
-from tfbackend.runtime import cores, kernel, pieces
+from tfbackend.runtime import cores, kernel, server_function
 from tfbackend.runtime.kernel import FastPath as FastPath
 from tfbackend.runtime.kernel import Folded as Folded
-from tfbackend.runtime.pieces import Leaves as Leaves
+from tfbackend.runtime.server_function import Leaves as Leaves
 
 Reader = Callable[[], Iterable[columns.Shard]]
 _T = TypeVar("_T")
@@ -68,7 +68,7 @@ class StagedRunner:
 
     def update(self, kept: Leaves, reported: Leaves) -> Leaves:
         config = self.staged.grappler_config
-        piece = self._once(-1, "update", lambda: pieces.Piece(self.staged.update, config))
+        piece = self._once(-1, "update", lambda: server_function.Piece(self.staged.update, config))
         return piece([*kept, *reported])
 
     def fast_path(self, stage: int) -> FastPath:
@@ -134,10 +134,10 @@ class StagedRunner:
             carried_out.append(leaving)
         return accumulator, carried_out
 
-    def _piece(self, stage: int, name: str) -> pieces.Piece:
+    def _piece(self, stage: int, name: str) -> server_function.Piece:
         computation = getattr(self.staged.stages[stage], name)
         return self._once(
-            stage, name, lambda: pieces.Piece(computation, self.staged.grappler_config)
+            stage, name, lambda: server_function.Piece(computation, self.staged.grappler_config)
         )
 
     def _once(self, stage: int, name: str, load: Callable[[], _T]) -> _T:
@@ -164,4 +164,4 @@ def run_local(
     key: bytes | None = None,
 ) -> Leaves:
     """Loads one graph and runs it once. Its random draws follow from `key`, if there is one."""
-    return pieces.Piece(computation, grappler_config)(leaves, key)
+    return server_function.Piece(computation, grappler_config)(leaves, key)

@@ -17,12 +17,12 @@ from tfbackend.graphs import column_tensors, columns, loading
 from tfbackend.runtime import kernel_graph, row_blocks
 
 _BUFFER_BYTES = 8 << 20  # Small enough to be in the processor's cache when the kernel reads it.
-_MOST_BUFFER_ROWS = 1 << 16
-_LEAST_LONGEST = 256
+_MAX_BUFFER_ROWS = 1 << 16
+_MIN_LENGTH_BOUND = 256
 # Padding up to these sizes costs less than going without XLA. Past them it must be a small part.
 _FREE_ROWS = 64
 _FREE_ELEMENTS = 1024
-_MOST_PADDED_PER_REAL = 4
+_MAX_PADDED_PER_REAL = 4
 _ALIGNMENT = 64  # TensorFlow copies an array that is aligned to less.
 
 
@@ -90,7 +90,7 @@ class XlaKernel:
                 np.searchsorted(used, used[start] + capacity - slack, "right") - 1
                 for used, capacity in zip(usage, capacities, strict=True)
             )
-            stop = min(int(min(limits, default=count)), start + self._graph.most_clients)
+            stop = min(int(min(limits, default=count)), start + self._graph.max_clients)
             windows = (leaf.window(start, stop) for leaf in clients)
             parts = (array for window in windows for array in column_tensors.to_arrays(window))
             for buffer, part in zip(buffers, parts, strict=True):
@@ -111,7 +111,7 @@ class XlaKernel:
             return None
         is_uniform = all((counts == most).all() for counts, most in bounded)
         if old is None:
-            old = self._replace(rows, is_uniform, _LEAST_LONGEST)
+            old = self._replace(rows, is_uniform, _MIN_LENGTH_BOUND)
         elif old.rows != rows or (old.is_uniform and not is_uniform):
             old = self._replace(rows, False, old.longest)
         if not old.uses_longest:
@@ -131,7 +131,7 @@ class XlaKernel:
         self, arrays: Sequence[np.ndarray], usage: Sequence[np.ndarray], slack: int
     ) -> list[int]:
         usual = (_BUFFER_BYTES // max(_row_bytes(array), 1) for array in arrays)
-        current = self._capacities or [min(rows, _MOST_BUFFER_ROWS) for rows in usual]
+        current = self._capacities or [min(rows, _MAX_BUFFER_ROWS) for rows in usual]
         needed = (int(np.diff(used).max()) + slack for used in usage)
         capacities = [
             size if need <= size else _power_of_two(need)
@@ -170,7 +170,7 @@ def _usage(leaf: columns.Packed) -> list[np.ndarray]:
 
 
 def _is_mostly_padding(sizes: np.ndarray, bound: int, free: int) -> bool:
-    return bound > free and bound * len(sizes) > _MOST_PADDED_PER_REAL * int(sizes.sum())
+    return bound > free and bound * len(sizes) > _MAX_PADDED_PER_REAL * int(sizes.sum())
 
 
 def _grown(old: int, needed: int) -> int:

@@ -7,10 +7,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from tfbackend.executors import event_loops
 from tfbackend.language import containers
 from tfbackend.program.release import ReleaseManager
 from tfbackend.program.state import ProgramStateManager
-from tfbackend.runtime import event_loops
 from tfbackend.templates.iterative import IterativeProcess
 
 ROUND_NUMBER_KEY = "round_number"

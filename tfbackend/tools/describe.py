@@ -12,12 +12,21 @@ Example:
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import json
+import os
 import textwrap
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from tfbackend import errors, storage
+from tfbackend.data import manifest
+from tfbackend.mapreduce import package_files
 from tfbackend.tools import partition, wording
+
+if TYPE_CHECKING:
+    from tfbackend.mapreduce.package import Package
+    from tfbackend.runs.reader import Run
 
 Facts = Mapping[str, Any]
 
@@ -33,9 +42,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from tfbackend.beam_pipelines import description
-
-    facts = description.describe(args.path)
+    facts = describe(args.path)
     if args.json:
         print(json.dumps(facts, indent=2))
     elif facts["kind"] == "store":
@@ -43,6 +50,54 @@ def execute(args: argparse.Namespace) -> int:
     else:
         print("\n".join(_run_lines(facts) if facts["kind"] == "run" else _package_lines(facts)))
     return 0
+
+
+def describe(source: Package | storage.Path) -> dict[str, Any]:
+    """Returns what `tfbackend describe --json` prints, for a `Package` or a folder's path.
+
+    The key `kind` is "package", "store" or "run". None of a package's graphs is run.
+    """
+    # Each kind needs other heavy modules, and `--help` needs none.
+    from tfbackend.runs import reader
+
+    if not isinstance(source, str | os.PathLike):
+        return _package_facts(source)
+    if reader.is_run(source):
+        return _run_facts(reader.load_run(source))
+    if package_files.is_package(source):
+        return _package_facts(source)
+    if manifest.is_store(source):
+        from tfbackend.data import description
+
+        return description.describe(source)
+    found = "is no package, store or run" if storage.exists(source) else "does not exist"
+    raise errors.InputError(
+        f"{os.fspath(source)} {found}. Name the --out of `tfbackend package`, `partition` or `run`."
+    )
+
+
+def _package_facts(source: Package | storage.Path) -> dict[str, Any]:
+    from tfbackend.mapreduce import description
+    from tfbackend.mapreduce.package import Package
+
+    if isinstance(source, str | os.PathLike):
+        return description.describe(Package.load(source)) | {"path": os.fspath(source)}
+    if not isinstance(source, Package):
+        raise TypeError(f"Expected a Package or a path, found {type(source).__name__}.")
+    return description.describe(source)
+
+
+def _run_facts(run: Run) -> dict[str, Any]:
+    return {
+        "kind": "run",
+        "path": run.path,
+        "rounds": run.rounds,
+        "seconds": sum(record["seconds"] for record in run.records),
+        "checkpointed_rounds": run.checkpointed_rounds,
+        "settings": dataclasses.asdict(run.settings),
+        "last_round": run.records[-1] if run.records else None,
+        "package": _package_facts(run.package),
+    }
 
 
 def _run_lines(run: Facts) -> Iterator[str]:

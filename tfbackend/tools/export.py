@@ -11,11 +11,17 @@ Example:
 from __future__ import annotations
 
 import argparse
+import os
 import shlex
+from typing import TYPE_CHECKING, Any
 
 from tfbackend import errors, storage
 from tfbackend.mapreduce import package_files
 from tfbackend.tools import flags
+
+if TYPE_CHECKING:
+    from tfbackend.mapreduce.package import Package
+    from tfbackend.runs.reader import Run
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -30,9 +36,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from tfbackend.beam_pipelines import runs
+    from tfbackend.runs import reader
 
-    is_run = runs.is_run(args.source)
+    is_run = reader.is_run(args.source)
     if not is_run and not package_files.is_package(args.source):
         found = "is no package or run" if storage.exists(args.source) else "does not exist"
         raise errors.InputError(
@@ -41,14 +47,13 @@ def execute(args: argparse.Namespace) -> int:
     if not is_run and args.round is not None:
         raise errors.InputError(f"--round is for a run, and {args.source} is a package.")
 
-    from tfbackend.beam_pipelines.export import export_saved_model
     from tfbackend.mapreduce.export import KERAS_MODEL
 
     if not is_run:
         export_saved_model(args.source, args.out)
         print(f"Wrote {args.out}, with a signature for each piece of the round.")
     else:
-        run = runs.load_run(args.source)
+        run = reader.load_run(args.source)
         export_saved_model(run, args.out, run.state(args.round))
         number = run.rounds if args.round is None else args.round
         if run.package.model_export is not None:
@@ -61,3 +66,33 @@ def execute(args: argparse.Namespace) -> int:
         print(f"Wrote {keras_model}.")
     print(f"Next: saved_model_cli show --all --dir {shlex.quote(args.out)}")
     return 0
+
+
+def export_saved_model(
+    source: Package | Run | storage.Path, path: storage.Path, state: Any = None
+) -> None:
+    """Writes a SavedModel that needs only TensorFlow.
+
+    That of a package has a signature for each piece of the round, `initialize` included.
+
+    That of a run is the trained model, with the signature `serving_default`, and with `model.keras`
+    beside it if it came from Keras. For a program that has no model, it has the round's signatures
+    and one more, `state`, which returns the run's state.
+
+    Args:
+        source: A `Package`, a run from `beam_pipelines.load_run`, or the path of either.
+        path: A new or empty folder, or an earlier export, which is then replaced.
+        state: A state to export in place of the run's last. With one, a package exports as a run.
+    """
+    from tfbackend.mapreduce import export
+    from tfbackend.mapreduce.package import Package
+    from tfbackend.runs import reader
+
+    if isinstance(source, str | os.PathLike):
+        source = reader.load_run(source) if reader.is_run(source) else Package.load(source)
+    if isinstance(source, reader.Run):
+        export.write(source.package, path, source.state() if state is None else state)
+    elif isinstance(source, Package):
+        export.write(source, path, state)
+    else:
+        raise TypeError(f"Expected a Package, a run or a path, found {type(source).__name__}.")

@@ -14,7 +14,7 @@ Path = tuple[str, ...]
 Curve = dict[int, float]  # By round.
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
-_MOST_SPREAD_VALUES = 12  # A longer list is one array, not a metric for each element.
+_MAX_SPREAD_VALUES = 12  # A longer list is one array, not a metric for each element.
 _HEADLINE_WORDS = ("loss", "accuracy")
 
 
@@ -32,7 +32,7 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(value, Mapping):
         for name, member in value.items():
             yield from leaves(member, (*path, name))
-    elif isinstance(value, list) and _size(value) <= _MOST_SPREAD_VALUES:
+    elif isinstance(value, list) and _size(value) <= _MAX_SPREAD_VALUES:
         for index, member in enumerate(value):
             yield from leaves(member, (*path, str(index)))
     elif value is not None:

@@ -14,11 +14,11 @@ from tfbackend import storage
 from tfbackend.tools import metrics, report, wording
 
 if TYPE_CHECKING:
-    from tfbackend.beam_pipelines.runs import Run
+    from tfbackend.runs.reader import Run
 
-_MOST_PLAIN_LINES = 100
+_MAX_PLAIN_LINES = 100
 _LONGEST_SILENCE_SECONDS = 10
-_MOST_SUMMARY_ROWS = 8
+_MAX_SUMMARY_ROWS = 8
 _WIDEST_VALUE = 72
 _BAR = "round {n_fmt}/{total_fmt} |{bar}| {remaining} left{postfix}"
 
@@ -75,7 +75,7 @@ class Progress:
         number, now = record["round"], time.monotonic()
         self._first = self._first or (number, now)
         is_due = (
-            number % math.ceil(self._total / _MOST_PLAIN_LINES) == 0
+            number % math.ceil(self._total / _MAX_PLAIN_LINES) == 0
             or now - self._last_line_time > _LONGEST_SILENCE_SECONDS
         )
         if not (is_due or number == self._total or "eval" in record):
@@ -126,12 +126,12 @@ def _summary_rows(records: Sequence[metrics.Record]) -> list[tuple[str, str]]:
     rows = []
     newest = records[-1]
     evaluated = [record for record in records if "eval" in record][-1:]
-    for name, metric in metrics.headline(metrics.collect([*evaluated, newest]), _MOST_SUMMARY_ROWS):
+    for name, metric in metrics.headline(metrics.collect([*evaluated, newest]), _MAX_SUMMARY_ROWS):
         for prefix, curve in (("", metric.training), ("eval ", metric.evaluation)):
             if curve:
                 rows.append((prefix + wording.printable(name), wording.number(metrics.last(curve))))
     if not rows and (others := list(metrics.leaves(newest.get("output")))):
-        for path, leaf in others[:_MOST_SUMMARY_ROWS]:
+        for path, leaf in others[:_MAX_SUMMARY_ROWS]:
             text = wording.shortened(json.dumps(leaf, ensure_ascii=False), _WIDEST_VALUE)
             rows.append((wording.printable(metrics.name(path)), wording.printable(text)))
     if failed := sum(record.get("failed_clients", 0) for record in records):

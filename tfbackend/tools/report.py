@@ -27,9 +27,9 @@ def execute(args: argparse.Namespace) -> int:
 
 def write_report(run_path: storage.Path) -> str:
     """Writes the page for the rounds committed so far, and returns its path."""
-    from tfbackend.beam_pipelines import runs
+    from tfbackend.runs import reader
 
-    run = runs.load_run(run_path)
+    run = reader.load_run(run_path)
 
     from tfbackend.mapreduce import description
     from tfbackend.tools.report_page import page, stages

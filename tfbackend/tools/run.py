@@ -130,7 +130,7 @@ def _run(args: argparse.Namespace) -> Any:
     package = programs.load_package(args.program, config)
     evaluation = args.eval and programs.load_package(args.eval, config)
 
-    from tfbackend.beam_pipelines import driver
+    from tfbackend.runs import driver
 
     with _showing_progress(args) as show:
         return driver.run_rounds(
@@ -189,9 +189,9 @@ def _terminating_as_interrupt() -> Iterator[None]:
 
 
 def _how_to_go_on(out: str) -> str:
-    from tfbackend.beam_pipelines import runs
+    from tfbackend.runs import reader
 
-    done = runs.load_run(out).rounds if runs.is_run(out) else 0
+    done = reader.load_run(out).rounds if reader.is_run(out) else 0
     if not done:
         return "Stopped before the first round ended. Run the same command to start again."
     return f"Stopped. {out} is saved up to round {done}. Run the same command to resume."

@@ -52,7 +52,8 @@ def execute(args: argparse.Namespace) -> int:
     if data_backend is not None and not callable(data_backend):
         raise errors.InputError(f"--data_backend {args.data_backend} must return a function.")
 
-    from tfbackend.runtime import contexts, server
+    from tfbackend.executors import contexts
+    from tfbackend.executors.remote import server
 
     factory = contexts.local_cpp_executor_factory(data_backend=data_backend)
     running, port = server.start(factory, args.port, args.host, credentials)

@@ -45,7 +45,7 @@ class ScalarWriter:
     def _start(self, before: int) -> None:
         import tensorflow as tf
 
-        from tfbackend.beam_pipelines import runs
+        from tfbackend.runs import reader
 
         for name in storage.list_names(self._folder):
             if name.endswith(".tfbackend"):
@@ -56,7 +56,7 @@ class ScalarWriter:
         # Tells a TensorBoard that is already open to drop what it read from the older file.
         self._write(session_log={"status": "START"})
         if before > 1:
-            for record in runs.load_run(self._run_path).records[: before - 1]:
+            for record in reader.load_run(self._run_path).records[: before - 1]:
                 self._write_scalars(record)
 
     def _write_scalars(self, record: metrics.Record) -> None:

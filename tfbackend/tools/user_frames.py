@@ -7,7 +7,7 @@ import traceback
 
 _OWN_PACKAGE = pathlib.Path(__file__).resolve().parents[1]
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
-_MOST_FRAMES = 8
+_MAX_FRAMES = 8
 
 _user_folders: set[pathlib.Path] = set()
 
@@ -25,7 +25,7 @@ def trace(error: BaseException) -> str:
             frame for frame in traceback.extract_tb(cause.__traceback__) if is_users(frame.filename)
         ]
         if frames:
-            lines = traceback.format_list(frames[-_MOST_FRAMES:])
+            lines = traceback.format_list(frames[-_MAX_FRAMES:])
             return "In your code (most recent call last):\n" + "".join(lines)
         cause = cause.__cause__
     return ""

@@ -17,9 +17,9 @@ from tfbackend import errors, storage
 from tfbackend.tools import data_flags, flags, grappler_flags, programs, wording, xla_flag
 
 if TYPE_CHECKING:
-    from tfbackend.beam_pipelines.verify import Verification
+    from tfbackend.verify.verify import Verification
 
-_MOST_LEAVES_SHOWN = 6
+_MAX_LEAVES_SHOWN = 6
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -60,8 +60,8 @@ def execute(args: argparse.Namespace) -> int:
     program = programs.load_object(args.program)
     data = programs.load_data(args.data)
 
-    from tfbackend.beam_pipelines import verify
     from tfbackend.mapreduce.package import Package
+    from tfbackend.verify import verify
 
     try:
         package = Package.from_process(program, config)
@@ -98,7 +98,7 @@ def _format(found: Verification) -> str:
 
 
 def _some(paths: Sequence[str], found: Verification) -> str:
-    shown = ", ".join(paths[:_MOST_LEAVES_SHOWN]) + ", ..." * (len(paths) > _MOST_LEAVES_SHOWN)
+    shown = ", ".join(paths[:_MAX_LEAVES_SHOWN]) + ", ..." * (len(paths) > _MAX_LEAVES_SHOWN)
     return (
         f"{wording.printable(shown)} ({len(paths)} of {wording.count(len(found.leaves), 'value')})"
     )

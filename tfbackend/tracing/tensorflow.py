@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.graphs import localise, private, specs, tracing
+from tfbackend.graphs import private, purify, specs, tracing
 from tfbackend.language import (
     blocks,
     computation,
@@ -33,7 +33,7 @@ class GraphContext(context_stack.SyncContext):
                 f"{types.brief(signature)}, is federated. Call it from a `federated_computation`."
             )
         inputs = [] if signature.parameter is None else tracing.unpack(arg, signature.parameter)
-        inline = functools.partial(localise.inline, block)
+        inline = functools.partial(purify.inline, block)
         if private.record.could_possibly_record():
             # A gradient tape does not see imported ops, but it can differentiate a function call.
             inline = tf.function(inline, autograph=False).get_concrete_function(inputs)

@@ -21,7 +21,7 @@ MAGIC = b"PAR1"
 
 # Encodings hide how large rows are, so a first few are measured before more are asked for.
 _TRIAL_ROWS = 16
-_MOST_ROWS = 1 << 18
+_MAX_ROWS = 1 << 18
 _PANDAS_INDEX = "__index_level_0__"
 
 
@@ -36,7 +36,7 @@ def read(stream: BinaryIO, reading: Reading) -> Iterator[Chunk]:
     )
     if trial is None:
         return
-    batch_rows = int(np.clip(limits.CHUNK_BYTES * len(trial) // (trial.nbytes + 1), 1, _MOST_ROWS))
+    batch_rows = int(np.clip(limits.CHUNK_BYTES * len(trial) // (trial.nbytes + 1), 1, _MAX_ROWS))
     number = starts[groups[0]] + 1
     for batch in file.iter_batches(batch_rows, groups, use_threads=False):
         rows = reading.batch(

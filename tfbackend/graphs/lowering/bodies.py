@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, function_names, localise, private
+from tfbackend.graphs import bindings, function_names, private, purify
 from tfbackend.graphs.lowering.scope import CannotLower
 
 _UNSTRUCTURED_CONTROL_FLOW = frozenset({"Enter", "Exit", "Merge", "NextIteration", "Switch"})
@@ -73,7 +73,7 @@ class Library:
         return name in self._functions
 
     def main(self) -> Body:
-        parameters = [localise.node_name(name) for name in self._graph.inputs]
+        parameters = [purify.node_name(name) for name in self._graph.inputs]
         return self._read(self._graph.graph_def.node, parameters, self._graph.outputs, ())
 
     def function(self, name: str) -> Body:
@@ -140,7 +140,7 @@ class Library:
             return inputs
 
         ordered, done = [], set(parameters)
-        pending = [*map(localise.node_name, reversed(results)), *reversed(effects)]
+        pending = [*map(purify.node_name, reversed(results)), *reversed(effects)]
         while pending:
             name = pending[-1]
             if name in done:
@@ -149,7 +149,7 @@ class Library:
             definition = by_name[name]
             attrs = self._attrs(definition)
             inputs = needed(definition)
-            missing = [n for n in map(localise.node_name, inputs) if n not in done]
+            missing = [n for n in map(purify.node_name, inputs) if n not in done]
             if missing:
                 pending.extend(reversed(missing))
                 continue

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, flat_tracing, function_names, inspection, localise
+from tfbackend.graphs import bindings, flat_tracing, function_names, inspection, purify
 from tfbackend.graphs.lowering import randomness, rules
 from tfbackend.graphs.lowering.scope import CannotLower, Scope, Value, as_tensor
 
@@ -27,7 +27,7 @@ class Builder:
         self, graph: bindings.Graph, arguments: Sequence[Value], draws: randomness.Draws | None
     ) -> list[Value]:
         if not self._lowers:
-            return localise.import_graph(graph, [as_tensor(value) for value in arguments])
+            return purify.import_graph(graph, [as_tensor(value) for value in arguments])
         self._called.append(graph)
         return rules.lower(graph, arguments, self.scope, draws)
 

@@ -20,7 +20,7 @@ from tfbackend.graphs import loading, private
 from tfbackend.graphs.lowering.replay import Call, Rule
 from tfbackend.graphs.lowering.scope import Value
 
-_LEAST_MATRIX_SIZE = 1 << 16
+_MIN_MATRIX_SIZE = 1 << 16
 
 
 def rules() -> dict[str, Rule]:
@@ -41,7 +41,7 @@ def rules() -> dict[str, Rule]:
 def _product(call: Call) -> Sequence[Value]:
     (plain,) = call.emit()
     size = max(tensor.shape.num_elements() or 0 for tensor in (plain, *plain.op.inputs))
-    if plain.dtype != tf.float32 or size < _LEAST_MATRIX_SIZE:
+    if plain.dtype != tf.float32 or size < _MIN_MATRIX_SIZE:
         return [plain]
     with tf.control_dependencies(plain.op.control_inputs):
         return [_swapped(plain)]

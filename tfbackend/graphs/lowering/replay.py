@@ -16,7 +16,7 @@ from tfbackend.graphs.lowering.scope import Scope, Symbolic, Value, as_tensor
 # A rule returns the op's outputs, or None to have the op emitted as it is.
 Rule = Callable[["Call"], Sequence[Value] | None]
 
-_MOST_COPIED_BYTES = 1024
+_MAX_COPIED_BYTES = 1024
 
 
 class Constant(Symbolic):
@@ -32,7 +32,7 @@ class Constant(Symbolic):
 
     def tensor(self) -> tf.Tensor:
         attrs = {key: self._node.attrs[key] for key in ("dtype", "value")}
-        is_small = attrs["value"].ByteSize() <= _MOST_COPIED_BYTES
+        is_small = attrs["value"].ByteSize() <= _MAX_COPIED_BYTES
         graph = tf.compat.v1.get_default_graph() if is_small else self._scope.root
         if graph not in self._tensors:
             with graph.as_default(), graph.control_dependencies(None):

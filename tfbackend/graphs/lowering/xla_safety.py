@@ -18,7 +18,7 @@ from tfbackend.graphs.lowering import xla_constants
 from tfbackend.graphs.lowering.replay import Call, Rule, static_value
 from tfbackend.graphs.lowering.scope import CannotLower, Value
 
-_MOST_DIMENSIONS = 8
+_MAX_DIMENSIONS = 8
 
 
 def _names(text: str) -> frozenset[str]:
@@ -79,10 +79,10 @@ def _check_broadcast(call: Call, tensors: Sequence[tf.Tensor], *more_shapes: tf.
     tensors = [tensor for tensor in tensors if tensor.shape.rank != 0]
     if len(tensors) + len(more_shapes) < 2:
         return
-    ones = tf.ones([_MOST_DIMENSIONS], tf.int32)
+    ones = tf.ones([_MAX_DIMENSIONS], tf.int32)
 
     def aligned(shapes: Sequence[tf.Tensor]) -> tf.Tensor:
-        return tf.stack([tf.concat([ones, shape], 0)[-_MOST_DIMENSIONS:] for shape in shapes])
+        return tf.stack([tf.concat([ones, shape], 0)[-_MAX_DIMENSIONS:] for shape in shapes])
 
     sizes = aligned([*map(tf.shape, tensors), *more_shapes])
     bounds = aligned([*map(_padded_shape, tensors), *more_shapes])
@@ -95,7 +95,7 @@ def _padded_shape(tensor: tf.Tensor) -> tf.Tensor:
     if tensor.shape.rank is not None:
         unknown = [axis for axis, size in enumerate(tensor.shape) if size is None]
         return tf.shape(functools.reduce(remove, unknown, tensor))
-    axes = tf.minimum(tf.range(1, _MOST_DIMENSIONS // 2), tf.rank(tensor))
+    axes = tf.minimum(tf.range(1, _MAX_DIMENSIONS // 2), tf.rank(tensor))
     return tf.shape(functools.reduce(remove, tf.unstack(axes), tf.expand_dims(tensor, 0)))[1:]
 
 

@@ -13,9 +13,9 @@ from tfbackend.tools import metrics, wording
 from tfbackend.tools.report_page import markup, plots
 from tfbackend.tools.report_page.markup import Html, tag
 
-_MOST_PLOTS = 200
-_MOST_ROWS = 1000
-_MOST_FAILURES = 50
+_MAX_PLOTS = 200
+_MAX_ROWS = 1000
+_MAX_FAILURES = 50
 _WIDEST = 600
 _REJECTED = "rejected_clients"
 
@@ -76,11 +76,11 @@ def _metrics_section(
 ) -> Html:
     charts = []
     label = "training" if any(metric.evaluation for metric in found) else "last"
-    for metric in found[:_MOST_PLOTS]:
+    for metric in found[:_MAX_PLOTS]:
         lines = [(label, "blue", metric.training), ("evaluation", "orange", metric.evaluation)]
         charts.append(_chart(plotter, metric.path, lines))
     arrays = list(_arrays(records[-1]))
-    for path, values in arrays[: _MOST_PLOTS - len(charts)]:
+    for path, values in arrays[: _MAX_PLOTS - len(charts)]:
         plot = plotter.draw([("blue", values)], x_label="index")
         note = f"{wording.count(len(values), 'value')} of round {records[-1]['round']:,}"
         charts.append(tag("figure", _caption(path), plot, tag("p.note", note)))
@@ -130,7 +130,7 @@ def _failures(records: Records, prefix: str, heading: str) -> Html:
         (f"{record['round']:,}", failure["client"], wording.shortened(failure["cause"], _WIDEST))
         for record in records
         for failure in record.get(f"{prefix}failures", ())
-    ][-_MOST_FAILURES:]
+    ][-_MAX_FAILURES:]
     if not rows:
         return Html()
     total = sum(record.get(f"{prefix}failed_clients", 0) for record in records)
@@ -159,7 +159,7 @@ def _last_output(record: metrics.Record) -> Html:
     found = list(metrics.leaves({key: record.get(key) for key in ("output", "eval")}))
     rows = [
         (metrics.name(path), wording.shortened(json.dumps(leaf, ensure_ascii=False), _WIDEST))
-        for path, leaf in found[:_MOST_ROWS]
+        for path, leaf in found[:_MAX_ROWS]
     ]
     if len(found) > len(rows):
         rows.append(("...", f"{len(found) - len(rows):,} more are in metrics.jsonl"))

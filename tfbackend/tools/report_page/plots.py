@@ -19,8 +19,8 @@ from tfbackend.tools.report_page import markup
 
 COLOURS = {"blue": "#2563eb", "orange": "#ea7317", "red": "#dc2626"}  # As in style.css.
 
-_MOST_POINTS = 250
-_MOST_MARKED_POINTS = 30
+_MAX_POINTS = 250
+_MAX_MARKED_POINTS = 30
 _LARGEST = 1e300  # Beyond this, the axis's own arithmetic overflows.
 _STYLE = {
     "axes.edgecolor": "#cbd5e1",
@@ -78,8 +78,8 @@ class Plotter:
         x = np.fromiter(curve.keys(), float)
         y = np.fromiter(curve.values(), float)
         y[~(np.abs(y) < _LARGEST)] = np.nan
-        if len(x) <= _MOST_POINTS:
-            is_sparse = np.count_nonzero(~np.isnan(y)) <= _MOST_MARKED_POINTS
+        if len(x) <= _MAX_POINTS:
+            is_sparse = np.count_nonzero(~np.isnan(y)) <= _MAX_MARKED_POINTS
             marker = "o" if is_sparse else None
             self._axes.plot(x, y, color=colour, linewidth=1.5, marker=marker, markersize=3)
         else:
@@ -91,11 +91,11 @@ class Plotter:
 
 def is_binned(curve: metrics.Curve) -> bool:
     """Whether a curve is drawn as the mean and the range of neighbouring points."""
-    return len(curve) > _MOST_POINTS
+    return len(curve) > _MAX_POINTS
 
 
 def _binned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, ...]:
-    starts = np.linspace(0, len(x), _MOST_POINTS, endpoint=False).astype(int)
+    starts = np.linspace(0, len(x), _MAX_POINTS, endpoint=False).astype(int)
     centres = np.add.reduceat(x, starts) / np.diff(starts, append=len(x))
     with np.errstate(invalid="ignore"):
         means = np.add.reduceat(np.nan_to_num(y), starts) / np.add.reduceat(~np.isnan(y), starts)

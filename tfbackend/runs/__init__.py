@@ -1,0 +1,1 @@
+"""A run on disk, and the driver that adds rounds to it."""

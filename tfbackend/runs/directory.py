@@ -1,0 +1,169 @@
+"""The files of a run, and the commit of a round.
+
+    run.json                      the format's version, and what a resume must agree with
+    package/                      the program
+    data/                         the store, unless the run was given one
+    evaluation/                   the package and the store for --eval
+    checkpoints/000007-CRC.npz    the state after round 7; round 0 is the initial state
+    outputs/000007-CRC.npz        its output, with an .npy file for each large tensor
+    rounds/000007.json            its marker: its line of metrics.jsonl, and those two names
+    discarded/                    an empty file for each round that ran and was then undone
+    leases/, scratch/             who is running it, and their temporary files
+    metrics.jsonl                 the markers' lines
+
+A round is committed when its marker is whole. The marker comes last and every file has a checksum,
+so nothing depends on an append, a lock or an atomic write.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+import zlib
+from concurrent import futures
+from typing import Any
+
+import numpy as np
+
+from tfbackend import errors, storage
+from tfbackend.rounds import npz
+from tfbackend.runs import metrics_log
+
+SETTINGS = "run.json"
+PACKAGE = "package"
+DATA = "data"
+EVALUATION = "evaluation"
+CHECKPOINTS = "checkpoints"
+OUTPUTS = "outputs"
+MARKERS = "rounds"
+DISCARDED = "discarded"
+LEASES = "leases"
+SCRATCH = "scratch"
+METRICS = "metrics.jsonl"
+# Present from a run's first write until it has all that a resume needs.
+UNFINISHED = "tfbackend-is-creating-this-run"
+
+_NUMBERED = re.compile(r"(\d{6,})[-.]")
+_READING_THREADS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Commit:
+    """A marker's contents. The names are None where only the line of metrics is left."""
+
+    record: metrics_log.Record
+    checkpoint: str | None = None
+    output: str | None = None
+
+    @property
+    def number(self) -> int:
+        return self.record["round"]
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFolder:
+    """Reads and writes a run's files. It holds no state, so workers and the driver share it."""
+
+    path: str
+
+    def file(self, *names: str) -> str:
+        return storage.join(self.path, *names)
+
+    def is_run(self) -> bool:
+        return storage.is_file(self.file(SETTINGS)) and not storage.exists(self.file(UNFINISHED))
+
+    def numbered_files(self, folder: str) -> dict[int, list[str]]:
+        """The files of one of the folders above, by round, relative to the run."""
+        files: dict[int, list[str]] = {}
+        for name in storage.list_names(self.file(folder)):
+            if match := _NUMBERED.match(name):
+                files.setdefault(int(match[1]), []).append(f"{folder}/{name}")
+        return files
+
+    def write_file(self, folder: str, number: int, suffix: str, data: bytes) -> str:
+        """Stores a file under a name that holds its checksum, so no attempt spoils another's."""
+        name = f"{folder}/{number:06d}-{zlib.crc32(data):08x}{suffix}"
+        self._write(name, data)
+        return name
+
+    def read_tensors(self, name: str) -> list[np.ndarray]:
+        """A checkpoint or an output. Raises `DamageError`."""
+        try:
+            data = storage.read_bytes(self.file(name))
+        except FileNotFoundError:
+            raise errors.DamageError(f"{self.file(name)} is missing.") from None
+        if not name.endswith(f"-{zlib.crc32(data):08x}.npz"):
+            raise errors.DamageError(f"{self.file(name)} is damaged: its checksum does not match.")
+        return npz.loads(data)
+
+    def commit(
+        self, record: metrics_log.Record, state: list[np.ndarray], output: list[np.ndarray] | None
+    ) -> None:
+        """Commits a round. Round 0 has no output."""
+        number = record["round"]
+        names = {"checkpoint": self.write_file(CHECKPOINTS, number, ".npz", npz.dumps(state))}
+        if output is not None:
+            names["output"] = self.write_file(OUTPUTS, number, ".npz", npz.dumps(output))
+        contents = {"record": record, **names}
+        marker = {**contents, "checksum": _checksum(contents)}
+        self._write(_marker_name(number), metrics_log.to_line(marker))
+
+    def read_commit(self, number: int) -> Commit | None:
+        """A round's marker, or None if it is missing or not whole."""
+        try:
+            marker = json.loads(storage.read_bytes(self.file(_marker_name(number))))
+            checksum = marker.pop("checksum")
+            commit = Commit(**marker)
+            return commit if checksum == _checksum(marker) and commit.number == number else None
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            return None
+
+    def read_commits(self) -> list[Commit]:
+        """Rounds 0 to the newest that is committed."""
+        numbers = sorted(self.numbered_files(MARKERS))
+        with futures.ThreadPoolExecutor(
+            1 if storage.is_local(self.path) else _READING_THREADS
+        ) as pool:
+            found = {
+                commit.number: commit for commit in pool.map(self.read_commit, numbers) if commit
+            }
+        newest = max(found, default=0)
+        # A bad marker among older ones costs no later round, since the log has the same line.
+        logged = self._logged_records() if len(found) <= newest else {}
+        for number in range(newest + 1):
+            if number not in found:
+                if number not in logged:
+                    raise errors.DamageError(
+                        f"{self.file(_marker_name(number))} is missing or damaged, and {METRICS} "
+                        "lacks that round too. Restore either file from a copy."
+                    )
+                found[number] = Commit(logged[number])
+        return [found[number] for number in range(newest + 1)]
+
+    def _logged_records(self) -> dict[int, metrics_log.Record]:
+        logged = {0: {"round": 0}}
+        path = self.file(METRICS)
+        for line in storage.read_bytes(path).splitlines() if storage.is_file(path) else []:
+            try:
+                record = json.loads(line)
+                logged[record["round"]] = record
+            except (ValueError, KeyError, TypeError):
+                continue
+        return logged
+
+    def _write(self, name: str, data: bytes) -> None:
+        try:
+            storage.write_bytes(self.file(name), data, durable=True)
+        except OSError as error:
+            if error.errno is not None:
+                error.filename = self.file(name)  # A failed write names no file, or a draft.
+            raise
+
+
+def _marker_name(number: int) -> str:
+    return f"{MARKERS}/{number:06d}.json"
+
+
+def _checksum(contents: dict[str, Any]) -> str:
+    return f"{zlib.crc32(json.dumps(contents).encode()):08x}"

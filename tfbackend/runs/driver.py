@@ -1,0 +1,172 @@
+"""Runs many rounds into a folder, and resumes them."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tfbackend import errors, storage
+from tfbackend.beam_pipelines import runners
+from tfbackend.mapreduce.package import Package
+from tfbackend.rounds import arguments, cohorts, steps
+from tfbackend.runs import directory, metrics_log, monitor, reader, recovery, setup, weights
+from tfbackend.runs import plan as run_plans
+
+if TYPE_CHECKING:
+    from tfbackend.beam_pipelines.launcher import Launcher
+
+_LOGGER = logging.getLogger(__name__)
+
+
+def run_rounds(
+    program: Any,
+    data: Any,
+    rounds: int,
+    out: storage.Path,
+    *,
+    clients_per_round: int | None = None,
+    seed: int | None = None,
+    initial_state: storage.Path | None = None,
+    evaluation: Any = None,
+    eval_data: Any = None,
+    eval_every: int = 1,
+    delta: float | None = None,
+    max_failed_fraction: float = 0.0,
+    keep_checkpoints: int | None = None,
+    keep_every: int | None = None,
+    take_over: bool = False,
+    pipeline_options: runners.Options = None,
+    rounds_per_job: int | None = None,
+    shards: int | None = None,
+    xla: bool | None = None,
+    on_round: Callable[[metrics_log.Record], None] | None = None,
+    **data_options: Any,
+) -> reader.Run | None:
+    """Runs rounds until the run in `out` has that many, and returns it; None for a dry run.
+
+    The same call resumes after a crash, an error or an interrupt. Arguments mean what the flags of
+    `tfbackend run` with their names mean.
+
+    Args:
+        program: A `mapreduce.Package`, its path, or anything that `Package.from_process` takes.
+        data: A store; tables, with `client_column`; a `ClientData`; or a mapping from id to data.
+        rounds: The total, counting rounds that are already committed.
+        out: The run's folder.
+        clients_per_round: The cohort's size; for a private process, its expected size.
+        seed: Fixes the cohorts and the clients' random work, but never privacy noise.
+        initial_state: Another run, whose last state or model a new run starts from.
+        evaluation: A program, given like `program`, that evaluates the current model.
+        eval_data: Its clients, given like `data`. All of them take part.
+        eval_every: How many rounds lie between evaluations.
+        delta: The delta at which a private run's epsilon is logged; by default 1e-5.
+        max_failed_fraction: The share of a cohort that may fail and be left out.
+        keep_checkpoints: How many of the newest checkpoints to keep; by default, all.
+        keep_every: Also keeps the checkpoint of every round whose number is a multiple of this.
+        take_over: Takes the run even from a launch that may be alive, which then stops.
+        pipeline_options: Beam's `PipelineOptions`, or a list of its flags. By default the embedded
+            runner is used, and with `["--runner=inline"]` no Beam.
+        rounds_per_job: How many rounds one Beam job holds.
+        shards: The most tasks that a cohort is cut into.
+        xla: Whether to use XLA. By default the graphs decide.
+        on_round: Called on this thread with each newly committed line of `metrics.jsonl`.
+        **data_options: How `data` and `eval_data` are read: `client_column`, `batch_size`, ...
+
+    Raises:
+        InputError: An argument cannot be used, or the run in `out` was started with others.
+        RunError: A round failed. Those before it are committed.
+    """
+    arguments.check_counts(minimum=0, rounds=rounds, seed=seed)
+    arguments.check_counts(
+        clients_per_round=clients_per_round,
+        eval_every=eval_every,
+        keep_checkpoints=keep_checkpoints,
+        keep_every=keep_every,
+        rounds_per_job=rounds_per_job,
+        shards=shards,
+    )
+    arguments.check_fraction(max_failed_fraction=max_failed_fraction)
+    if delta is not None and not 0 < delta < 1:
+        raise errors.InputError(f"--delta must lie between 0 and 1, such as 1e-5, not {delta}.")
+    if (evaluation is None) != (eval_data is None):
+        raise errors.InputError("--eval and --eval_data go together: a program and its clients.")
+    if not os.fspath(out):
+        raise errors.InputError("--out is empty. Name a folder for the run.")
+
+    advice = ' Give a runner and its options as pipeline_options=["--runner=inline"].'
+    reading = arguments.data_options("run_rounds", data_options, advice)
+
+    package = _as_package(program)
+    request = setup.Request(
+        package,
+        data,
+        reading,
+        cohorts.Sampling(_plain(clients_per_round), _plain(seed), package.privacy is not None),
+        None if initial_state is None else storage.absolute(initial_state),
+        None if evaluation is None else _as_package(evaluation),
+        eval_data,
+        pipeline_options,
+    )
+    if request.evaluation is not None:
+        weights.check(package, request.evaluation, "The model cannot be evaluated")
+    choices = run_plans.Choices(eval_every, delta, max_failed_fraction, shards, xla)
+    # Two checkpoints leave one to go back to, should the newest be damaged.
+    retention = recovery.Retention(keep_checkpoints or (keep_every and 2), keep_every)
+    folder = directory.RunFolder(storage.absolute(out))
+
+    with contextlib.ExitStack() as stack:
+        launcher = _launcher(request, folder, stack)
+        if launcher is not None and launcher.is_dry_run:
+            plan = run_plans.for_dry_run(folder, request, choices, launcher)
+            monitor.dry_run(plan, rounds, launcher, rounds_per_job)
+            return None
+        try:
+            run = stack.enter_context(setup.open_run(folder, request, take_over))
+            past = recovery.History(folder, retention)
+        except OSError as error:
+            if isinstance(error, PermissionError | NotADirectoryError | FileNotFoundError):
+                raise errors.InputError(steps.describe_os_error(error)) from error
+            raise errors.RunError(steps.describe_os_error(error)) from error
+        if past.rounds >= rounds:
+            _LOGGER.info("Nothing to do: %s already has %d rounds.", out, past.rounds)
+        else:
+            if past.rounds:
+                _LOGGER.info("Resuming %s after round %d.", out, past.rounds)
+            plan = run_plans.for_run(run, request, choices, launcher, past.discarded)
+            follower = monitor.Follower(plan, run.lease, past, on_round)
+            follower.run_until(rounds, launcher, rounds_per_job)
+    return reader.load_run(out)
+
+
+def _as_package(program: Any) -> Package:
+    if isinstance(program, Package):
+        return program
+    if isinstance(program, str | os.PathLike):
+        return Package.load(program)
+    return Package.from_process(program)
+
+
+def _plain(number: int | None) -> int | None:
+    """NumPy's integers are no JSON."""
+    return None if number is None else int(number)
+
+
+def _launcher(
+    request: setup.Request, folder: directory.RunFolder, stack: contextlib.ExitStack
+) -> Launcher | None:
+    """The checked runner, or None for an inline run."""
+    if runners.is_inline(request.pipeline_options):
+        return None
+    from tfbackend.beam_pipelines.launcher import Launcher
+
+    launcher = stack.enter_context(Launcher(request.pipeline_options))
+    paths: dict[str, storage.Path] = {"--out": folder.path}
+    # A Python object needs no path: this process writes its store under --out.
+    for flag, data in (("--data", request.data), ("--eval_data", request.eval_data)):
+        for path in data if isinstance(data, list | tuple) else [data]:
+            if isinstance(path, str | os.PathLike) and storage.is_local(path):
+                paths[flag] = path
+    launcher.check_reach(paths)
+    return launcher

@@ -1,0 +1,120 @@
+"""Keeps two launches out of one run, with no lock and no atomic write.
+
+Each launch writes a file whose name says who it is, and then looks for others. Of two that start
+together, at least one sees the other and leaves. A launch's workers go on only while its permit
+exists, so whoever takes the run next also stops a job that has outlived its launcher.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import socket
+import urllib.parse
+import uuid
+from collections.abc import Iterator
+
+import psutil
+
+from tfbackend import errors, storage
+from tfbackend.runs import directory
+
+# A process's start time, as the system reports it, moves a little when the clock is adjusted.
+_START_TOLERANCE_SECONDS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Holder:
+    """One launch. The start time tells its process from a later one with the same id."""
+
+    host: str
+    process_id: int
+    started: int
+    token: str
+
+    @classmethod
+    def this_launch(cls) -> Holder:
+        process = psutil.Process()
+        return cls(socket.gethostname(), process.pid, int(process.create_time()), uuid.uuid4().hex)
+
+    @classmethod
+    def from_name(cls, name: str) -> Holder | None:
+        try:
+            host, process_id, started, token = name.split("+")
+            return cls(urllib.parse.unquote(host), int(process_id), int(started), token)
+        except ValueError:
+            return None
+
+    @property
+    def name(self) -> str:
+        host = urllib.parse.quote(self.host, safe="")
+        return f"{host}+{self.process_id}+{self.started}+{self.token}"
+
+    def is_known_dead(self) -> bool:
+        if self.host != socket.gethostname():
+            return False
+        try:
+            process = psutil.Process(self.process_id)
+            is_another = abs(process.create_time() - self.started) > _START_TOLERANCE_SECONDS
+            return is_another or process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+        except psutil.AccessDenied:
+            return False
+
+
+@dataclasses.dataclass(frozen=True)
+class Lease:
+    """The right to write to a run."""
+
+    folder: directory.RunFolder
+    holder: Holder
+
+    @property
+    def file(self) -> str:
+        return self.folder.file(directory.LEASES, self.holder.name)
+
+    @property
+    def scratch(self) -> str:
+        """A folder for this launch's temporary files."""
+        return self.folder.file(directory.SCRATCH, self.holder.token)
+
+    @property
+    def permit(self) -> str:
+        return storage.join(self.scratch, "permit")
+
+    def is_held(self) -> bool:
+        """False once another launch has taken the run over."""
+        return storage.exists(self.file)
+
+    def stop_workers(self) -> None:
+        """Withdraws the permit. Deleting works on a full disk too."""
+        storage.delete(self.permit)
+
+
+@contextlib.contextmanager
+def hold(folder: directory.RunFolder, take_over: bool) -> Iterator[Lease]:
+    """Holds a run. Raises `InputError` if a launch that may be alive does, unless taking over."""
+    lease = Lease(folder, Holder.this_launch())
+    try:
+        storage.write_bytes(lease.file, b"")
+        names = storage.list_names(folder.file(directory.LEASES))
+        others = [h for h in map(Holder.from_name, names) if h is not None and h != lease.holder]
+        for other in others:
+            if not (take_over or other.is_known_dead()):
+                raise errors.InputError(
+                    f"{folder.path} is in use by process {other.process_id} on {other.host}. "
+                    "Wait for it, or choose another --out. If that launch is gone, or is to be "
+                    "stopped, pass --take_over."
+                )
+        for other in others:
+            Lease(folder, other).stop_workers()
+            storage.delete(Lease(folder, other).file)
+        with contextlib.suppress(OSError):  # A stopped job may still be writing there.
+            storage.delete(folder.file(directory.SCRATCH))
+        storage.write_bytes(lease.permit, b"")
+        yield lease
+    finally:
+        with contextlib.suppress(OSError):
+            storage.delete(lease.scratch)
+        storage.delete(lease.file)

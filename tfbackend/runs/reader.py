@@ -1,0 +1,105 @@
+"""Reads a run: its package, its log, and the state and output of each round."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import TYPE_CHECKING, Any
+
+from tfbackend import errors, storage
+from tfbackend.runs import directory, metrics_log
+from tfbackend.runs.settings import Settings
+
+if TYPE_CHECKING:
+    from tfbackend.mapreduce.package import Package
+
+
+class Run:
+    """A run as it stood when it was loaded. Reading changes nothing, even while the run goes on.
+
+    Attributes:
+        path: The run's folder.
+        settings: What it was started with.
+        records: The lines of `metrics.jsonl`, one for each committed round.
+    """
+
+    def __init__(self, path: storage.Path) -> None:
+        self.path = os.fspath(path)
+        self._folder = directory.RunFolder(storage.absolute(path))
+        self.settings = Settings.read(self._folder)
+        self._commits = self._folder.read_commits()
+        self.records: list[metrics_log.Record] = [commit.record for commit in self._commits[1:]]
+
+    def __repr__(self) -> str:
+        return f"Run({self.path!r}, rounds={self.rounds})"
+
+    @property
+    def rounds(self) -> int:
+        """How many rounds are committed."""
+        return len(self._commits) - 1
+
+    @functools.cached_property
+    def package(self) -> Package:
+        """The program that the run runs."""
+        from tfbackend.mapreduce.package import Package  # Reading the log needs no TensorFlow.
+
+        return Package.load(self._folder.file(directory.PACKAGE))
+
+    @property
+    def checkpointed_rounds(self) -> list[int]:
+        """The rounds whose state is still kept. 0 stands for the initial state."""
+        files = self._folder.numbered_files(directory.CHECKPOINTS)
+        return [c.number for c in self._commits if c.checkpoint in files.get(c.number, ())]
+
+    def state(self, round: int | None = None) -> Any:
+        """The state after a round: by default the last, and for 0 the initial state.
+
+        A program that keeps no state has the state None.
+        """
+        commit = self._commit(round, first=0)
+        kept = self.checkpointed_rounds
+        if commit.checkpoint is None or (commit.number not in kept and commit.number < self.rounds):
+            nearest = min(kept, key=lambda number: abs(number - commit.number), default=None)
+            raise errors.InputError(
+                f"The checkpoint of round {commit.number} is no longer in {self.path}. "
+                f"The nearest that was kept is that of round {nearest}."
+            )
+        try:
+            return self._read(commit.checkpoint, self.package.state_type)
+        except errors.DamageError as error:
+            advice = "Ask for another round."
+            if commit.number == self.rounds:
+                advice = "Repeat the run's command, which goes on from the last good round."
+            raise errors.DamageError(f"{error} {advice}") from None
+
+    def output(self, round: int | None = None) -> Any:
+        """What a round returned beside the state, with its exact types. By default, the last."""
+        commit = self._commit(round, first=1)
+        if commit.output is None:
+            raise errors.DamageError(
+                f"The marker of round {commit.number} in {self.path} is damaged. "
+                f"That round's output is left only in {directory.METRICS}."
+            )
+        return self._read(commit.output, self.package.output_type)
+
+    def _commit(self, number: int | None, first: int) -> directory.Commit:
+        number = self.rounds if number is None else number
+        if not first <= number <= self.rounds:
+            have = f"rounds 1 to {self.rounds}" if self.rounds else "no round yet"
+            raise errors.InputError(f"There is no round {number}: {self.path} has {have}.")
+        return self._commits[number]
+
+    def _read(self, name: str, value_type: Any) -> Any:
+        from tfbackend.rounds import worker_cache
+
+        return worker_cache.to_value(self._folder.read_tensors(name), value_type)
+
+
+def load_run(path: storage.Path) -> Run:
+    """Opens the folder that `run_rounds` or `tfbackend run` wrote."""
+    return Run(path)
+
+
+def is_run(path: storage.Path) -> bool:
+    """Whether a run is at the path."""
+    return directory.RunFolder(storage.absolute(path)).is_run()

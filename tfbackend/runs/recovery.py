@@ -1,0 +1,128 @@
+"""The driver's view of the committed rounds: recovery, the log, and thinning of checkpoints."""
+
+from __future__ import annotations
+
+import dataclasses
+import glob
+import logging
+import zlib
+
+from tfbackend import errors, storage
+from tfbackend.runs import directory, metrics_log
+
+_LOGGER = logging.getLogger(__name__)
+
+_FOLDERS_BY_ROUND = (directory.MARKERS, directory.CHECKPOINTS, directory.OUTPUTS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Retention:
+    """Which checkpoints stay: the newest `last` (None for all), every `every`th, and the first."""
+
+    last: int | None = None
+    every: int | None = None
+
+    def keeps(self, number: int, newest: int) -> bool:
+        if self.last is None or number == 0 or number > newest - self.last:
+            return True
+        return self.every is not None and number % self.every == 0
+
+
+class History:
+    """The committed rounds of a run whose lease is held. Opening it mends what a crash left.
+
+    Attributes:
+        discarded: How many rounds ran and were then undone, over the run's whole life.
+    """
+
+    def __init__(self, folder: directory.RunFolder, retention: Retention) -> None:
+        self._folder = folder
+        self._retention = retention
+        self._commits = folder.read_commits()
+        self._roll_back()
+        self.discarded = len(storage.list_names(folder.file(directory.DISCARDED)))
+        self._thinned_up_to = 0
+        self._thin()
+        self.rewrite_log()
+
+    @property
+    def rounds(self) -> int:
+        return len(self._commits) - 1
+
+    def catch_up(self) -> list[metrics_log.Record]:
+        """Logs and returns the rounds that workers have committed since the last call."""
+        known = len(self._commits)
+        while commit := self._folder.read_commit(len(self._commits)):
+            self._commits.append(commit)
+        new = [commit.record for commit in self._commits[known:]]
+        if not new:
+            return []
+        if storage.is_local(self._folder.path):
+            with open(self._folder.file(directory.METRICS), "ab") as log:
+                log.write(b"".join(map(metrics_log.to_line, new)))
+        else:
+            self.rewrite_log()
+        self._thin()
+        return new
+
+    def rewrite_log(self) -> None:
+        """Makes `metrics.jsonl` equal to the markers' lines."""
+        path = self._folder.file(directory.METRICS)
+        lines = b"".join(metrics_log.to_line(commit.record) for commit in self._commits[1:])
+        if not storage.is_file(path) or storage.read_bytes(path) != lines:
+            storage.write_bytes(path, lines)
+
+    def _roll_back(self) -> None:
+        """Removes every trace of the rounds after the newest whose checkpoint is sound."""
+        good, damage = self._newest_good_round()
+        del self._commits[good + 1 :]
+        leftovers: dict[int, list[str]] = {}
+        for folder in _FOLDERS_BY_ROUND:
+            for number, names in self._folder.numbered_files(folder).items():
+                if number > good:
+                    leftovers.setdefault(number, []).extend(names)
+        if damage is None:
+            markers = [n for names in leftovers.values() for n in names if n.endswith(".json")]
+            damage = f"{self._folder.file(markers[0])} is damaged." if markers else None
+        if damage is not None:
+            _LOGGER.warning("%s Going on from round %d, the last good one.", damage, good)
+        # Newest first, and noted before it goes: a crash here may count a round twice, never less.
+        for number, names in sorted(leftovers.items(), reverse=True):
+            paths = [self._folder.file(name) for name in names]
+            attempt = zlib.crc32(repr([names, [storage.modified(p) for p in paths]]).encode())
+            note = self._folder.file(directory.DISCARDED, f"{number:06d}-{attempt:08x}")
+            storage.write_bytes(note, b"", durable=True)
+            for path in paths:
+                storage.delete(path)
+        if storage.is_local(self._folder.path):
+            for folder in ("", *_FOLDERS_BY_ROUND):
+                pattern = storage.join(glob.escape(self._folder.file(folder)), ".*.partial")
+                for draft in storage.match(pattern):
+                    storage.delete(draft)
+
+    def _newest_good_round(self) -> tuple[int, str | None]:
+        """That round, and what is wrong with the newest if it is another."""
+        damage = None
+        for commit in reversed(self._commits):
+            if commit.checkpoint is None:
+                continue
+            try:
+                self._folder.read_tensors(commit.checkpoint)
+                if commit.output is not None and commit is self._commits[-1]:
+                    self._folder.read_tensors(commit.output)
+                return commit.number, damage
+            except errors.DamageError as error:
+                damage = damage or f"Round {commit.number} is lost: {error}"
+        raise errors.DamageError(
+            f"{self._folder.path} has no sound checkpoint to go on from. {damage or ''} "
+            "Restore the folder from a copy, or choose another --out."
+        )
+
+    def _thin(self) -> None:
+        if self._retention.last is None:
+            return
+        settled = max(self.rounds - self._retention.last + 1, self._thinned_up_to)
+        for commit in self._commits[self._thinned_up_to : settled]:
+            if commit.checkpoint and not self._retention.keeps(commit.number, self.rounds):
+                storage.delete(self._folder.file(commit.checkpoint))
+        self._thinned_up_to = settled

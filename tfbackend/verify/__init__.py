@@ -1,0 +1,1 @@
+"""Checks that a program gives one answer, however it is optimised, grouped and run."""
