@@ -1,5 +1,7 @@
 """Runs a Python function of one client's data through the shard kernel."""
 
+import types
+
 import numpy as np
 import tensorflow as tf
 
@@ -19,7 +21,7 @@ class Summed:
         )
         self._engine = compiled.CompiledEngine(**options)
         self._block = self.computation.to_building_block()
-        self.kernel = self._engine.runner(self._block).kernel(0)
+        self.kernel = self._engine.runner(self._block).stages[0].kernel
 
     def __call__(self, clients):
         return self._engine.run(self._block, clients, len(clients))
@@ -30,6 +32,13 @@ class Summed:
 
     def ran_on_xla_alone(self):
         return self.kernel.xla_blocker is None and "plain_graph" not in vars(self.kernel)
+
+
+def fold_shard(runner, shard, key=b"", skip_failures=False):
+    """Folds one shard in the first stage of a program that sends its clients nothing."""
+    batch = types.SimpleNamespace(shard=shard, carried=())
+    _, [[folded]] = runner.stages[0].fold([], key, [[batch]], lambda _, f: f, skip_failures)
+    return folded
 
 
 def assert_same(actual, expected):

@@ -350,6 +350,30 @@ def generate(seed, steps=14):
     return Program(program, arguments, expected[0])
 
 
+def as_round(program):
+    """The program's values at the server, as the output of a round that keeps its state."""
+    offset, state, columns = program.arguments
+    _, server_types, client_types = program.computation.type_signature.parameter
+
+    @tff.federated_computation(
+        tff.FederatedType([each.member for each in server_types], tff.SERVER),
+        tff.FederatedType([each.member for each in client_types], tff.CLIENTS),
+    )
+    def one_round(state, data):
+        result = program.computation(offset, list(state), list(data))
+        return state, tff.federated_zip(list(_server_values(result)))
+
+    return one_round, state, list(zip(*columns, strict=True))
+
+
+def _server_values(value):
+    if isinstance(value.type_signature, tff.StructType):
+        for element in value:
+            yield from _server_values(element)
+    elif getattr(value.type_signature, "placement", None) is tff.SERVER:
+        yield value
+
+
 def assert_same(got, expected, path="result"):
     """Integers and strings agree exactly, floats closely, and fields by name and order."""
     if isinstance(expected, dict):

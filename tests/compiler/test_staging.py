@@ -69,7 +69,7 @@ def test_a_million_small_floats_sum_accurately():
     program = tff.federated_computation(lambda x: tff.federated_sum(x), FLOATS)
     runner = staged_runner.StagedRunner(staging.compile_stages(program.to_building_block()), True)
     shard = columns.Shard(range(10**6), [columns.Column(np.full(10**6, 0.1, np.float32))])
-    (total,) = runner.run([], [lambda: [shard]], b"").server
+    (total,) = runner.run([], [[shard]], b"").server
     assert total == pytest.approx(1e5, rel=1e-6)
 
 

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tfbackend as tff
-from tests.kernels import Summed
+from tests.kernels import Summed, fold_shard
 from tfbackend.compiler import staging
 from tfbackend.graphs import columns
 from tfbackend.runtime import keys, staged_runner
@@ -36,7 +36,7 @@ def drawn():
     runner = staged_runner.StagedRunner(staging.compile_stages(program.to_building_block()))
 
     def run(seed, round_number, ids):
-        folded = runner.fold(0, [], columns.Shard(ids, []), keys.round_key(seed, round_number))
+        folded = fold_shard(runner, columns.Shard(ids, []), keys.round_key(seed, round_number))
         return folded.carried[0].values
 
     return run

@@ -13,6 +13,7 @@ from tfbackend.graphs import columns
 from tfbackend.language import leaves
 from tfbackend.language.intrinsics import at_clients, at_server
 from tfbackend.rounds import worker_cache
+from tfbackend.rounds.values import to_leaves, to_value
 from tfbackend.runtime import keys, staged_runner
 
 local = tff.tensorflow.computation
@@ -120,20 +121,20 @@ def run_package(package, clients, state=None):
     """One round in the kernel, with each client in a shard of its own: the state and the output."""
     server = worker_cache.initial_state(package)
     if state is not None:
-        server = worker_cache.to_leaves(state, package.state_type)
+        server = to_leaves(state, package.state_type)
     shards = [_shard(str(n), client, package.client_type) for n, client in enumerate(clients)]
     runner = staged_runner.StagedRunner(package.staged)
-    result = runner.run(server, [lambda: shards], keys.round_key(None, 1)).server
+    result = runner.run(server, [shards], keys.round_key(None, 1)).server
     new_state, output = package.split_result(result)
     return (
-        worker_cache.to_value(new_state, package.state_type),
-        worker_cache.to_value(output, package.output_type),
+        to_value(new_state, package.state_type),
+        to_value(output, package.output_type),
     )
 
 
 def _shard(client_id, value, client_type):
     def column_for_each_leaf(values, value_type):
-        rows = [worker_cache.to_leaves(each, value_type) for each in values]
+        rows = [to_leaves(each, value_type) for each in values]
         leaf_types = enumerate(leaves.leaf_types(value_type))
         return [columns.Column.of(leaf, [row[n] for row in rows]) for n, leaf in leaf_types]
 

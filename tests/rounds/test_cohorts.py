@@ -46,7 +46,7 @@ def test_a_cohort_larger_than_the_data_is_refused():
 
 def test_runs_are_balanced_by_weight_not_by_count():
     weights = np.array([100, *[1] * 100])
-    assert cores.balanced_runs(weights, 2) == [slice(0, 1), slice(1, 101)]
+    assert cores.balanced_slices(weights, 2) == [slice(0, 1), slice(1, 101)]
 
 
 def test_runs_cover_every_item_once_and_none_is_far_over_its_share():
@@ -54,7 +54,7 @@ def test_runs_cover_every_item_once_and_none_is_far_over_its_share():
     for _ in range(200):
         weights = random.integers(1, 50, random.integers(0, 40))
         count = int(random.integers(1, 12))
-        runs = [weights[run] for run in cores.balanced_runs(weights, count)]
+        runs = [weights[run] for run in cores.balanced_slices(weights, count)]
         assert len(runs) <= count
         assert [weight for run in runs for weight in run] == weights.tolist()
         assert all(0 < run.sum() <= weights.sum() / count + weights.max() for run in runs)

@@ -31,9 +31,9 @@ def test_columns_of_any_layout_come_back():
 
 
 def test_a_large_parcel_holds_a_path_and_a_small_one_writes_nothing(tmp_path):
-    small = spill.Parcel.of([np.arange(4)], str(tmp_path), limit=100)
+    small = spill.Spillable.of([np.arange(4)], str(tmp_path), limit=100)
     assert not list(tmp_path.iterdir())
-    large = spill.Parcel.of([np.array([b"x" * 200], object)], str(tmp_path), limit=100)
+    large = spill.Spillable.of([np.array([b"x" * 200], object)], str(tmp_path), limit=100)
     assert [str(path) for path in tmp_path.iterdir()] == [large.contents]
     assert small.open()[0].tolist() == [0, 1, 2, 3]
     assert large.open()[0].tolist() == [b"x" * 200]

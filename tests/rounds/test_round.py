@@ -12,20 +12,21 @@ from tests.rounds import programs
 from tfbackend.beam_pipelines import partition
 from tfbackend.data.options import DataOptions
 from tfbackend.rounds import cohorts, spill, worker_cache
-from tfbackend.rounds import round as rounds
+from tfbackend.rounds.parallelism import Parallelism
+from tfbackend.rounds.round import Round
 
 WIDTH = 100_000
 
 
-def round_of(program, clients, tmp_path, layout):
+def round_of(program, clients, tmp_path, parallelism):
     package = programs.package(program)
     store = partition.prepare_store(clients, tmp_path / "store", package.client_type)
-    return rounds.Round(
+    return Round(
         1,
-        worker_cache.Program.of(package, str(tmp_path / "package"), xla=None),
-        worker_cache.StoredClients(store, DataOptions()),
+        worker_cache.PackageRef.of(package, str(tmp_path / "package"), xla=None),
+        worker_cache.StoreRef(store, DataOptions()),
         cohorts.Sampling(),
-        layout,
+        parallelism,
         str(tmp_path / "scratch"),
     )
 
@@ -58,11 +59,11 @@ def wide_two_stage():
 def test_the_merge_does_not_depend_on_the_order_of_arrival(tmp_path):
     # In float64 this sum depends on the order of its terms.
     clients = {"a": 1e17, "b": 1.0, "c": -1e17, "d": 1.0}
-    this_round = round_of(float_sum, clients, tmp_path, rounds.Layout(tasks=4))
-    waiting, tasks = this_round.scatter(0, this_round.begin([]))
+    this_round = round_of(float_sum, clients, tmp_path, Parallelism(tasks=4))
+    pending, tasks = this_round.scatter(0, this_round.begin([]))
     partials = [this_round.fold(0, task) for task in tasks]
     totals = {
-        float(this_round.finish(this_round.gather(0, waiting, order)).output[0])
+        float(this_round.finish(this_round.gather(0, pending, order)).output[0])
         for order in itertools.permutations(partials)
     }
     assert totals == {1.0}
@@ -70,7 +71,7 @@ def test_the_merge_does_not_depend_on_the_order_of_arrival(tmp_path):
 
 def test_no_element_holds_a_model_a_client_or_what_it_carries(tmp_path):
     clients = programs.numbers(6) | {"huge": [1] * 200_000}
-    this_round = round_of(wide_two_stage, clients, tmp_path, rounds.Layout(tasks=3, threads=2))
+    this_round = round_of(wide_two_stage, clients, tmp_path, Parallelism(tasks=3, threads=2))
 
     def sent(element):
         data = pickle.dumps(element)
@@ -79,9 +80,9 @@ def test_no_element_holds_a_model_a_client_or_what_it_carries(tmp_path):
 
     server = this_round.begin([])
     for stage in range(2):
-        waiting, tasks = sent(this_round.scatter(stage, server))
+        pending, tasks = sent(this_round.scatter(stage, server))
         partials = [sent(this_round.fold(stage, task)) for task in tasks]
-        server = this_round.gather(stage, waiting, [sent(this_round.merge(stage, partials))])
+        server = this_round.gather(stage, pending, [sent(this_round.merge(stage, partials))])
     total = sum(map(sum, clients.values()))
     np.testing.assert_array_equal(this_round.finish(server).output[0], np.full(WIDTH, total**2))
 
@@ -89,7 +90,7 @@ def test_no_element_holds_a_model_a_client_or_what_it_carries(tmp_path):
 def test_a_worker_loads_a_package_once_and_shares_its_graphs(tmp_path, monkeypatch):
     package = programs.package(programs.running_total)
     package.save(tmp_path / "package")
-    launched = worker_cache.Program.of(package, str(tmp_path / "package"), xla=None)
+    launched = worker_cache.PackageRef.of(package, str(tmp_path / "package"), xla=None)
     on_a_worker = dataclasses.replace(launched, token="unknown to this process")
     assert on_a_worker.package is not package
     monkeypatch.setattr(programs.Package, "load", lambda path: pytest.fail("loaded twice"))

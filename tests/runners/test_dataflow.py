@@ -124,7 +124,7 @@ def test_the_staged_wheel_installs_and_holds_what_workers_import(tmp_path):
         wheel,
     ]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    modules = "tfbackend.runs.plan, tfbackend.beam_pipelines.transforms as t"
+    modules = "tfbackend.runs.steps, tfbackend.beam_pipelines.transforms as t"
     script = f"import {modules}; print(t.__file__)"
     found = subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path / "site", text=True

@@ -18,7 +18,7 @@ def folder(tmp_path):
 def plant(folder, **changes):
     lease = leases.Lease(folder, dataclasses.replace(leases.Holder.this_launch(), **changes))
     storage.write_bytes(lease.file, b"")
-    storage.write_bytes(lease.permit, b"")
+    storage.write_bytes(lease.fence, b"")
     return lease
 
 
@@ -28,7 +28,7 @@ def test_a_live_holder_is_named_and_left_undisturbed(folder):
         with pytest.raises(errors.InputError, match=match), leases.hold(folder, take_over=False):
             pass
         assert first.is_held()
-        assert storage.exists(first.permit)
+        assert storage.exists(first.fence)
     assert not storage.file_sizes(folder.path)
 
 
@@ -40,7 +40,7 @@ def test_a_killed_local_holder_frees_the_run_at_once_and_its_workers_lose_their_
         child.kill()
     with leases.hold(folder, take_over=False):
         assert not old.is_held()
-        assert not storage.exists(old.permit)
+        assert not storage.exists(old.fence)
 
 
 def test_a_process_id_that_was_used_again_holds_nothing(folder):
@@ -53,4 +53,4 @@ def test_a_holder_on_another_machine_yields_only_to_take_over(folder):
     with refusal, leases.hold(folder, take_over=False):
         pass
     with leases.hold(folder, take_over=True):
-        assert not storage.exists(old.permit)
+        assert not storage.exists(old.fence)

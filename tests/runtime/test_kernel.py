@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfbackend as tff
-from tests.kernels import Summed, assert_same
+from tests.kernels import Summed, assert_same, fold_shard
 from tfbackend import errors
 from tfbackend.compiler import staging
 from tfbackend.graphs import columns
@@ -77,13 +77,13 @@ def test_failing_clients_are_named_or_skipped(xla):
     runner = staged_runner.StagedRunner(staging.compile_stages(program.to_building_block()), xla)
     shard = columns.Shard("abcdef", [columns.Column(np.array([1, 0, 2, 3, 0, 4], np.int32))])
     with pytest.raises(errors.ClientError, match=r"client 'b' failed: .*division by zero"):
-        runner.fold(0, [], shard, b"")
-    folded = runner.fold(0, [], shard, b"", skip_failures=True)
+        fold_shard(runner, shard)
+    folded = fold_shard(runner, shard, skip_failures=True)
     assert [(failure.client_id, failure.position) for failure in folded.failures] == [
         ("b", 1),
         ("e", 4),
     ]
-    assert runner.report(0, folded.accumulator) == [125]
+    assert runner.stages[0].report(list, folded.accumulator) == [125]
 
 
 def test_a_table_is_filled_outside_the_loop_over_clients():
@@ -136,13 +136,13 @@ def test_results_stay_at_their_clients_under_xla(width):
     totals = [sum(60 // divisor for divisor in client) for client in clients]
     expected = [(total > 40, np.full(width, total)) for total in totals]
     assert_same([tuple(result) for result in engine.run(block, clients, 11)], expected)
-    kernel = engine.runner(block).kernel(0)
+    kernel = engine.runner(block).stages[0].kernel
     assert kernel.xla_blocker is None and "plain_graph" not in vars(kernel)
 
     shard = columns.Shard(
         "abc", packing.pack_clients([[1], [0], [2]], local.type_signature.parameter)
     )
-    _, carried, (failure,) = engine.runner(block).fold(0, [], shard, b"", skip_failures=True)
+    _, carried, (failure,) = fold_shard(engine.runner(block), shard, skip_failures=True)
     assert failure.client_id == "b"
     assert {tuple(np.reshape(leaf.values, [2, -1])[:, 0]) for leaf in carried} == {(1, 0), (60, 30)}
 

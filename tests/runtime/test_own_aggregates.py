@@ -47,7 +47,7 @@ def test_the_result_is_that_of_one_fold(name, monkeypatch):
     engine, block = compiled.CompiledEngine(xla=False), aggregated(accumulate)
     expected = functools.reduce(accumulate, map(sum, CLIENTS), ZERO)
     assert tuple(engine.run(block, CLIENTS, len(CLIENTS))) == expected
-    assert engine.runner(block).is_ordered == (name in IN_ORDER)
+    assert engine.runner(block).stages[0].is_ordered == (name in IN_ORDER)
 
 
 def test_a_check_on_the_running_total_keeps_the_order():
@@ -55,4 +55,4 @@ def test_a_check_on_the_running_total_keeps_the_order():
         tf.debugging.assert_less(a[0], np.int64(250), "Too much.")
         return a[0] + x, a[1]
 
-    assert compiled.CompiledEngine().runner(aggregated(capped)).is_ordered
+    assert compiled.CompiledEngine().runner(aggregated(capped)).stages[0].is_ordered

@@ -12,7 +12,8 @@ from tests.mapreduce.programs import local
 from tests.source_lines import next_line
 from tfbackend import errors
 from tfbackend.language.intrinsics import at_clients
-from tfbackend.runtime import staged_runner
+from tfbackend.rounds.round import Round
+from tfbackend.runtime.kernel import Kernel
 
 DATA = {"a": 1.0, "b": 2.0, "c": 4.0, "d": 8.0}
 
@@ -101,17 +102,17 @@ def test_a_keras_model_with_dropout_verifies():
     assert "state.global_model_weights.trainable[0]" in found.random_at_clients
 
 
-@pytest.mark.parametrize(("method", "piece"), [("fold", "kernel"), ("merge", "Beam")])
-def test_a_fault_in_an_engine_is_caught(monkeypatch, method, piece):
-    original = getattr(staged_runner.StagedRunner, method)
+@pytest.mark.parametrize(("engine", "piece"), [(Kernel, "kernel"), (Round, "Beam")])
+def test_a_fault_in_an_engine_is_caught(monkeypatch, engine, piece):
+    original = engine.fold
 
-    def faulty(self, *args, **kwargs):
-        result = original(self, *args, **kwargs)
-        accumulator = result.accumulator if method == "fold" else result
+    def faulty(self, *args):
+        result = original(self, *args)
+        accumulator = result.accumulator if engine is Kernel else result.accumulator.open()
         accumulator[1] = accumulator[1] + 1
         return result
 
-    monkeypatch.setattr(staged_runner.StagedRunner, method, faulty)
+    monkeypatch.setattr(engine, "fold", faulty)
     disagreement = verify(aggregating()[0]).disagreement
     assert (disagreement.piece, disagreement.leaf) == (piece, "output.fine")
 

@@ -112,4 +112,4 @@ def _sample(value: Any, size: int) -> Any:
 
     merge = tensorflow_computation(highest, reservoir_type, reservoir_type)
     entries = operators.federated_map(draw, value)
-    return operators.federated_aggregate(entries, empty(), accumulate, merge, report)
+    return operators.regroupable_aggregate(entries, empty(), accumulate, merge, report)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import dataclasses
 import functools
 import os
 import shutil
@@ -14,10 +15,13 @@ import apache_beam as beam
 from apache_beam.options import pipeline_options as beam_options
 
 from tfbackend import errors, storage
-from tfbackend.beam_pipelines import layouts, target, transforms
+from tfbackend.beam_pipelines import target, transforms
 from tfbackend.mapreduce.package import Package
 from tfbackend.rounds import arguments, cohorts, steps, worker_cache
-from tfbackend.rounds import round as rounds
+from tfbackend.rounds.messages import Result, Server
+from tfbackend.rounds.parallelism import Parallelism
+from tfbackend.rounds.round import Round
+from tfbackend.rounds.values import to_leaves, to_value
 
 # Clients from a PCollection come in any number of batches. Two tiers of merges take them.
 _SLOTS_FOR_PAIRS = transforms.FAN_IN**2
@@ -79,7 +83,7 @@ class FederatedRound(beam.PTransform):
             raise TypeError(
                 "`state` must be a PCollection of one element, such as a round's state."
             )
-        reading = arguments.data_options("FederatedRound", data_options)
+        options = arguments.data_options("FederatedRound", data_options)
         if store is None and (clients_per_round or data_options):
             raise errors.InputError(
                 "`clients_per_round` and the data options apply to a `store`. "
@@ -95,7 +99,7 @@ class FederatedRound(beam.PTransform):
         self._state = state
         self._clients = None
         if store is not None:
-            self._clients = worker_cache.StoredClients(storage.absolute(store), reading)
+            self._clients = worker_cache.StoreRef(storage.absolute(store), options)
         self._number = round_number
         self._seed = seed
         self._clients_per_round = clients_per_round
@@ -114,19 +118,17 @@ class FederatedRound(beam.PTransform):
                 "or to the pipeline with `store=`."
             )
         pipeline = source.pipeline
-        this_round = self._plan(pipeline)
+        this_round = self._round(pipeline)
         start = pipeline | beam.Impulse()
-        if self._state is None:
-            begin = functools.partial(_begin_from_initial_state, this_round)
-        else:
+        if self._state is not None:
             # As a side input, a state of no element or of several is an error, not another round.
             start |= "Read state" >> beam.Map(_second, beam.pvalue.AsSingleton(self._state))
-            begin = functools.partial(_begin, this_round)
-        chain = [begin, *steps.of_round(this_round), functools.partial(_values, this_round)]
+        begin = _Begin(this_round, is_given_state=self._state is not None)
+        chain = [begin, *steps.steps_of(this_round), _ToValues(this_round.program)]
         both = start | transforms.Steps(chain, pairs)
         return RoundOutputs(both | "State" >> beam.Keys(), both | "Output" >> beam.Values())
 
-    def _plan(self, pipeline: beam.Pipeline) -> rounds.Round:
+    def _round(self, pipeline: beam.Pipeline) -> Round:
         runner = target.Target(pipeline.runner, pipeline.options)
         location = pipeline.options.view_as(beam_options.GoogleCloudOptions).temp_location
         scratch = storage.join(location or _temporary_folder(), f"tfbackend-{uuid.uuid4().hex}")
@@ -143,41 +145,50 @@ class FederatedRound(beam.PTransform):
             given.save(path)
         # As loaded it has none of the user's classes, so results are the same on every runner.
         package = Package.load(path)
-        program = worker_cache.Program.of(package, path, self._xla)
+        program = worker_cache.PackageRef.of(package, path, self._xla)
         sampling = cohorts.Sampling(
             self._clients_per_round, self._seed, package.privacy is not None
         )
-        layout = rounds.Layout(_SLOTS_FOR_PAIRS)
+        parallelism = Parallelism(_SLOTS_FOR_PAIRS)
         if self._clients is not None:
             store = self._clients.reader(program).store
             sampling.check(len(store))
-            rows = store.num_rows * sampling.probability(len(store))
-            layout = layouts.layout(runner, rows, self._shards)
-        return rounds.Round(
+            parallelism = runner.parallelism(sampling.expected_rows(store), self._shards)
+        return Round(
             self._number,
             program,
             self._clients,
             sampling,
-            layout,
+            parallelism,
             scratch,
             self._max_failed_fraction,
         )
 
 
-def _begin_from_initial_state(this_round: rounds.Round, impulse: bytes) -> rounds.Server:
-    return this_round.begin(worker_cache.initial_state(this_round.program.package))
+@dataclasses.dataclass(frozen=True)
+class _Begin(steps.ServerStep):
+    """Begins the round from the state that it is given, or else from the initial state."""
+
+    round: Round
+    is_given_state: bool
+
+    def __call__(self, state: Any) -> Server:
+        package = self.round.program.package
+        if self.is_given_state:
+            return self.round.begin(to_leaves(state, package.state_type))
+        return self.round.begin(worker_cache.initial_state(package))
 
 
-def _begin(this_round: rounds.Round, state: Any) -> rounds.Server:
-    return this_round.begin(worker_cache.to_leaves(state, this_round.program.package.state_type))
+@dataclasses.dataclass(frozen=True)
+class _ToValues(steps.ServerStep):
+    """Converts the round's state and output to Python values."""
 
+    program: worker_cache.PackageRef
 
-def _values(this_round: rounds.Round, result: rounds.Result) -> tuple[Any, Any]:
-    package = this_round.program.package
-    return (
-        worker_cache.to_value(result.state, package.state_type),
-        worker_cache.to_value(result.output, package.output_type),
-    )
+    def __call__(self, result: Result) -> tuple[Any, Any]:
+        package = self.program.package
+        state = to_value(result.state, package.state_type)
+        return state, to_value(result.output, package.output_type)
 
 
 def _second(first: Any, second: Any) -> Any:

@@ -1,8 +1,9 @@
-"""What a runner and its options imply: how many workers there are, and what they can reach."""
+"""What a runner and its options imply: how work is spread, and what workers can reach."""
 
 from __future__ import annotations
 
 import logging
+import math
 import os
 import re
 import urllib.parse
@@ -15,12 +16,30 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from tfbackend import errors, storage
 from tfbackend.beam_pipelines import runners, worker_wheel
+from tfbackend.rounds.parallelism import Parallelism
+from tfbackend.runtime import cores
 
 _LOGGER = logging.getLogger(__name__)
 
 _EMBEDDED_MASTER = re.compile(r"\[auto\]|\[local\]|local(\[.*\])?|embed")
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 _ASSUMED_CLUSTER_WORKERS = 16
+
+# A cluster places tasks by hash, so it needs several for each worker to keep them all busy.
+_TASKS_PER_WORKER = 4
+_ROWS_PER_TASK = 1_000_000
+_MAX_TASKS = 4096
+
+# Workers in this process start at once, and the runner's bookkeeping grows with its length.
+_ROUNDS_PER_LOCAL_JOB = 20
+# Elsewhere a job's workers take from seconds to minutes to start.
+_ROUNDS_PER_JOB = 100
+
+# Beam walks a pipeline by recursion, and Dataflow takes graphs up to 10 MB. This many shuffles meet
+# both limits, since no step holds a graph, a model or data.
+_MAX_SHUFFLES = 200
+# Flink's job server overflows its stack on a chain that long.
+_MAX_SHUFFLES_ON_A_JOB_SERVER = 60
 
 
 class Target:
@@ -61,16 +80,16 @@ class Target:
     @property
     def workers(self) -> int:
         """How many workers the options ask for, or a guess where the runner decides."""
-        cores = os.cpu_count() or 1
+        cpus = os.cpu_count() or 1
         if self.is_embedded:
-            return self._view(beam_options.DirectOptions).direct_num_workers or cores
+            return self._view(beam_options.DirectOptions).direct_num_workers or cpus
         if self.is_dataflow:
             pool = self._view(beam_options.WorkerOptions)
             return pool.max_num_workers or pool.num_workers or _ASSUMED_CLUSTER_WORKERS
         parallelism = self._view(beam_options.FlinkRunnerOptions).parallelism
         if parallelism > 0:
             return parallelism
-        return _ASSUMED_CLUSTER_WORKERS if self.is_remote else cores
+        return _ASSUMED_CLUSTER_WORKERS if self.is_remote else cpus
 
     @property
     def is_remote(self) -> bool:
@@ -92,6 +111,24 @@ class Target:
         if portable.environment_type in ("PROCESS", "EXTERNAL"):
             return not all(map(_is_this_machine, filter(None, [master, portable.job_endpoint])))
         return portable.environment_type == "DOCKER"
+
+    @property
+    def rounds_per_job(self) -> int:
+        """The default for `--rounds_per_job`."""
+        return _ROUNDS_PER_LOCAL_JOB if self.runs_in_this_process else _ROUNDS_PER_JOB
+
+    @property
+    def max_shuffles(self) -> int:
+        """How long a chain one job may be, whatever `--rounds_per_job` says."""
+        has_job_server = not (self.is_embedded or self.is_dataflow)
+        return _MAX_SHUFFLES_ON_A_JOB_SERVER if has_job_server else _MAX_SHUFFLES
+
+    def parallelism(self, rows: float, shards: int | None) -> Parallelism:
+        """How to spread a cohort of about that many rows. `shards` overrides the task count."""
+        if self.is_embedded:
+            return Parallelism(shards or self.workers, max(cores.core_count() // self.workers, 1))
+        tasks = max(_TASKS_PER_WORKER * self.workers, math.ceil(rows / _ROWS_PER_TASK))
+        return Parallelism(shards or min(tasks, _MAX_TASKS))
 
     def check_reach(self, paths: Mapping[str, storage.Path]) -> None:
         """Refuses paths that workers could not open. Each key says what its path is for."""

@@ -77,7 +77,7 @@ def _body(intrinsic: blocks.Intrinsic) -> blocks.Node:
         start, items = zero(argument[1]) if has_bound else zero(), argument
         if has_bound:
             items = (argument[0], operators.federated_value(argument[1], placements.CLIENTS))
-        return operators.federated_aggregate(items, start, accumulate, merge, report)
+        return operators.regroupable_aggregate(items, start, accumulate, merge, report)
 
     return _traced(body, signature)
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tfbackend.compiler import fuse, local_steps, normalise, plan, schedule, staging
+from tfbackend.compiler import fuse, local_steps, normalise, plan, rebuild, schedule, staging
 from tfbackend.graphs import inspection
 from tfbackend.language import blocks, computation, intrinsics, leaves, type_checks, types, walks
 from tfbackend.language.placements import CLIENTS, SERVER
-from tfbackend.tracing import federated, operators
-from tfbackend.tracing.value import leaf_values
+from tfbackend.tracing import calls
 
 _runnable = computation.ConcreteComputation.from_building_block
 
@@ -56,119 +55,122 @@ def _check_takes(piece: computation.ConcreteComputation, given: types.Type, name
 
 
 def compile_to_mergeable_comp_form(comp: computation.ConcreteComputation) -> MergeableCompForm:
-    """The form of a computation. Raises ValueError if it would not give the same results."""
+    """Splits a computation at its merge. Raises ValueError if that would change its results."""
     computation.check_concrete(comp, "comp")
     program = normalise.normalise(comp.to_building_block())
-    first, *later = [cut.folds for cut in schedule.schedule(program)] or [()]
+    first, *later = [boundary.folds for boundary in schedule.schedule(program)] or [()]
     for fold in (fold for folds in later for fold in folds):
         raise ValueError(
             f"The aggregation at {fold.step.source_line} depends on an earlier one, so the round "
             "cannot be split into subrounds. Run it in a context that is not mergeable."
         )
-    signature, writer = comp.type_signature, _Writer(program)
-    zero, accumulate, merge, report = map(_runnable, staging.fuse_folds(first, writer.unplaced))
+    # Random steps that one half of the form runs, and so the other may not.
+    drawn: set[plan.Step] = set()
+    before = _PartBuilder("up_to_merge", program, None, drawn)
+    zero, accumulate, merge, report = staging.fuse_folds(first, before.unplaced)
     total_type = merge.type_signature.result
-    reported = [var for fold in first for var in fold.step.outputs]
+    before.note_draws([var for fold in first for var in fold.step.settings], before.unplaced)
     uploads = [var for fold in first for var in fold.upload]
-    writer.note_draws([var for fold in first for var in fold.step.settings], writer.unplaced)
+    operands = [
+        before.at_clients(uploads, intrinsics.at_clients(local_steps.flat_type(uploads))),
+        blocks.Call(zero, before.unplaced_values),
+        accumulate,
+        merge,
+        calls.function(total_type, lambda total: total),
+    ]
+    total = calls.call_intrinsic(
+        intrinsics.FEDERATED_AGGREGATE, blocks.Struct(operands), intrinsics.at_server(total_type)
+    )
+    if not any(fold.step.is_custom for fold in first):
+        total = blocks.RegroupableCall(total.function, total.argument)
 
-    def up_to_merge(argument: Any) -> Any:
-        writer.start(argument)
-        values = writer.at_clients(uploads, local_steps.flat_type(uploads))
-        same = federated.federated_computation(lambda total: total, total_type)
-        return operators.federated_aggregate(
-            values, zero(writer.unplaced_values), accumulate, merge, same
-        )
-
-    def after_merge(argument: Any, total: Any) -> Any:
-        writer.start(argument)
-        writer.add_server_value(operators.federated_map(report, total), reported)
-        return writer.result(signature.result)
-
-    placed_total = intrinsics.at_server(total_type)
-    trace = federated.federated_computation
-    if signature.parameter is None:
-        before = trace(lambda: up_to_merge(None))
-        after = trace(lambda total: after_merge(None, total), placed_total)
-    else:
-        before = trace(up_to_merge, signature.parameter)
-        after = trace(after_merge, signature.parameter, placed_total)
-    return MergeableCompForm(up_to_merge=before, merge=merge, after_merge=after)
+    after = _PartBuilder("after_merge", program, total.type_signature, drawn)
+    reported = [var for fold in first for var in fold.step.outputs]
+    after.add(calls.map_placed(report, after.total), reported)
+    return MergeableCompForm(
+        up_to_merge=_runnable(before.finish(total)),
+        merge=_runnable(merge),
+        after_merge=_runnable(after.finish(after.result())),
+    )
 
 
-class _Writer:
-    """Traces the federated calls that compute a plan's variables, a fused graph at a time."""
+class _PartBuilder(rebuild.FunctionBuilder):
+    """Builds one half of the form: a function of the plan's argument, then of any merged total."""
 
-    def __init__(self, program: plan.Plan) -> None:
-        self._program = program
-        parameter = program.type_signature.parameter
-        self._parts = [] if parameter is None else _by_part(program.parameters, parameter)
-        self.unplaced = [var for part, own in self._parts if _place(part) is None for var in own]
-        self._drawn: set[plan.Step] = set()
-
-    def start(self, argument: Any) -> None:
-        """Begins a computation whose parameter is the plan's."""
-        values = [] if argument is None else leaf_values(argument)
-        self._values: dict[Any, list[Any]] = {None: [], SERVER: [], CLIENTS: []}
+    def __init__(
+        self, name: str, program: plan.Plan, total_type: types.Type | None, drawn: set[plan.Step]
+    ) -> None:
+        argument_type = program.type_signature.parameter
+        is_pair = argument_type is not None and total_type is not None
+        alone = total_type if argument_type is None else argument_type
+        super().__init__(name, types.StructType([argument_type, total_type]) if is_pair else alone)
+        self._program, self._drawn = program, drawn
+        self._values: dict[Any, list[blocks.Node]] = {None: [], SERVER: [], CLIENTS: []}
         self._vars: dict[Any, list[plan.Var]] = {None: [], SERVER: [], CLIENTS: []}
-        for value, (part, own) in zip(values, self._parts, strict=True):
-            self._values[_place(part)].append(value)
-            self._vars[_place(part)].extend(own)
-        self.unplaced_values = tuple(self._values[None])
-        self.add_server_value(
-            operators.federated_value(self.unplaced_values, SERVER), self.unplaced
-        )
+        if argument_type is not None:
+            argument = calls.select(self.parameter, 0) if is_pair else self.parameter
+            parts = _by_part(program.parameters, argument_type)
+            for value, (_, own) in zip(_leaf_nodes(argument), parts, strict=True):
+                self.add(value, own)
+        if total_type is not None:
+            self.total = calls.select(self.parameter, 1) if is_pair else self.parameter
+        self.unplaced, self.unplaced_values = self._vars[None], blocks.Struct(self._values[None])
+        self.add(calls.place(self.unplaced_values, SERVER), self.unplaced)
 
-    def add_server_value(self, value: Any, variables: Sequence[plan.Var]) -> None:
-        self._values[SERVER].append(value)
-        self._vars[SERVER].extend(variables)
+    def add(self, value: blocks.Node, variables: Sequence[plan.Var]) -> None:
+        """Makes `variables`, which are the leaves of `value`, known where the value is placed."""
+        self._values[_place(value.type_signature)].append(self.bind(value))
+        self._vars[_place(value.type_signature)].extend(variables)
 
-    def at_clients(self, outputs: Sequence[plan.Var], result_type: types.Type) -> Any:
+    def at_clients(self, outputs: Sequence[plan.Var], result_type: types.Type) -> blocks.Node:
+        """Computes `outputs` at the clients, after broadcasting what they need for it."""
         message = self._message(outputs)
-        self.note_draws(message, self._vars[SERVER])
-        sent = self._map(self._values[SERVER], self._vars[SERVER], message, None)
-        values = [*self._values[CLIENTS], operators.federated_broadcast(sent)]
+        sent = self._at_server(message, intrinsics.at_server(local_steps.flat_type(message)))
+        source = blocks.Struct([*self._values[CLIENTS], calls.broadcast(sent)])
         inputs = [*self._vars[CLIENTS], *message]
         self.note_draws(outputs, inputs)
-        return self._map(values, inputs, outputs, result_type)
+        return self.compute(source, inputs, outputs, result_type, CLIENTS)
 
-    def result(self, result_type: types.Type) -> Any:
+    def result(self) -> blocks.Node:
         """The plan's result. Each placement's share comes from one graph."""
+        result_type = self._program.type_signature.result
         parts = _by_part(self._program.results, result_type)
         groups: dict[Any, list[int]] = {}
         for index, (part, _) in enumerate(parts):
             groups.setdefault((_place(part), plan.placement_of(part)), []).append(index)
-        values = {}
+        values: dict[int, blocks.Node] = {}
         for (place, kept_at), indices in groups.items():
             outputs = [var for index in indices for var in parts[index][1]]
-            members = types.StructType([types.member_of(parts[index][0]) for index in indices])
-            together = self._results_at(place, kept_at, outputs, members)
-            values.update({index: together[i] for i, index in enumerate(indices)})
-        return leaves.pack_value([values[index] for index in sorted(values)], result_type)
+            declared = types.StructType([parts[index][0] for index in indices])
+            values.update(
+                zip(indices, self._results(place, kept_at, outputs, declared), strict=True)
+            )
+        return leaves.fold(
+            [values[index] for index in sorted(values)],
+            result_type,
+            lambda struct, fields: blocks.Struct(fields, struct.python_container),
+        )
 
-    def _results_at(
-        self, place: Any, kept_at: Any, outputs: Sequence[plan.Var], members: types.Type
-    ) -> Any:
+    def _results(
+        self, place: Any, kept_at: Any, outputs: Sequence[plan.Var], declared: types.StructType
+    ) -> list[blocks.Node]:
         if kept_at is CLIENTS:
-            return self.at_clients(outputs, members)
-        self.note_draws(outputs, self._vars[SERVER], runs_once=place is not CLIENTS)
+            return _leaf_nodes(self.at_clients(outputs, declared))
         if place is None:
-            signature = types.FunctionType(local_steps.flat_type(self.unplaced), members)
-            return _runnable(fuse.fuse(self.unplaced, outputs, signature))(self.unplaced_values)
-        value = self._map(self._values[SERVER], self._vars[SERVER], outputs, members)
-        return value if place is SERVER else operators.federated_broadcast(value)
+            self.note_draws(outputs, self._vars[SERVER], runs_once=True)
+            signature = types.FunctionType(self.unplaced_values.type_signature, declared)
+            graph = fuse.fuse(self.unplaced, outputs, signature)
+            return _leaf_nodes(self.bind(blocks.Call(graph, self.unplaced_values)))
+        at_server = leaves.map_types(lambda part: intrinsics.at_server(part.member), declared)
+        values = _leaf_nodes(self._at_server(outputs, at_server, runs_once=place is SERVER))
+        return values if place is SERVER else list(map(calls.broadcast, values))
 
-    def _map(
-        self,
-        values: Sequence[Any],
-        inputs: Sequence[plan.Var],
-        outputs: Sequence[plan.Var],
-        result_type: types.Type | None,
-    ) -> Any:
-        zipped: Any = operators.federated_zip(tuple(values))
-        result_type = local_steps.flat_type(outputs) if result_type is None else result_type
-        signature = types.FunctionType(zipped.type_signature.member, result_type)
-        return operators.federated_map(_runnable(fuse.fuse(inputs, outputs, signature)), zipped)
+    def _at_server(
+        self, outputs: Sequence[plan.Var], result_type: types.Type, runs_once: bool = False
+    ) -> blocks.Node:
+        self.note_draws(outputs, self._vars[SERVER], runs_once)
+        source = blocks.Struct(self._values[SERVER])
+        return self.compute(source, self._vars[SERVER], outputs, result_type, SERVER)
 
     def _message(self, outputs: Sequence[plan.Var]) -> list[plan.Var]:
         """What the clients need from the server to compute `outputs`."""
@@ -193,6 +195,14 @@ class _Writer:
                     "stateless random ops."
                 )
             self._drawn.add(step)
+
+
+def _leaf_nodes(node: blocks.Node) -> list[blocks.Node]:
+    """Selects each leaf of a value, depth first. A placed value is one leaf."""
+    if not isinstance(node.type_signature, types.StructType):
+        return [node]
+    fields = range(len(node.type_signature))
+    return [leaf for index in fields for leaf in _leaf_nodes(calls.select(node, index))]
 
 
 def _place(part: types.Type) -> Any:

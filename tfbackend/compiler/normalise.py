@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfbackend.compiler import fuse, local_steps, plan, sequence_steps
-from tfbackend.language import blocks, leaves, placements, trampoline, types
+from tfbackend.language import blocks, intrinsics, leaves, placements, trampoline, types
 
 # A value here is a `Var`, a tuple of values, a `_Closure`, or a compiled or intrinsic block.
 # A placed value is just its member: the variables know where they are.
@@ -25,12 +25,6 @@ _RELABELLINGS = frozenset(
 _MAPS = frozenset({"federated_map", "federated_map_all_equal", "federated_apply"})
 _EVALS = frozenset({"federated_eval_at_clients", "federated_eval_at_server"})
 SELECTS = frozenset({"federated_select", "federated_secure_select"})
-SECURE_SUMS = frozenset(
-    {"federated_secure_sum", "federated_secure_sum_bitwidth", "federated_secure_modular_sum"}
-)
-_REDUCTIONS = frozenset(
-    {"federated_sum", "federated_mean", "federated_weighted_mean", "federated_min", "federated_max"}
-)
 
 
 def normalise(block: blocks.ComputationBuildingBlock) -> plan.Plan:
@@ -60,11 +54,12 @@ class _Closure:
 
 @dataclasses.dataclass(frozen=True)
 class _Site:
-    """Where code runs, whether that is inside another operator, and the user's nearest line."""
+    """Where a call runs, whether that is inside another operator, and the user's nearest line."""
 
     placement: placements.PlacementLiteral
     is_local: bool
     source_line: str | None = None
+    is_regroupable: bool = False
 
     def inside(self, result_type: types.Type) -> _Site:
         """The site of the function given to an operator with that result."""
@@ -96,7 +91,8 @@ class _Normaliser:
             argument = None
             if node.argument is not None:
                 argument = yield self.evaluate(node.argument, names, site)
-            site = _Site(site.placement, site.is_local, node.source_line or site.source_line)
+            line = node.source_line or site.source_line
+            site = _Site(site.placement, site.is_local, line, type(node) is blocks.RegroupableCall)
             return (yield self.call(function, argument, site))
         if isinstance(node, blocks.Block):
             names = names.new_child()
@@ -155,20 +151,22 @@ class _Normaliser:
             function = yield self._function(pick, parameter[3], site.inside(result))
             return sequence_steps.select(function, keys, max_key, _flatten(source))
 
+        kind = intrinsic.intrinsic_def().aggregation_kind
+        if kind is None:
+            raise plan.CannotStage(f"The operator `{uri}` cannot be compiled.")
         settings: Sequence[plan.Var] = ()
         functions = []
-        if uri in _REDUCTIONS:
-            values = _flatten(argument)
-        elif uri in SECURE_SUMS:
-            values, settings = _flatten(argument[0]), _bound_for_each(argument[1], argument[0])
-        elif uri == "federated_aggregate":
+        if intrinsic.intrinsic_def() is intrinsics.FEDERATED_AGGREGATE:
             values, settings = _flatten(argument[0]), _flatten(argument[1])
             inner = site.inside(result)
             for index in (2, 3, 4):
                 functions.append((yield self._function(argument[index], parameter[index], inner)))
+        elif kind is intrinsics.Channel.SECURE:
+            values, settings = _flatten(argument[0]), _bound_for_each(argument[1], argument[0])
         else:
-            raise plan.CannotStage(f"The operator `{uri}` cannot be compiled.")
-        step = plan.Aggregate(intrinsic, values, settings, functions, site.source_line)
+            values = _flatten(argument)
+        is_custom = bool(functions) and not site.is_regroupable
+        step = plan.Aggregate(intrinsic, values, settings, functions, is_custom, site.source_line)
         return _nest(step.outputs, result)
 
     def _on_sequence(

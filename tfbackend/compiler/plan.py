@@ -97,6 +97,7 @@ class Aggregate(Step):
         settings: Unplaced leaves: the zero of `federated_aggregate`, or a secure sum's bounds,
             one for each of `values`.
         functions: `accumulate`, `merge` and `report`, for `federated_aggregate`.
+        is_custom: Whether those functions are a user's, and so may break the laws of a fold.
     """
 
     def __init__(
@@ -105,6 +106,7 @@ class Aggregate(Step):
         values: Sequence[Var],
         settings: Sequence[Var],
         functions: Sequence[Function],
+        is_custom: bool,
         source_line: str | None,
     ) -> None:
         captured = [var for function in functions for var in function.captured]
@@ -116,6 +118,7 @@ class Aggregate(Step):
         self.values = tuple(values)
         self.settings = tuple(settings)
         self.functions = tuple(functions)
+        self.is_custom = is_custom
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,10 +14,14 @@ from tfbackend.tracing import calls
 class FunctionBuilder:
     """Writes one `Lambda`, whose body is a `Block` with a local for each call of `bind`."""
 
-    def __init__(self, name: str, parameter_type: types.Type) -> None:
+    def __init__(self, name: str, parameter_type: types.Type | None) -> None:
         self._name = name
         self._locals: list[tuple[str, blocks.Node]] = []
-        self.parameter = blocks.Reference(f"{name}_arg", parameter_type)
+        self._parameter_type = parameter_type
+
+    @property
+    def parameter(self) -> blocks.Reference:
+        return blocks.Reference(f"{self._name}_arg", self._parameter_type)
 
     def bind(self, value: blocks.Node) -> blocks.Reference:
         """A name for the value, so that it is computed once."""
@@ -50,8 +54,9 @@ class FunctionBuilder:
         return self._unzip(self.bind(calls.map_placed(graph, source)), result_type)
 
     def finish(self, result: blocks.Node) -> blocks.Lambda:
-        body = blocks.Block(self._locals, result)
-        return blocks.Lambda(self.parameter.name, self.parameter.type_signature, body)
+        """The function that returns `result`."""
+        name = None if self._parameter_type is None else self.parameter.name
+        return blocks.Lambda(name, self._parameter_type, blocks.Block(self._locals, result))
 
     def _unzip(self, zipped: blocks.Node, nest_type: types.Type) -> blocks.Node:
         """A placed struct as the nest of placed values that `nest_type` describes."""

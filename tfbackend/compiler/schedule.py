@@ -1,7 +1,7 @@
-"""Cuts a plan into stages, and works out which variables cross each cut.
+"""Cuts a plan into stages, and works out which variables cross each boundary.
 
-The server has a turn before each stage and one after the last. An aggregation runs in the first
-stage that can supply it, so independent ones share a stage. A local step runs in the first turn or
+The server has a phase before each stage and one after the last. An aggregation runs in the first
+stage that can supply it, so independent ones share a stage. A local step runs in the first phase or
 stage that needs it, once, so that a random value is the same wherever it is used.
 """
 
@@ -9,23 +9,24 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 
 import tensorflow as tf
 
 from tfbackend.compiler import aggregations, plan, secure_sums
 from tfbackend.graphs import inspection
-from tfbackend.language import placements, types
+from tfbackend.language import intrinsics, placements, types
 
 
 @dataclasses.dataclass(frozen=True)
-class Cut:
+class StageBoundary:
     """The variables around one stage.
 
     Attributes:
-        kept: What the server keeps for later turns.
+        kept: What the server keeps for later phases.
         message: What the server sends to the clients, and to each `zero`.
-        folds: The stage's aggregations. Their `step.outputs` reach the server's next turn.
+        folds: The stage's aggregations. Their `step.outputs` reach the server's next phase.
         carried: What each client keeps for later stages; after the last, the clients' results.
     """
 
@@ -43,32 +44,32 @@ class Cut:
         return [var for fold in self.folds for var in fold.step.outputs]
 
 
+# A new aggregation is a row here, beside its row in the table of intrinsics.
+_FOLDS: dict[intrinsics.IntrinsicDef, Callable[[plan.Aggregate], aggregations.Fold]] = {
+    intrinsics.FEDERATED_AGGREGATE: aggregations.CustomFold,
+    intrinsics.FEDERATED_MAX: functools.partial(aggregations.Reduction, combine=tf.maximum),
+    intrinsics.FEDERATED_MEAN: aggregations.Mean,
+    intrinsics.FEDERATED_MIN: functools.partial(aggregations.Reduction, combine=tf.minimum),
+    intrinsics.FEDERATED_SECURE_MODULAR_SUM: secure_sums.ModularSum,
+    intrinsics.FEDERATED_SECURE_SUM: secure_sums.BoundedSum,
+    intrinsics.FEDERATED_SECURE_SUM_BITWIDTH: secure_sums.BitwidthSum,
+    intrinsics.FEDERATED_SUM: aggregations.Reduction,
+    intrinsics.FEDERATED_WEIGHTED_MEAN: aggregations.WeightedMean,
+}
+
+
 def fold_for(step: plan.Aggregate) -> aggregations.Fold:
-    match step.intrinsic.uri:
-        case "federated_sum":
-            return aggregations.Reduction(step, tf.add)
-        case "federated_min":
-            return aggregations.Reduction(step, tf.minimum)
-        case "federated_max":
-            return aggregations.Reduction(step, tf.maximum)
-        case "federated_mean":
-            return aggregations.Mean(step)
-        case "federated_weighted_mean":
-            return aggregations.WeightedMean(step)
-        case "federated_secure_sum" | "federated_secure_sum_bitwidth":
-            return secure_sums.BoundedSum(step)
-        case "federated_secure_modular_sum":
-            return secure_sums.ModularSum(step)
-    return aggregations.CustomFold(step)
+    """The fold that computes an aggregation."""
+    return _FOLDS[step.intrinsic.intrinsic_def()](step)
 
 
-def earliest_turns(steps: Iterable[plan.Step]) -> dict[plan.Step | None, int]:
+def earliest_phases(steps: Iterable[plan.Step]) -> dict[plan.Step | None, int]:
     """For each step, how many stages must end before its outputs exist. Parameters need none."""
-    turns: dict[plan.Step | None, int] = {None: 0}
+    phases: dict[plan.Step | None, int] = {None: 0}
     for step in steps:
-        ready = max((turns[var.step] for var in step.inputs), default=0)
-        turns[step] = ready + isinstance(step, plan.Aggregate)
-    return turns
+        ready = max((phases[var.step] for var in step.inputs), default=0)
+        phases[step] = ready + isinstance(step, plan.Aggregate)
+    return phases
 
 
 def constant_steps(steps: Iterable[plan.Step]) -> set[plan.Step]:
@@ -85,16 +86,16 @@ def constant_steps(steps: Iterable[plan.Step]) -> set[plan.Step]:
     return constant
 
 
-def schedule(program: plan.Plan) -> list[Cut]:
-    """A cut for each stage; none if the clients have nothing to do."""
+def schedule(program: plan.Plan) -> list[StageBoundary]:
+    """The boundary of each stage; none if the clients have nothing to do."""
     steps = plan.backward_slice(program.results)
-    turns = earliest_turns(steps)
+    phases = earliest_phases(steps)
     client_results = [var for var, _ in program.results_at(placements.CLIENTS)]
     folds = collections.defaultdict(list)
     for step in steps:
         if isinstance(step, plan.Aggregate):
-            folds[turns[step] - 1].append(fold_for(step))
-    count = 1 + max([*folds, *(turns[var.step] for var in client_results)], default=-1)
+            folds[phases[step] - 1].append(fold_for(step))
+    count = 1 + max([*folds, *(phases[var.step] for var in client_results)], default=-1)
 
     needs = _Needs()
     needs.at_server((var for var, _ in program.results_at(placements.SERVER)), count)
@@ -111,7 +112,7 @@ def schedule(program: plan.Plan) -> list[Cut]:
     made: dict[plan.Var, int] = dict.fromkeys(program.parameters, 0)
     for step in reversed(plan.backward_slice([*program.results, *uploads])):
         if isinstance(step, plan.Aggregate):
-            made.update(dict.fromkeys(step.outputs, turns[step]))
+            made.update(dict.fromkeys(step.outputs, phases[step]))
         elif isinstance(step, plan.Local):
             made.update(needs.place(step))
 
@@ -125,7 +126,7 @@ def schedule(program: plan.Plan) -> list[Cut]:
         )
 
     return [
-        Cut(
+        StageBoundary(
             kept=crossing(stage, placements.SERVER),
             message=tuple(needs.messages[stage]),
             folds=tuple(folds[stage]),
@@ -138,15 +139,15 @@ def schedule(program: plan.Plan) -> list[Cut]:
 
 
 class _Needs:
-    """When each variable is read: a turn for the server's, a stage for the clients'."""
+    """When each variable is read: a phase for the server's, a stage for the clients'."""
 
     def __init__(self) -> None:
         self.times: dict[plan.Var, set[int]] = collections.defaultdict(set)
         self.messages: dict[int, dict[plan.Var, None]] = collections.defaultdict(dict)
 
-    def at_server(self, variables: Iterable[plan.Var], turn: int) -> None:
+    def at_server(self, variables: Iterable[plan.Var], phase: int) -> None:
         for var in variables:
-            self.times[var].add(turn)
+            self.times[var].add(phase)
 
     def at_clients(self, variables: Iterable[plan.Var], stage: int) -> None:
         for var in variables:
@@ -169,6 +170,6 @@ class _Needs:
 
 
 def _is_cheaper_to_repeat(step: plan.Local) -> bool:
-    """A dataset pipeline is a recipe, and its elements may be as many as the data's, or endless."""
+    """Whether a step only builds datasets, whose elements may be too many to keep, or endless."""
     makes_sequences = all(isinstance(var.type, types.SequenceType) for var in step.outputs)
     return makes_sequences and not inspection.is_random(step.computation)

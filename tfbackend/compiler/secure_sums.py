@@ -2,42 +2,37 @@
 
 from __future__ import annotations
 
+import abc
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfbackend.compiler import aggregations, local_steps, plan
-from tfbackend.compiler.aggregations import Tensors, Vars
+from tfbackend.compiler.aggregations import Tensors
 from tfbackend.graphs import flat_tracing, specs
 from tfbackend.language import placements, types
 
 
-def checked_values(step: plan.Aggregate) -> Vars:
-    """What each client may upload: its values, checked against the bound or reduced by it."""
-    uri, count = step.intrinsic.uri, len(step.values)
-    prepare = _reduced if uri == "federated_secure_modular_sum" else _in_range
-
-    def checked(tensors: Tensors) -> Tensors:
-        values, bounds = tensors[:count], tensors[count:]
-        if uri == "federated_secure_sum_bitwidth":
-            bounds = list(map(_largest_with_bits, bounds, values))
-        return list(map(prepare, values, bounds))
-
-    result_types = [var.type for var in step.values]
-    arguments = [*step.values, *step.settings]
-    return local_steps.apply(checked, arguments, result_types, placements.CLIENTS)
-
-
 class _SecureSum(aggregations.TracedFold):
-    """The accumulator is a count of clients, a wide total per leaf, then a note per leaf."""
+    """A sum of integers. It accumulates a count, then a wide total and a note for each leaf."""
 
     def __init__(self, step: plan.Aggregate, note_types: list[types.TensorType]) -> None:
         super().__init__(step)
-        self.upload = checked_values(step)
+        count, value_types = len(step.values), [var.type for var in step.values]
+        self.upload = local_steps.apply(
+            lambda tensors: self._checked(tensors[:count], tensors[count:]),
+            [*step.values, *step.settings],
+            value_types,
+            placements.CLIENTS,
+        )
         self._result_types: list[Any] = [var.type for var in step.outputs]
         self._total_types = [_wide_type(leaf) for leaf in self._result_types]
         self.accumulator_types = [types.TensorType(np.int64), *self._total_types, *note_types]
+
+    @abc.abstractmethod
+    def _checked(self, values: Tensors, bounds: Tensors) -> Tensors:
+        """What a client uploads: its values, checked against the bounds or reduced by them."""
 
     def _parts(self, accumulator: Tensors) -> tuple[tf.Tensor, Tensors, Tensors]:
         size = len(self._total_types)
@@ -59,10 +54,13 @@ class _SecureSum(aggregations.TracedFold):
 
 
 class BoundedSum(_SecureSum):
-    """Each note says whether the total has wrapped. That is no one client's fault."""
+    """A sum of values from 0 to a bound. Each note says whether a total has overflowed."""
 
     def __init__(self, step: plan.Aggregate) -> None:
         super().__init__(step, [types.TensorType(np.bool_)] * len(step.values))
+
+    def _checked(self, values: Tensors, bounds: Tensors) -> Tensors:
+        return list(map(_in_range, values, bounds))
 
     def _zero(self, settings: Tensors) -> Tensors:
         return self._empty([tf.constant(False)] * len(self._total_types))
@@ -90,14 +88,24 @@ class BoundedSum(_SecureSum):
         return self._narrowed(totals)
 
 
+class BitwidthSum(BoundedSum):
+    """A `BoundedSum` whose bounds are given in bits."""
+
+    def _checked(self, values: Tensors, bounds: Tensors) -> Tensors:
+        return super()._checked(values, list(map(_largest_with_bits, bounds, values)))
+
+
 class ModularSum(_SecureSum):
-    """Each note is the leaf's modulus."""
+    """A sum modulo a number. Each note is a leaf's modulus."""
 
     def __init__(self, step: plan.Aggregate) -> None:
         pairs: Any = zip(step.values, step.settings, strict=True)
         super().__init__(
             step, [types.TensorType(_wide_type(v.type).dtype, m.type.shape) for v, m in pairs]
         )
+
+    def _checked(self, values: Tensors, bounds: Tensors) -> Tensors:
+        return list(map(_reduced, values, bounds))
 
     def _zero(self, settings: Tensors) -> Tensors:
         return self._empty(list(map(tf.cast, settings, map(specs.tf_dtype, self._total_types))))

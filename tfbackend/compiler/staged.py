@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-from tfbackend.language import blocks, types
+from tfbackend.language import blocks, leaves, types
+
+_T = TypeVar("_T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,10 +39,18 @@ class Stage:
     has_custom_aggregate: bool
 
     def pieces(self) -> dict[str, blocks.CompiledComputation]:
+        """The graphs by name, in the order in which they run."""
         return {name: getattr(self, name) for name in STAGE_PIECES}
 
 
 STAGE_PIECES = ("prepare", "work", "zero", "accumulate", "merge", "report")
+
+
+class Piece(NamedTuple):
+    """Names one graph of a computation: one of `STAGE_PIECES` with its stage, or `update`."""
+
+    name: str
+    stage: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,3 +68,17 @@ class StagedComputation:
     stages: tuple[Stage, ...]
     update: blocks.CompiledComputation
     grappler_config: Any
+
+    def pieces(self) -> dict[Piece, blocks.CompiledComputation]:
+        """Every graph, in the order in which they run."""
+        return {
+            Piece(name, index): graph
+            for index, stage in enumerate(self.stages)
+            for name, graph in stage.pieces().items()
+        } | {Piece("update"): self.update}
+
+
+def split_pair(result: list[_T], graph: blocks.CompiledComputation) -> tuple[list[_T], list[_T]]:
+    """Splits the leaves that `prepare` or `work` returns into its two groups."""
+    size = len(leaves.leaf_types(next(graph.type_signature.result.children())))
+    return result[:size], result[size:]

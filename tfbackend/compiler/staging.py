@@ -26,23 +26,27 @@ def fuse_stages(program: plan.Plan, config: Any) -> staged.StagedComputation:
     kept: Sequence[plan.Var] = [var for var in program.parameters if not var.at_clients]
     reported: Sequence[plan.Var] = ()
     carried: Sequence[plan.Var] = ()
-    cuts = schedule.schedule(program)
+    boundaries = schedule.schedule(program)
     stages = []
-    for cut in cuts:
-        leaving = _declared(program, placements.CLIENTS) if cut is cuts[-1] else _own(cut.carried)
-        prepare = fuse.fuse_groups([kept, reported], [cut.kept, cut.message])
+    for boundary in boundaries:
+        leaving = (
+            _declared(program, placements.CLIENTS)
+            if boundary is boundaries[-1]
+            else _own(boundary.carried)
+        )
+        prepare = fuse.fuse_groups([kept, reported], [boundary.kept, boundary.message])
         work = fuse.fuse(
-            [*data, *carried, *cut.message],
-            [*cut.upload, *cut.carried],
+            [*data, *carried, *boundary.message],
+            [*boundary.upload, *boundary.carried],
             types.FunctionType(
-                types.StructType([_own(data), _own(carried), _own(cut.message)]),
-                types.StructType([_own(cut.upload), leaving]),
+                types.StructType([_own(data), _own(carried), _own(boundary.message)]),
+                types.StructType([_own(boundary.upload), leaving]),
             ),
         )
-        is_custom = any(isinstance(fold, aggregations.CustomFold) for fold in cut.folds)
-        pieces = fuse_folds(cut.folds, cut.message)
+        is_custom = any(fold.step.is_custom for fold in boundary.folds)
+        pieces = fuse_folds(boundary.folds, boundary.message)
         stages.append(staged.Stage(prepare, work, *pieces, has_custom_aggregate=is_custom))
-        kept, reported, carried = cut.kept, cut.reported, cut.carried
+        kept, reported, carried = boundary.kept, boundary.reported, boundary.carried
     update = fuse.fuse(
         [*kept, *reported],
         [var for var, _ in program.results_at(placements.SERVER)],

@@ -20,10 +20,10 @@ class ComputationBuildingBlock(types.TypedObject):
 
     _hash: int
 
-    def _finish(self, type_signature: types.Type, *attributes: Any) -> None:
+    def _finish(self, type_signature: types.Type, *attributes: Any, kind: Any = None) -> None:
         """Ends construction. `attributes` is what tells nodes apart, besides type and children."""
         self._type = type_signature
-        self._key = (type(self), type_signature, *attributes)
+        self._key = (kind or type(self), type_signature, *attributes)
         self._hash = hash((self._key, *[child._hash for child in self.children()]))
 
     @property
@@ -247,7 +247,7 @@ class Call(ComputationBuildingBlock):
                 f"but was given {types.brief(arg_type)}."
             )
         self._function, self._argument, self._source_line = fn, arg, source_line
-        self._finish(fn_type.result, arg is None)
+        self._finish(fn_type.result, arg is None, kind=Call)
 
     @property
     def function(self) -> Node:
@@ -267,10 +267,17 @@ class Call(ComputationBuildingBlock):
             yield self._argument
 
     def with_children(self, children: Sequence[Node]) -> Node:
-        return Call(children[0], children[1] if children[1:] else None, self._source_line)
+        return type(self)(children[0], children[1] if children[1:] else None, self._source_line)
 
     def _arguments(self) -> tuple[Any, ...]:
         return self._function, self._argument, self._source_line
+
+
+class RegroupableCall(Call):
+    """A call of `federated_aggregate` whose result is the same however clients are grouped.
+
+    The mark only lets threads share the clients. The node equals a `Call`, and serializes as one.
+    """
 
 
 class Lambda(ComputationBuildingBlock):

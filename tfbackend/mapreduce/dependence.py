@@ -3,19 +3,11 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from tfbackend.compiler import plan
-from tfbackend.compiler.staged import StagedComputation
 from tfbackend.graphs import bindings, function_names, inspection, purify
-from tfbackend.language import blocks, leaves, placements
-from tfbackend.mapreduce import package_contents
-from tfbackend.mapreduce.package_contents import role_of
-
-_T = TypeVar("_T")
-# Takes a graph's role and the position of a leaf in its result.
-_Marker = Callable[[str, int], bool]
+from tfbackend.language import blocks
 
 _DRAWING = inspection.RANDOM_OPERATIONS | inspection.PYTHON_OPERATIONS
 
@@ -47,65 +39,6 @@ def output_sources(computation: blocks.CompiledComputation) -> list[Sources]:
         )
 
     return [sources(masks[purify.node_name(output)]) for output in graph.outputs]
-
-
-class RoundDependence:
-    """Follows marks on leaves through the graphs of a round."""
-
-    def __init__(self, staged: StagedComputation) -> None:
-        self._staged = staged
-        graphs = package_contents.round_graphs(staged)
-        self._sources = {role: output_sources(graph) for role, graph in graphs.items()}
-
-    def is_drawn(self, role: str, leaf: int) -> bool:
-        """Whether a leaf of a graph's result may differ between two calls on one argument."""
-        return bool(self._sources[role][leaf].draws)
-
-    def random_reports(self, stage: int) -> list[bool]:
-        """Which leaves of a stage's report may differ between two folds of the same uploads."""
-        pieces = self._staged.stages[stage]
-        _, message = split_pair(
-            [False] * len(self._sources[role_of("prepare", stage)]), pieces.prepare
-        )
-        upload, _ = split_pair([False] * len(self._sources[role_of("work", stage)]), pieces.work)
-        return self._fold(self.is_drawn, stage, message, upload)
-
-    def reach(self, is_marked: _Marker) -> list[bool]:
-        """Which leaves of the round's result depend on a marked leaf of some graph's result."""
-        placed = plan.placed_leaves(self._staged.type_signature.parameter)
-        at_server = [False for _, placement in placed if placement is placements.SERVER]
-        data = [False] * (len(placed) - len(at_server))
-        carried: list[bool] = []
-        for index, stage in enumerate(self._staged.stages):
-            prepared = self._through(is_marked, role_of("prepare", index), at_server)
-            kept, message = split_pair(prepared, stage.prepare)
-            worked = self._through(is_marked, role_of("work", index), data + carried + message)
-            upload, carried = split_pair(worked, stage.work)
-            at_server = kept + self._fold(is_marked, index, message, upload)
-        return self._through(is_marked, "update", at_server)
-
-    def _fold(
-        self, is_marked: _Marker, stage: int, message: list[bool], upload: list[bool]
-    ) -> list[bool]:
-        total, before = self._through(is_marked, role_of("zero", stage), message), None
-        while total != before:
-            before = total
-            added = self._through(is_marked, role_of("accumulate", stage), total + upload)
-            merged = self._through(is_marked, role_of("merge", stage), total + total)
-            total = list(map(any, zip(total, added, merged, strict=True)))
-        return self._through(is_marked, role_of("report", stage), total)
-
-    def _through(self, is_marked: _Marker, role: str, marks: list[bool]) -> list[bool]:
-        return [
-            is_marked(role, leaf) or any(marks[index] for index in sources.inputs)
-            for leaf, sources in enumerate(self._sources[role])
-        ]
-
-
-def split_pair(result: list[_T], graph: blocks.CompiledComputation) -> tuple[list[_T], list[_T]]:
-    """The leaves of a graph that returns two flat structs, as those two."""
-    size = len(leaves.leaf_types(next(graph.type_signature.result.children())))
-    return result[:size], result[size:]
 
 
 def _callees(node: Any) -> set[str]:

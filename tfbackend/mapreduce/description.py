@@ -11,7 +11,7 @@ from tfbackend.graphs import grappler, inspection, sizes
 from tfbackend.language import blocks
 from tfbackend.mapreduce import package_contents
 from tfbackend.mapreduce.package import Package
-from tfbackend.runtime import staged_runner
+from tfbackend.runtime import kernel, staged_runner
 
 
 def describe(package: Package) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def describe(package: Package) -> dict[str, Any]:
             "output": str(package.output_type),
         },
         "stages": [
-            _stage(stage, index, runner.fast_path(index))
+            _stage(stage, index, runner.stages[index].kernel.fast_path())
             for index, stage in enumerate(package.staged.stages)
         ],
         "graphs": graphs,
@@ -49,7 +49,7 @@ def describe(package: Package) -> dict[str, Any]:
     }
 
 
-def _stage(stage: Stage, index: int, fast_path: staged_runner.FastPath) -> dict[str, Any]:
+def _stage(stage: Stage, index: int, fast_path: kernel.FastPath) -> dict[str, Any]:
     _, down = map(sizes.of_type, stage.prepare.type_signature.result.children())
     up, _ = map(sizes.of_type, stage.work.type_signature.result.children())
     return {

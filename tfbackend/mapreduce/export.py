@@ -21,7 +21,8 @@ from tfbackend.learning.model_export import ModelExport
 from tfbackend.mapreduce import package_contents, secure_uploads, signature_functions
 from tfbackend.mapreduce.named_tensors import NamedTensors
 from tfbackend.mapreduce.package import Package
-from tfbackend.runtime import packing, staged_runner
+from tfbackend.runtime import packing
+from tfbackend.runtime.server_function import ServerFunction
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def write(package: Package, path: storage.Path, state: Any) -> None:
     model, weights = package.model_export, None
     if state_leaves is not None and model is not None and package.get_model_weights is not None:
         get_weights = package.contents.graphs["get_model_weights"]
-        weights = staged_runner.run_local(get_weights, state_leaves, package.grappler_config)
+        weights = ServerFunction(get_weights, package.grappler_config)(state_leaves)
         saved.add_prediction(weights)
     else:
         saved.add_round(state_leaves)

@@ -17,8 +17,8 @@ from google.protobuf import text_format
 
 from tfbackend.compiler.staged import StagedComputation
 from tfbackend.language import blocks, leaves
-from tfbackend.mapreduce import package_contents
-from tfbackend.runtime import keys, staged_runner
+from tfbackend.runtime import keys
+from tfbackend.runtime.server_function import ServerFunction
 
 
 def fingerprint(
@@ -36,7 +36,7 @@ def _parts(
 ) -> Iterator[bytes]:
     yield str(unoptimised.type_signature).encode()
     yield text_format.MessageToString(config).encode()
-    for graph in package_contents.round_graphs(unoptimised).values():
+    for graph in unoptimised.pieces().values():
         yield graph.proto.SerializeToString(deterministic=True)
     if "initialize" in graphs:
         for leaf in _state_without_weights(graphs, config):
@@ -50,7 +50,7 @@ def _state_without_weights(
     """Weights are whatever `get_model_weights` returns, and any other array of floats."""
 
     def run(role: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        return staged_runner.run_local(graphs[role], inputs, config, key=keys.round_key(0, 0))
+        return ServerFunction(graphs[role], config)(inputs, keys.round_key(0, 0))
 
     state = run("initialize", [])
     if "get_model_weights" in graphs and "set_model_weights" in graphs:

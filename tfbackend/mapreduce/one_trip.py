@@ -14,12 +14,12 @@ from tfbackend.mapreduce.local_graphs import located
 Preprocessing = Callable[[blocks.Node], blocks.Node]
 
 _USE_A_PACKAGE = "A package can run it: see `mapreduce.Package`."
-_NO_CLIENTS = schedule.Cut(kept=(), message=(), folds=(), carried=())
+_NO_CLIENTS = schedule.StageBoundary(kept=(), message=(), folds=(), carried=())
 
 
 @dataclasses.dataclass(frozen=True)
 class OneTrip:
-    """The plan of a computation that takes `<S@SERVER,{D}@CLIENTS>`, and its only cut.
+    """The plan of a computation that takes `<S@SERVER,{D}@CLIENTS>`, and its only boundary.
 
     Attributes:
         tree: What was compiled.
@@ -33,7 +33,7 @@ class OneTrip:
     state_type: types.Type
     data_type: types.Type
     program: plan.Plan
-    cut: schedule.Cut
+    boundary: schedule.StageBoundary
 
     @property
     def state(self) -> list[plan.Var]:
@@ -65,8 +65,8 @@ def of_round(
     program = normalise.normalise(tree)
     _refuse_second_trip(program, form)
     _refuse_random_settings(program, form)
-    (cut,) = schedule.schedule(program) or [_NO_CLIENTS]
-    return OneTrip(tree, function_type, state_type, data_type, program, cut)
+    (boundary,) = schedule.schedule(program) or [_NO_CLIENTS]
+    return OneTrip(tree, function_type, state_type, data_type, program, boundary)
 
 
 def of_broadcast(computation: ConcreteComputation, preprocessing: Preprocessing | None) -> OneTrip:
@@ -85,8 +85,8 @@ def of_broadcast(computation: ConcreteComputation, preprocessing: Preprocessing 
         )
     # A result that is the same at every client is computed at the server, and is the message.
     all_equal = dataclasses.replace(_NO_CLIENTS, message=tuple(dict.fromkeys(program.results)))
-    (cut,) = schedule.schedule(program) or [all_equal]
-    return OneTrip(tree, function_type, state_type, data_type, program, cut)
+    (boundary,) = schedule.schedule(program) or [all_equal]
+    return OneTrip(tree, function_type, state_type, data_type, program, boundary)
 
 
 def _tree(
@@ -107,14 +107,14 @@ def _named(step: plan.Aggregate) -> str:
 
 
 def _refuse_second_trip(program: plan.Plan, form: str) -> None:
-    turns = schedule.earliest_turns(plan.backward_slice(program.results))
+    phases = schedule.earliest_phases(plan.backward_slice(program.results))
     for late in _aggregates_behind(program.results):
-        if turns[late] < 2:
+        if phases[late] < 2:
             continue
         needed = {var for step in plan.backward_slice(late.outputs) for var in step.inputs}
         culprit, sent = _named(late), list(late.inputs)
         for use in reversed(program.downloads):
-            if aggregated := [var for var in use.sent if var in needed and turns[var.step]]:
+            if aggregated := [var for var in use.sent if var in needed and phases[var.step]]:
                 culprit, sent = located(use.uri, use.source_line), aggregated
         raise ValueError(
             f"A {form} goes to the clients once, but {culprit} depends on "

@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
-from google.protobuf import json_format, message, text_format
+from google.protobuf import json_format, text_format
 
-from tfbackend import errors, storage
+from tfbackend import storage
 from tfbackend.aggregators.privacy import Privacy
 from tfbackend.compiler.staged import STAGE_PIECES, Stage, StagedComputation
 from tfbackend.graphs import private
 from tfbackend.language import blocks, type_protos, types
 from tfbackend.mapreduce import package_files
 from tfbackend.mapreduce.package_files import GRAPPLER_CONFIG, MANIFEST, ROUND_TYPE
-from tfbackend.mapreduce.signature import RoundSignature
+from tfbackend.mapreduce.signature import RoundSignature, parse_round_type
 from tfbackend.protos import computation_pb2, package_pb2
 
 LEARNING_PARTS = ("get_model_weights", "set_model_weights", "get_hparams", "set_hparams")
 OPTIONAL_PARTS = (*LEARNING_PARTS, "predict")
-
-_Parsed = TypeVar("_Parsed")
 
 
 def role_of(piece: str, stage: int) -> str:
@@ -75,12 +73,7 @@ class Contents:
 
 def round_graphs(staged: StagedComputation) -> dict[str, blocks.CompiledComputation]:
     """The graphs of a round by role, in the order in which they run."""
-    graphs = {
-        role_of(piece, index): graph
-        for index, stage in enumerate(staged.stages)
-        for piece, graph in stage.pieces().items()
-    }
-    return {**graphs, "update": staged.update}
+    return {role_of(*piece): graph for piece, graph in staged.pieces().items()}
 
 
 def write(path: storage.Path, contents: Contents) -> None:
@@ -100,26 +93,17 @@ def write(path: storage.Path, contents: Contents) -> None:
 def read(path: storage.Path) -> Contents:
     """Reads a package. Raises an `InputError` that names the file at fault."""
     reader = package_files.Reader(path)
-
-    def parse(name: str, parser: Callable[[bytes], _Parsed]) -> _Parsed:
-        try:
-            return parser(reader.read(name))
-        except errors.InputError:
-            raise
-        except _PARSE_ERRORS as error:
-            raise reader.damaged(name, f"cannot be read ({str(error)[:200]})") from None
-
-    manifest = parse(MANIFEST, _parse_manifest)
+    manifest = reader.parse(MANIFEST, _parse_manifest)
     has_keras_config = manifest.model.HasField("keras_config")
     contents = Contents(
-        round_type=parse(ROUND_TYPE, _parse_round_type),
+        round_type=reader.parse(ROUND_TYPE, parse_round_type),
         graphs={
-            graph.role: parse(package_files.graph_file(graph.role), _parse_graph)
+            graph.role: reader.parse(package_files.graph_file(graph.role), _parse_graph)
             for graph in manifest.graphs
         },
         nodes_before_grappler={g.role: g.nodes_before_grappler for g in manifest.graphs},
         custom_aggregates=tuple(stage.has_custom_aggregate for stage in manifest.stages),
-        grappler_config=parse(GRAPPLER_CONFIG, _parse_config),
+        grappler_config=reader.parse(GRAPPLER_CONFIG, _parse_config),
         fingerprint=manifest.fingerprint,
         keras_config=manifest.model.keras_config if has_keras_config else None,
         keras_weight_order=tuple(manifest.model.keras_weight_order),
@@ -132,15 +116,6 @@ def read(path: storage.Path) -> Contents:
     except TypeError:
         raise reader.damaged(ROUND_TYPE, "is not the type of this package's round") from None
     return contents
-
-
-_PARSE_ERRORS = (
-    ValueError,
-    NotImplementedError,
-    message.DecodeError,
-    json_format.ParseError,
-    text_format.ParseError,
-)
 
 
 def _manifest(contents: Contents) -> package_pb2.Manifest:
@@ -167,13 +142,6 @@ def _parse_manifest(data: bytes) -> package_pb2.Manifest:
         if not package_files.FOLDER.files.fullmatch(package_files.graph_file(graph.role)):
             raise ValueError(f"{graph.role!r} is no role of a graph")
     return manifest
-
-
-def _parse_round_type(data: bytes) -> types.FunctionType:
-    round_type = type_protos.deserialize_type(computation_pb2.Type.FromString(data))
-    if not isinstance(round_type, types.FunctionType):
-        raise ValueError("it is not the type of a function")
-    return round_type
 
 
 def _parse_graph(data: bytes) -> blocks.CompiledComputation:

@@ -7,7 +7,10 @@ import json
 import os
 import pathlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from google.protobuf import json_format, message, text_format
 
 from tfbackend import errors, storage
 from tfbackend.folders import FolderKind
@@ -24,6 +27,14 @@ _GRAPH = r"graphs/[a-z0-9_]+\.pb"
 _CHECKED_FILE = "|".join([_GRAPH, *map(re.escape, (MANIFEST, ROUND_TYPE, GRAPPLER_CONFIG))])
 _CHECKSUM_LINE = re.compile(rf"(?P<digest>[0-9a-f]{{64}})  (?P<name>{_CHECKED_FILE})\n")
 _MAX_FILE_BYTES = 2**31  # No protocol buffer is larger.
+_PARSE_ERRORS = (
+    ValueError,
+    NotImplementedError,
+    message.DecodeError,
+    json_format.ParseError,
+    text_format.ParseError,
+)
+_Parsed = TypeVar("_Parsed")
 
 FOLDER = FolderKind(FORMAT, re.compile(f"{_CHECKED_FILE}|{CHECKSUMS}"), MANIFEST, CHECKSUMS)
 
@@ -66,6 +77,18 @@ class Reader:
         if hashlib.sha256(data).hexdigest() != self._digests[name]:
             raise self.damaged(name, f"does not match its checksum in {CHECKSUMS}")
         return data
+
+    def has(self, name: str) -> bool:
+        """Whether the package was written with that file."""
+        return name in self._digests
+
+    def parse(self, name: str, parser: Callable[[bytes], _Parsed]) -> _Parsed:
+        """Reads a file with `parser`, whose errors count as damage to the file."""
+        data = self.read(name)
+        try:
+            return parser(data)
+        except _PARSE_ERRORS as error:
+            raise self.damaged(name, f"cannot be read ({str(error)[:200]})") from None
 
     def damaged(self, name: str, fault: str) -> errors.DamageError:
         """The error for a file that is not as it was written."""

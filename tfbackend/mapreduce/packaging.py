@@ -92,13 +92,13 @@ def _secure_parameters(round_plan: plan.Plan) -> _Graphs:
     """The stages check and sum by themselves. These graphs tell an export's reader the bounds."""
     steps = plan.backward_slice(round_plan.results)
     aggregates = [step for step in steps if isinstance(step, plan.Aggregate)]
-    turns, constant = schedule.earliest_turns(steps), schedule.constant_steps(steps)
+    phases, constant = schedule.earliest_phases(steps), schedule.constant_steps(steps)
     graphs = {}
-    for turn in sorted({turns[step] for step in aggregates}):
+    for phase in sorted({phases[step] for step in aggregates}):
         for name, uri in secure_uploads.PARAMETERS.items():
-            sums = [s for s in aggregates if s.intrinsic.uri == uri and turns[s] == turn]
+            sums = [s for s in aggregates if s.intrinsic.uri == uri and phases[s] == phase]
             if sums and all(var.step in constant for step in sums for var in step.settings):
-                role = package_contents.role_of(name, turn - 1)
+                role = package_contents.role_of(name, phase - 1)
                 graphs[role] = secure_uploads.parameter_graph(sums)
     return graphs
 

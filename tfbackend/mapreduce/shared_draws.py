@@ -34,7 +34,7 @@ def find(trip: OneTrip) -> list[plan.Var]:
     Raises:
         ValueError: `update` shares a draw with `prepare` in another way.
     """
-    message = trip.cut.message
+    message = trip.boundary.message
     prepared = [step for step in plan.backward_slice(message) if isinstance(step, plan.Local)]
     if not any(inspection.is_random(step.computation) for step in prepared):
         return []
@@ -77,7 +77,9 @@ def echo(values: Sequence[plan.Var]) -> aggregations.Fold:
         intrinsics.at_clients(value_type),
     )
     step: Any = normalise.normalise(aggregation.to_building_block()).results[0].step
-    on_values = plan.Aggregate(step.intrinsic, values, step.settings, step.functions, None)
+    on_values = plan.Aggregate(
+        step.intrinsic, values, step.settings, step.functions, step.is_custom, None
+    )
     return aggregations.CustomFold(on_values)
 
 

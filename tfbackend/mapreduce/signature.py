@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
-from tfbackend.language import leaves, placements, types
+from tfbackend.language import leaves, placements, type_protos, types
+from tfbackend.mapreduce import package_files
+from tfbackend.protos import computation_pb2
 
 _NOTHING = types.StructType([])
 
@@ -55,6 +57,21 @@ class RoundSignature:
             raise TypeError("The computation takes nothing. A round takes data placed at CLIENTS.")
         client = _client_member(function_type.parameter)
         return cls(None, client, _server_member(function_type.result, "The result"))
+
+    @classmethod
+    def of_package(cls, reader: package_files.Reader) -> RoundSignature:
+        """Reads the signature of a stored package, and none of its graphs."""
+        round_type = reader.parse(package_files.ROUND_TYPE, parse_round_type)
+        has_state = reader.has(package_files.graph_file("initialize"))
+        return cls.of_process(round_type) if has_state else cls.of_stateless(round_type)
+
+
+def parse_round_type(data: bytes) -> types.FunctionType:
+    """The type that a package stores for its round."""
+    round_type = type_protos.deserialize_type(computation_pb2.Type.FromString(data))
+    if not isinstance(round_type, types.FunctionType):
+        raise ValueError("it is not the type of a function")
+    return round_type
 
 
 def member_type(placed: types.Type) -> types.Type:

@@ -60,8 +60,8 @@ def _lowered(
         named = iter(tensors[unnamed_inputs:])
         arguments = [leaf for group in inputs for leaf in group.read(builder.scope, named)]
         is_random = inspection.is_random(computation)
-        draws = builder.draws(tf.random.uniform([2], 0, 2**62, tf.int64) if is_random else None)
-        results = iter(builder.call(source, [*tensors[:unnamed_inputs], *arguments], draws))
+        rng = builder.rng(tf.random.uniform([2], 0, 2**62, tf.int64) if is_random else None)
+        results = iter(builder.call(source, [*tensors[:unnamed_inputs], *arguments], rng))
         return [tensor for group in outputs for tensor in group.write(builder.scope, results)]
 
     return building.build(run, flat_specs).graph

@@ -6,9 +6,9 @@ from typing import Any
 
 from tfbackend.compiler import plan, rebuild
 from tfbackend.compiler.local_steps import flat_type
-from tfbackend.language import blocks, intrinsics, types
+from tfbackend.language import blocks, types
 from tfbackend.language.computation import ConcreteComputation
-from tfbackend.language.intrinsics import at_clients, at_server
+from tfbackend.language.intrinsics import at_server
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.mapreduce import forms, one_trip
 from tfbackend.mapreduce.one_trip import OneTrip, Preprocessing
@@ -29,8 +29,8 @@ def get_distribute_aggregate_form_for_computation(
         ValueError: A broadcast depends on an aggregate.
     """
     trip = one_trip.of_round(comp, tff_internal_preprocessing, "DistributeAggregateForm")
-    # A round with no aggregation has no cut, and its result needs nothing but the state.
-    kept = list(trip.cut.kept if trip.cut.folds else trip.state)
+    # A round with no aggregation has no boundary, and its result needs nothing but the state.
+    kept = list(trip.boundary.kept if trip.boundary.folds else trip.state)
     prepare = _server_prepare(trip, kept)
     sent_type, kept_type = _fields(prepare.type_signature.result)
     broadcast = _broadcast(sent_type)
@@ -47,7 +47,7 @@ def _server_prepare(trip: OneTrip, kept: list[plan.Var]) -> blocks.Lambda:
     """Returns `<sent, <kept, each aggregation's settings>>`."""
     state_type, _ = _fields(trip.type_signature.parameter)
     builder = rebuild.FunctionBuilder("prepare", state_type)
-    message = trip.cut.message
+    message = trip.boundary.message
     sent_type = types.StructType([at_server(flat_type(message))] if message else [])
     result_type = types.StructType([sent_type, at_server(flat_type(kept))])
     both = builder.compute(builder.parameter, trip.state, [*message, *kept], result_type, SERVER)
@@ -63,16 +63,8 @@ def _server_prepare(trip: OneTrip, kept: list[plan.Var]) -> blocks.Lambda:
 
 def _broadcast(sent_type: types.Type) -> blocks.Lambda:
     builder = rebuild.FunctionBuilder("broadcast", sent_type)
-    received = [
-        builder.bind(
-            calls.call_intrinsic(
-                intrinsics.FEDERATED_BROADCAST,
-                calls.select(builder.parameter, index),
-                at_clients(types.member_of(placed), all_equal=True),
-            )
-        )
-        for index, placed in enumerate(_fields(sent_type))
-    ]
+    sent = [calls.select(builder.parameter, index) for index in range(len(_fields(sent_type)))]
+    received = [builder.bind(calls.broadcast(value)) for value in sent]
     return builder.finish(blocks.Struct(received))
 
 
@@ -83,7 +75,7 @@ def _client_work(trip: OneTrip, received_type: types.Type) -> blocks.Lambda:
     steps = _steps(trip)
     values = [var for step in steps for var in step.values]
     upload_type = types.StructType([rebuild.operand_types(step)[0] for step in steps])
-    inputs = [*trip.data, *trip.cut.message]
+    inputs = [*trip.data, *trip.boundary.message]
     return builder.finish(builder.compute(builder.parameter, inputs, values, upload_type, CLIENTS))
 
 
@@ -104,7 +96,7 @@ def _server_result(
     builder = rebuild.FunctionBuilder("result", types.StructType([kept_type, totals_type]))
     placed = calls.select(calls.select(builder.parameter, 0), 0)
     source = blocks.Struct([placed, calls.select(builder.parameter, 1)])
-    inputs = [*kept, *trip.cut.reported]
+    inputs = [*kept, *trip.boundary.reported]
     result_type = trip.type_signature.result
     return builder.finish(
         builder.compute(source, inputs, trip.program.results, result_type, SERVER)
@@ -112,7 +104,7 @@ def _server_result(
 
 
 def _steps(trip: OneTrip) -> list[plan.Aggregate]:
-    return [fold.step for fold in trip.cut.folds]
+    return [fold.step for fold in trip.boundary.folds]
 
 
 def _fields(struct: Any) -> list[types.Type]:

@@ -49,10 +49,10 @@ def get_map_reduce_form_for_computation(
     """
     config = grappler.merged_config(grappler_config)
     trip, shared = _read_round(comp, tff_internal_preprocessing)
-    message = trip.cut.message
-    folds = [fold for fold in trip.cut.folds if not secure_uploads.is_secure(fold.step)]
+    message = trip.boundary.message
+    folds = [fold for fold in trip.boundary.folds if not secure_uploads.is_secure(fold.step)]
     secure = {
-        name: [SecureSum(fold) for fold in trip.cut.folds if fold.step.intrinsic.uri == uri]
+        name: [SecureSum(fold) for fold in trip.boundary.folds if fold.step.intrinsic.uri == uri]
         for name, uri in secure_uploads.PARAMETERS.items()
     }
     # What `update` reads in place of variables that it cannot compute.
@@ -106,7 +106,7 @@ def get_broadcast_form_for_computation(
     config = grappler.merged_config(grappler_config)
     trip = one_trip.of_broadcast(comp, tff_internal_preprocessing)
     trip.refuse_select("BroadcastForm")
-    message = trip.cut.message
+    message = trip.boundary.message
     processing_type = types.FunctionType(
         types.StructType([flat_type(message), trip.data_type]),
         signature.member_type(trip.type_signature.result),
@@ -126,7 +126,7 @@ def _read_round(
 
 
 def _prepare(trip: OneTrip) -> blocks.CompiledComputation:
-    message = trip.cut.message
+    message = trip.boundary.message
     return fuse.fuse(trip.state, message, types.FunctionType(trip.state_type, flat_type(message)))
 
 

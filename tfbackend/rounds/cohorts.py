@@ -1,4 +1,4 @@
-"""Which clients take part in a round, and how they are dealt out to workers."""
+"""Which clients take part in a round."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import random
 import numpy as np
 
 from tfbackend import errors
+from tfbackend.data.store import ClientStore
 
 Indices = range | np.ndarray
 
@@ -39,6 +40,10 @@ class Sampling:
     def probability(self, population: int) -> float:
         """A client's chance of being in a round."""
         return (self.clients_per_round or population) / population
+
+    def expected_rows(self, store: ClientStore) -> float:
+        """How many rows a cohort has on average."""
+        return store.num_rows * self.probability(len(store))
 
     def cohort(self, population: int, round_number: int) -> Indices:
         """The indices of a round's clients, in increasing order."""

@@ -1,4 +1,4 @@
-"""One round, as functions from message to message. No Beam is needed to call them.
+"""One round of a package over a store, as functions from message to message. It needs no Beam.
 
     begin -> [ scatter -> fold (each task) -> merge (a tree) -> gather ] for each stage -> finish
 
@@ -8,119 +8,29 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from tfbackend import errors, storage
 from tfbackend.rounds import cohorts, npz, slices, spill, worker_cache
-from tfbackend.rounds.spill import Parcel
-from tfbackend.rounds.worker_cache import Leaves
-from tfbackend.runtime import cores, keys
+from tfbackend.rounds.messages import (
+    Counters,
+    Partial,
+    PendingServer,
+    Result,
+    RoundContext,
+    Server,
+    Task,
+)
+from tfbackend.rounds.parallelism import Parallelism
+from tfbackend.rounds.slices import ClientSlice, LoadedSlice
+from tfbackend.rounds.spill import Spillable
+from tfbackend.rounds.values import Leaves
+from tfbackend.runtime import keys
+from tfbackend.runtime.kernel import Folded
 
-_MAX_FAILURES_SHOWN = 5
 # What the clients of one thread may carry in memory, when no element has to hold it.
 _CARRIED_BYTES_IN_PROCESS = 128 << 20
-
-
-@dataclasses.dataclass(frozen=True)
-class Layout:
-    """How a round's clients are spread.
-
-    Attributes:
-        tasks: The most tasks that a stage is cut into.
-        threads: How many threads share a task.
-        is_inline: Whether messages stay in this process, so that their size does not matter.
-    """
-
-    tasks: int
-    threads: int = 1
-    is_inline: bool = False
-
-
-@dataclasses.dataclass(frozen=True)
-class Tally:
-    """How many clients were handled, how many failed, and the first few failures."""
-
-    clients: int = 0
-    rows: int = 0
-    failed: int = 0
-    failures: tuple[errors.ClientError, ...] = ()
-
-    def __add__(self, other: Tally) -> Tally:
-        return Tally(
-            self.clients + other.clients,
-            self.rows + other.rows,
-            self.failed + other.failed,
-            (self.failures + other.failures)[:_MAX_FAILURES_SHOWN],
-        )
-
-
-@dataclasses.dataclass(frozen=True)
-class Header:
-    """What goes with the server from a round's beginning to its end.
-
-    Attributes:
-        key: Keys the clients' random work.
-        started: The time at which the round began.
-        tally: The cohort's size, and the failures so far.
-        baggage: Whatever the caller of `begin` wants back from `finish`.
-    """
-
-    key: bytes
-    started: float
-    tally: Tally
-    baggage: Any
-
-
-@dataclasses.dataclass(frozen=True)
-class Server:
-    """The server between two stages, with the clients that are still in the round."""
-
-    header: Header
-    kept: Leaves
-    reported: Leaves
-    clients: list[slices.Piece]
-
-
-@dataclasses.dataclass(frozen=True)
-class Waiting:
-    """The server while its clients work."""
-
-    header: Header
-    kept: Parcel
-    message: Parcel
-
-
-@dataclasses.dataclass(frozen=True)
-class Task:
-    """Clients for one worker. Results are merged in order of `place`, which starts with a slot."""
-
-    place: tuple[int, str]
-    key: bytes
-    message: Parcel
-    clients: list[slices.Piece]
-
-
-@dataclasses.dataclass(frozen=True)
-class Partial:
-    """The result of some consecutive tasks, with their clients as the next stage needs them."""
-
-    place: tuple[int, str]
-    accumulator: Parcel
-    tally: Tally
-    clients: list[slices.Piece]
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """A finished round."""
-
-    state: Leaves
-    output: Leaves
-    header: Header
-    seconds: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,143 +42,128 @@ class Round:
         program: What to run.
         clients: The store, or None if tasks come from elsewhere.
         sampling: How the cohort is drawn. Its seed also keys the clients' random work.
-        layout: How the clients are spread.
-        scratch: A folder for values too large for an element.
+        parallelism: How the clients are spread.
+        scratch: A folder for values too large for an element, with a subfolder for each round.
         max_failed_fraction: How much of the cohort may fail.
-        permit: A file that must exist for the round to go on.
+        fence: A file that must exist for the round to go on.
     """
 
     number: int
-    program: worker_cache.Program
-    clients: worker_cache.StoredClients | None
+    program: worker_cache.PackageRef
+    clients: worker_cache.StoreRef | None
     sampling: cohorts.Sampling
-    layout: Layout
+    parallelism: Parallelism
     scratch: str
     max_failed_fraction: float = 0.0
-    permit: str | None = None
+    fence: str | None = None
 
-    def begin(self, state: Leaves, baggage: Any = None) -> Server:
+    def begin(self, state: Leaves) -> Server:
         """Draws the cohort and the round's key, once for every attempt at the tasks."""
-        self.check_permit()
+        self.check_fence()
         started, size, clients = time.time(), 0, []
         if self.clients is not None:
             reader = self.clients.reader(self.program)
             cohort = self.sampling.cohort(len(reader.store), self.number)
-            size = len(cohort)
-            clients = slices.of_store(reader, cohort, self.layout.tasks * self.layout.threads)
+            size, shares = len(cohort), self.parallelism.tasks * self.parallelism.threads
+            clients = slices.of_store(reader, cohort, shares)
         key = keys.round_key(self.sampling.seed, self.number)
-        return Server(Header(key, started, Tally(size), baggage), state, [], clients)
+        return Server(RoundContext(key, started, Counters(size)), state, [], clients)
 
-    def scatter(self, stage: int, server: Server) -> tuple[Waiting, list[Task]]:
+    def scatter(self, stage: int, server: Server) -> tuple[PendingServer, list[Task]]:
         """Runs the server's work before a stage, and makes the stage's tasks."""
-        kept, message = self.program.runner.prepare(stage, server.kept, server.reported)
-        waiting = Waiting(server.header, self.wrap(kept), self.wrap(message))
-        shares = slices.deal(server.clients, self.layout.tasks)
-        return waiting, [
-            Task((slot, ""), server.header.key, waiting.message, share)
+        kept, message = self.program.runner.stages[stage].prepare(server.kept, server.reported)
+        pending = PendingServer(server.context, self.wrap(kept), self.wrap(message))
+        shares = slices.split(server.clients, self.parallelism.tasks)
+        return pending, [
+            Task((slot, ""), server.context.key, pending.message, share)
             for slot, share in enumerate(shares)
         ]
 
     def fold(self, stage: int, task: Task) -> Partial:
         """Runs and accumulates the work of a task's clients."""
-        # A user's own aggregate may be careless, and must not depend on the number of cores.
-        is_custom = self.program.package.staged.stages[stage].has_custom_aggregate
-        shares = slices.deal(task.clients, 1 if is_custom else self.layout.threads)
-        fold = functools.partial(self._fold_share, stage, task, task.message.open())
-        folds = [functools.partial(fold, share) for share in shares]
-        return self.merge(stage, cores.in_parallel(folds))
+        stages, threads = self.program.runner.stages, self.parallelism.threads
+        # All slices pass through the server between stages, so on Beam they hold only paths.
+        room = _CARRIED_BYTES_IN_PROCESS * threads if self.parallelism.is_inline else 0
+
+        def wrap_carried(values: Sequence[npz.Value]) -> Spillable:
+            nonlocal room  # No lock: threads overdraw it by a shard each at most.
+            wrapped = Spillable.of(values, spill.folder_for(self.scratch, self.number), room)
+            room -= wrapped.size
+            return wrapped
+
+        def keep(loaded: LoadedSlice, folded: Folded) -> tuple[Counters, list[ClientSlice]]:
+            failed = [failure.position for failure in folded.failures]
+            counters = Counters(len(loaded.shard), loaded.rows, len(failed), tuple(folded.failures))
+            if stage == len(stages) - 1:
+                return counters, []
+            return counters, list(loaded.survivors(failed, folded.carried, wrap_carried))
+
+        groups = list(map(self._load, slices.split(task.clients, threads)))
+        accumulator, by_group = stages[stage].fold(
+            task.message.open(), task.key, groups, keep, self.max_failed_fraction > 0
+        )
+        results = [result for group in by_group for result in group]
+        return Partial(
+            task.place,
+            self.wrap(accumulator),
+            sum((counters for counters, _ in results), Counters()),
+            [survivor for _, survivors in results for survivor in survivors],
+        )
 
     def merge(self, stage: int, partials: Iterable[Partial]) -> Partial:
         """Joins results in the order of their tasks, whatever the order in which they came."""
         ordered = sorted(partials, key=lambda partial: partial.place)
-        return Partial(
-            ordered[0].place,
-            self.wrap(self._merged(stage, ordered)),
-            sum((partial.tally for partial in ordered), Tally()),
-            [piece for partial in ordered for piece in partial.clients],
-        )
+        accumulator, counters, clients = self._join(stage, ordered)
+        assert accumulator is not None
+        return Partial(ordered[0].place, self.wrap(accumulator), counters, clients)
 
-    def gather(self, stage: int, waiting: Waiting, partials: Iterable[Partial]) -> Server:
+    def gather(self, stage: int, pending: PendingServer, partials: Iterable[Partial]) -> Server:
         """Ends a stage with the last merge and the report."""
         ordered = sorted(partials, key=lambda partial: partial.place)
-        handled = sum((partial.tally for partial in ordered), Tally())
-        # Later stages meet the same clients again, and add only their failures.
-        earlier = waiting.header.tally
-        tally = earlier + Tally(0, 0, handled.failed, handled.failures) if stage else handled
-        self._check_failures(tally)
-        runner = self.program.runner
-        total = (
-            self._merged(stage, ordered) if ordered else runner.zero(stage, waiting.message.open())
-        )
-        return Server(
-            dataclasses.replace(waiting.header, tally=tally),
-            waiting.kept.open(),
-            runner.report(stage, total),
-            [piece for partial in ordered for piece in partial.clients],
-        )
+        accumulator, counters, clients = self._join(stage, ordered)
+        if stage:  # Later stages meet the same clients again, and add only their failures.
+            counters = pending.context.counters + dataclasses.replace(counters, clients=0, rows=0)
+        self._check_failures(counters)
+        reported = self.program.runner.stages[stage].report(pending.message.open, accumulator)
+        context = dataclasses.replace(pending.context, counters=counters)
+        return Server(context, pending.kept.open(), reported, clients)
 
     def finish(self, server: Server) -> Result:
         """Runs the server's update."""
-        updated = self.program.runner.update(server.kept, server.reported)
+        updated = self.program.runner.update([*server.kept, *server.reported])
         state, output = self.program.package.split_result(updated)
-        return Result(state, output, server.header, max(time.time() - server.header.started, 0))
+        return Result(state, output, server.context, max(time.time() - server.context.started, 0))
 
-    def wrap(self, values: Sequence[npz.Value]) -> Parcel:
-        """A parcel for the next step."""
-        limit = float("inf") if self.layout.is_inline else spill.ELEMENT_BYTES
-        return Parcel.of(values, self.scratch, limit)
+    def wrap(self, values: Sequence[npz.Value]) -> Spillable:
+        """Wraps values for the next step, in a file if they are too large for an element."""
+        limit = float("inf") if self.parallelism.is_inline else spill.ELEMENT_BYTES
+        return Spillable.of(values, spill.folder_for(self.scratch, self.number), limit)
 
-    def check_permit(self) -> None:
+    def check_fence(self) -> None:
         """Raises `RunError` if the launcher has stopped, or another has taken the run over."""
-        if self.permit is not None and not storage.exists(self.permit):
+        if self.fence is not None and not storage.exists(self.fence):
             raise errors.RunError("The run was stopped, or another launch has taken it over.")
 
-    def _fold_share(
-        self, stage: int, task: Task, message: Leaves, share: list[slices.Piece]
-    ) -> Partial:
-        runner = self.program.runner
-        is_last = stage == len(self.program.package.staged.stages) - 1
-        # All pieces pass through the server between stages, so on Beam they hold only paths.
-        room = _CARRIED_BYTES_IN_PROCESS if self.layout.is_inline else 0
-
-        def wrap_carried(values: Sequence[npz.Value]) -> Parcel:
-            nonlocal room
-            parcel = Parcel.of(values, self.scratch, room)
-            room -= parcel.size
-            return parcel
-
-        accumulator, tally = runner.zero(stage, message), Tally()
-        survivors: list[slices.Piece] = []
-        for loaded in self._load(share):
-            accumulator, carried, failures = runner.fold(
-                stage,
-                message,
-                loaded.shard,
-                task.key,
-                accumulator,
-                loaded.carried,
-                skip_failures=self.max_failed_fraction > 0,
-            )
-            tally += Tally(len(loaded.shard), loaded.rows, len(failures), tuple(failures))
-            if not is_last:
-                failed = [failure.position for failure in failures]
-                survivors += loaded.survivors(failed, carried, wrap_carried)
-        return Partial(task.place, Parcel(accumulator, 0), tally, survivors)
-
-    def _load(self, share: list[slices.Piece]) -> Iterator[slices.LoadedPiece]:
+    def _load(self, share: list[ClientSlice]) -> Iterator[LoadedSlice]:
         reader = self.clients.reader(self.program) if self.clients else None
-        for piece in share:
-            for loaded in piece.load(reader):
-                self.check_permit()
+        for client_slice in share:
+            for loaded in client_slice.load(reader):
+                self.check_fence()
                 yield loaded
 
-    def _merged(self, stage: int, ordered: Sequence[Partial]) -> Leaves:
+    def _join(
+        self, stage: int, ordered: Sequence[Partial]
+    ) -> tuple[Leaves | None, Counters, list[ClientSlice]]:
         accumulators = (partial.accumulator.open() for partial in ordered)
-        return functools.reduce(functools.partial(self.program.runner.merge, stage), accumulators)
+        return (
+            self.program.runner.stages[stage].merge(accumulators) if ordered else None,
+            sum((partial.counters for partial in ordered), Counters()),
+            [client_slice for partial in ordered for client_slice in partial.clients],
+        )
 
-    def _check_failures(self, tally: Tally) -> None:
-        if tally.failed and tally.failed / tally.clients > self.max_failed_fraction:
+    def _check_failures(self, counters: Counters) -> None:
+        if counters.failed and counters.failed / counters.clients > self.max_failed_fraction:
             raise errors.RunError(
-                f"{tally.failed:,} of {tally.clients:,} clients failed, which is over "
-                f"--max_failed_fraction={self.max_failed_fraction:g}. {tally.failures[0]}"
+                f"{counters.failed:,} of {counters.clients:,} clients failed, which is over "
+                f"--max_failed_fraction={self.max_failed_fraction:g}. {counters.failures[0]}"
             )

@@ -16,14 +16,14 @@ ELEMENT_BYTES = 256 << 10
 
 
 @dataclasses.dataclass(frozen=True)
-class Parcel:
+class Spillable:
     """A list of arrays or columns, or the path of a file that holds it."""
 
     contents: list[Any] | str
     size: int
 
     @classmethod
-    def of(cls, values: Sequence[npz.Value], folder: str, limit: float) -> Parcel:
+    def of(cls, values: Sequence[npz.Value], folder: str, limit: float) -> Spillable:
         """Wraps `values`, in a new file under `folder` if they take over `limit` bytes."""
         size = sizes.of_value(values)
         if size <= max(limit, 0):
@@ -34,7 +34,12 @@ class Parcel:
         return cls(path, size)
 
     def open(self) -> list[Any]:
-        """The values."""
+        """The values, read from their file if they were spilled."""
         if isinstance(self.contents, str):
             return npz.loads(storage.read_bytes(self.contents))
         return self.contents
+
+
+def folder_for(scratch: str, round_number: int) -> str:
+    """The folder of one round's spilled values."""
+    return storage.join(scratch, f"{round_number:06d}")

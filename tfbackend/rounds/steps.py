@@ -1,64 +1,76 @@
-"""Rounds as a chain of steps, and the way to run such a chain in this process, with no Beam.
+"""Rounds as a chain of steps, and a loop that runs such a chain in this process, with no Beam.
 
-A step is a `Trip` to the clients, or a function at the server from one value to the next.
 `transforms.Steps` runs the same chains on Beam.
 """
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import dataclasses
 import errno
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent import futures
 from typing import Any
 
 from tfbackend import errors
-from tfbackend.rounds import round as rounds
+from tfbackend.rounds.messages import Result, Server
+from tfbackend.rounds.round import Round
 
 
 @dataclasses.dataclass(frozen=True)
-class Trip:
-    """One stage of a round, from a `Server` to a `Server`."""
+class StageStep:
+    """One stage of a round: from a `Server`, through the clients, to a `Server`."""
 
-    round: rounds.Round
+    round: Round
     stage: int
 
 
-@dataclasses.dataclass(frozen=True)
-class Save:
-    """A step that stores its value and passes it on, unless an earlier attempt has stored one.
+class ServerStep(abc.ABC):
+    """A step on one worker, from one message to the next."""
+
+    @abc.abstractmethod
+    def __call__(self, message: Any, /) -> Any: ...
+
+
+class SaveStep(ServerStep):
+    """A step that stores its message and passes it on, unless an earlier attempt has stored one.
 
     Where nothing is attempted twice, the next steps need not wait for it.
     """
 
-    function: Callable[[Any], Any]
 
-    def __call__(self, value: Any) -> Any:
-        return self.function(value)
+Step = StageStep | ServerStep
 
 
-Step = Trip | Callable[[Any], Any]
+@dataclasses.dataclass(frozen=True)
+class Finish(ServerStep):
+    """Ends a round with the server's update."""
+
+    round: Round
+
+    def __call__(self, server: Server) -> Result:
+        return self.round.finish(server)
 
 
-def of_round(this_round: rounds.Round) -> list[Step]:
+def steps_of(this_round: Round) -> list[Step]:
     """The steps from the `Server` that `begin` returns to the round's `Result`."""
     stages = range(len(this_round.program.package.staged.stages))
-    return [*(Trip(this_round, stage) for stage in stages), this_round.finish]
+    return [*(StageStep(this_round, stage) for stage in stages), Finish(this_round)]
 
 
 def run_inline(steps: Iterable[Step]) -> None:
-    """Runs a chain from None. Each `Save` overlaps the steps up to the next."""
+    """Runs a chain from None. Each `SaveStep` overlaps the steps up to the next."""
     value: Any = None
     saving: futures.Future[Any] | None = None
     with plain_errors(), futures.ThreadPoolExecutor(1) as saver:
         try:
             for step in steps:
-                if isinstance(step, Trip):
-                    waiting, tasks = step.round.scatter(step.stage, value)
+                if isinstance(step, StageStep):
+                    pending, tasks = step.round.scatter(step.stage, value)
                     partials = [step.round.fold(step.stage, task) for task in tasks]
-                    value = step.round.gather(step.stage, waiting, partials)
-                elif isinstance(step, Save):
+                    value = step.round.gather(step.stage, pending, partials)
+                elif isinstance(step, SaveStep):
                     if saving is not None:
                         saving.result()
                     saving = saver.submit(step, value)

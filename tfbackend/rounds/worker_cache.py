@@ -9,25 +9,23 @@ import uuid
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-import numpy as np
-
 from tfbackend.data.options import DataOptions
 from tfbackend.data.shards import ShardReader
-from tfbackend.language import types
 from tfbackend.mapreduce.package import Package
-from tfbackend.runtime import packing, staged_runner
+from tfbackend.rounds.values import Leaves
+from tfbackend.runtime import staged_runner
+from tfbackend.runtime.server_function import ServerFunction
 
-Leaves = list[np.ndarray]
 _T = TypeVar("_T")
 
-# A run with evaluation holds six entries. Older ones go, so that a notebook does not grow.
-_MAX_ENTRIES = 24
+# A run with evaluation holds nine entries. Older ones go, so that a notebook does not grow.
+_MAX_ENTRIES = 36
 _loaded: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
 _lock = threading.RLock()
 
 
 @dataclasses.dataclass(frozen=True)
-class Program:
+class PackageRef:
     """A saved package, as steps refer to it: a pipeline holds its path, never its graphs.
 
     Attributes:
@@ -41,7 +39,7 @@ class Program:
     token: str
 
     @classmethod
-    def of(cls, package: Package, path: str, xla: bool | None) -> Program:
+    def of(cls, package: Package, path: str, xla: bool | None) -> PackageRef:
         """Refers to `package`, which is saved at `path`. This process will not read it again."""
         program = cls(path, xla, uuid.uuid4().hex)
         _once(("package", program), lambda: package)
@@ -61,14 +59,14 @@ class Program:
 
 
 @dataclasses.dataclass(frozen=True)
-class StoredClients:
+class StoreRef:
     """A store, with the options by which its rows become a program's client values."""
 
     path: str
     options: DataOptions
 
-    def reader(self, program: Program) -> ShardReader:
-        """Raises `InputError` if the store does not fit the program."""
+    def reader(self, program: PackageRef) -> ShardReader:
+        """Opens the store for a program. Raises `InputError` if it does not fit."""
         return _once(
             ("reader", self, program),
             lambda: ShardReader(self.path, program.package.client_type, self.options),
@@ -76,20 +74,16 @@ class StoredClients:
 
 
 def initial_state(package: Package) -> Leaves:
-    """Runs a package's state initialization."""
+    """Runs a package's state initialization. The graph is not kept, as it may hold a model."""
     if package.initialize is None:
         return []
-    return staged_runner.run_local(package.initialize, [], package.grappler_config)
+    return ServerFunction(package.initialize, package.grappler_config)([])
 
 
-def to_value(tensors: Leaves, value_type: types.Type | None) -> Any:
-    """The Python value with those leaves. A program with no state has the type and value None."""
-    return None if value_type is None else packing.unpack_value(tensors, value_type)
-
-
-def to_leaves(value: Any, value_type: types.Type | None) -> Leaves:
-    """The inverse of `to_value`. A value that does not fit is refused, with its path."""
-    return [] if value_type is None else packing.pack_value(value, value_type)
+def run_graph(package: Package, role: str, arguments: Leaves) -> Leaves:
+    """Runs one of a package's graphs at the server, and keeps it loaded."""
+    graph, config = package.contents.graphs[role], package.grappler_config
+    return _once(("graph", package, role), lambda: ServerFunction(graph, config))(arguments)
 
 
 def _once(key: Hashable, load: Callable[[], _T]) -> _T:

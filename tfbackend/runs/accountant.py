@@ -8,16 +8,17 @@ from tfbackend.aggregators import accounting
 from tfbackend.aggregators.privacy import Privacy
 from tfbackend.graphs import inspection
 from tfbackend.mapreduce.package import Package
-from tfbackend.rounds import cohorts
 from tfbackend.runs import metrics_log
+from tfbackend.runs.config import RunConfig
+from tfbackend.runs.settings import Settings
 
 DEFAULT_DELTA = 1e-5
 UNKNOWN = "unknown"
 
 
 @dataclasses.dataclass(frozen=True)
-class Spending:
-    """How a run's epsilon follows from its number of rounds.
+class PrivacyAccountant:
+    """Computes a run's epsilon from its number of rounds.
 
     Attributes:
         privacy: The mechanism, or None if it is unknown.
@@ -33,24 +34,18 @@ class Spending:
 
     @classmethod
     def of(
-        cls,
-        package: Package,
-        delta: float | None,
-        sampling: cohorts.Sampling,
-        population: int,
-        discarded: int,
-        also_released: list[str],
-    ) -> Spending | None:
-        """None for a program that shows no sign of being private, unless `delta` was given."""
-        privacy = package.privacy
-        if privacy is None and delta is None and not _draws_at_server(package):
+        cls, config: RunConfig, settings: Settings, package: Package, discarded: int
+    ) -> PrivacyAccountant | None:
+        """The accountant of a run; None if it shows no sign of being private and has no `delta`."""
+        privacy, sampling = package.privacy, config.sampling
+        if privacy is None and config.delta is None and not _draws_at_server(package):
             return None
-        probability: float | None = sampling.probability(population)
+        probability: float | None = sampling.probability(settings.population)
         if not sampling.is_poisson or sampling.seed is not None or probability == 1:
             probability = None
         return cls(
-            privacy and privacy.releasing(*also_released),
-            DEFAULT_DELTA if delta is None else delta,
+            privacy and privacy.releasing(*_released_by_the_run(config, settings)),
+            DEFAULT_DELTA if config.delta is None else config.delta,
             probability,
             discarded,
         )
@@ -71,6 +66,17 @@ class Spending:
             "rounds_counted": counted,
             "not_private": list(self.privacy.not_private) if self.privacy else [UNKNOWN],
         }
+
+
+def _released_by_the_run(config: RunConfig, settings: Settings) -> list[str]:
+    """What the run itself gives away without noise, beside what its program does."""
+    applies = {
+        "each round's number of clients and seconds": True,
+        "the failed clients' number, ids and errors": config.max_failed_fraction > 0,
+        "the evaluation's metrics": config.evaluation is not None,
+        "the initial state, from another run": settings.initial_state is not None,
+    }
+    return [release for release, is_released in applies.items() if is_released]
 
 
 def _draws_at_server(package: Package) -> bool:

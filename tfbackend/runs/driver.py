@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from tfbackend import errors, storage
 from tfbackend.beam_pipelines import runners
-from tfbackend.mapreduce.package import Package
-from tfbackend.rounds import arguments, cohorts, steps
+from tfbackend.rounds import arguments, steps
 from tfbackend.runs import directory, metrics_log, monitor, reader, recovery, setup, weights
-from tfbackend.runs import plan as run_plans
+from tfbackend.runs.config import RunConfig
+from tfbackend.runs.plan import RunPlan
 
 if TYPE_CHECKING:
     from tfbackend.beam_pipelines.launcher import Launcher
@@ -78,93 +78,69 @@ def run_rounds(
         InputError: An argument cannot be used, or the run in `out` was started with others.
         RunError: A round failed. Those before it are committed.
     """
-    arguments.check_counts(minimum=0, rounds=rounds, seed=seed)
-    arguments.check_counts(
+    advice = ' Give a runner and its options as pipeline_options=["--runner=inline"].'
+    config = RunConfig(
+        program=program,
+        data=data,
+        data_options=arguments.data_options("run_rounds", data_options, advice),
         clients_per_round=clients_per_round,
+        seed=seed,
+        initial_state=None if initial_state is None else storage.absolute(initial_state),
+        rounds=rounds,
+        evaluation=evaluation,
+        eval_data=eval_data,
         eval_every=eval_every,
+        delta=delta,
+        max_failed_fraction=max_failed_fraction,
         keep_checkpoints=keep_checkpoints,
         keep_every=keep_every,
+        take_over=take_over,
+        pipeline_options=pipeline_options,
         rounds_per_job=rounds_per_job,
         shards=shards,
+        xla=xla,
     )
-    arguments.check_fraction(max_failed_fraction=max_failed_fraction)
-    if delta is not None and not 0 < delta < 1:
-        raise errors.InputError(f"--delta must lie between 0 and 1, such as 1e-5, not {delta}.")
-    if (evaluation is None) != (eval_data is None):
-        raise errors.InputError("--eval and --eval_data go together: a program and its clients.")
     if not os.fspath(out):
         raise errors.InputError("--out is empty. Name a folder for the run.")
-
-    advice = ' Give a runner and its options as pipeline_options=["--runner=inline"].'
-    reading = arguments.data_options("run_rounds", data_options, advice)
-
-    package = _as_package(program)
-    request = setup.Request(
-        package,
-        data,
-        reading,
-        cohorts.Sampling(_plain(clients_per_round), _plain(seed), package.privacy is not None),
-        None if initial_state is None else storage.absolute(initial_state),
-        None if evaluation is None else _as_package(evaluation),
-        eval_data,
-        pipeline_options,
-    )
-    if request.evaluation is not None:
-        weights.check(package, request.evaluation, "The model cannot be evaluated")
-    choices = run_plans.Choices(eval_every, delta, max_failed_fraction, shards, xla)
-    # Two checkpoints leave one to go back to, should the newest be damaged.
-    retention = recovery.Retention(keep_checkpoints or (keep_every and 2), keep_every)
+    package = config.package  # Compiled before anything is written, as is the evaluation.
+    if config.eval_package is not None:
+        weights.check(package, config.eval_package, "The model cannot be evaluated")
     folder = directory.RunFolder(storage.absolute(out))
 
     with contextlib.ExitStack() as stack:
-        launcher = _launcher(request, folder, stack)
+        launcher = _launcher(config, folder, stack)
         if launcher is not None and launcher.is_dry_run:
-            plan = run_plans.for_dry_run(folder, request, choices, launcher)
-            monitor.dry_run(plan, rounds, launcher, rounds_per_job)
+            monitor.dry_run(RunPlan(folder, config, launcher), launcher)
             return None
         try:
-            run = stack.enter_context(setup.open_run(folder, request, take_over))
-            past = recovery.History(folder, retention)
+            run = stack.enter_context(setup.open_run(folder, config))
+            history = recovery.History(folder, config)
         except OSError as error:
             if isinstance(error, PermissionError | NotADirectoryError | FileNotFoundError):
                 raise errors.InputError(steps.describe_os_error(error)) from error
             raise errors.RunError(steps.describe_os_error(error)) from error
-        if past.rounds >= rounds:
-            _LOGGER.info("Nothing to do: %s already has %d rounds.", out, past.rounds)
+        if history.rounds >= rounds:
+            _LOGGER.info("Nothing to do: %s already has %d rounds.", out, history.rounds)
         else:
-            if past.rounds:
-                _LOGGER.info("Resuming %s after round %d.", out, past.rounds)
-            plan = run_plans.for_run(run, request, choices, launcher, past.discarded)
-            follower = monitor.Follower(plan, run.lease, past, on_round)
-            follower.run_until(rounds, launcher, rounds_per_job)
+            if history.rounds:
+                _LOGGER.info("Resuming %s after round %d.", out, history.rounds)
+            plan = RunPlan(folder, config, launcher, run, history.discarded)
+            monitor.JobMonitor(plan, run.lease, history, on_round).run(launcher)
     return reader.load_run(out)
 
 
-def _as_package(program: Any) -> Package:
-    if isinstance(program, Package):
-        return program
-    if isinstance(program, str | os.PathLike):
-        return Package.load(program)
-    return Package.from_process(program)
-
-
-def _plain(number: int | None) -> int | None:
-    """NumPy's integers are no JSON."""
-    return None if number is None else int(number)
-
-
 def _launcher(
-    request: setup.Request, folder: directory.RunFolder, stack: contextlib.ExitStack
+    config: RunConfig, folder: directory.RunFolder, stack: contextlib.ExitStack
 ) -> Launcher | None:
     """The checked runner, or None for an inline run."""
-    if runners.is_inline(request.pipeline_options):
+    if runners.is_inline(config.pipeline_options):
         return None
     from tfbackend.beam_pipelines.launcher import Launcher
 
-    launcher = stack.enter_context(Launcher(request.pipeline_options))
+    launcher = stack.enter_context(Launcher(config.pipeline_options))
     paths: dict[str, storage.Path] = {"--out": folder.path}
     # A Python object needs no path: this process writes its store under --out.
-    for flag, data in (("--data", request.data), ("--eval_data", request.eval_data)):
+    for flag, data in (("--data", config.data), ("--eval_data", config.eval_data)):
         for path in data if isinstance(data, list | tuple) else [data]:
             if isinstance(path, str | os.PathLike) and storage.is_local(path):
                 paths[flag] = path

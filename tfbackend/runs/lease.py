@@ -1,8 +1,8 @@
 """Keeps two launches out of one run, with no lock and no atomic write.
 
 Each launch writes a file whose name says who it is, and then looks for others. Of two that start
-together, at least one sees the other and leaves. A launch's workers go on only while its permit
-exists, so whoever takes the run next also stops a job that has outlived its launcher.
+together, at least one sees the other and leaves. A launch's workers go on only while its fence
+file exists, so whoever takes the run next also stops a job that has outlived its launcher.
 """
 
 from __future__ import annotations
@@ -51,6 +51,7 @@ class Holder:
         return f"{host}+{self.process_id}+{self.started}+{self.token}"
 
     def is_known_dead(self) -> bool:
+        """Whether the launch ran on this machine, and its process has ended."""
         if self.host != socket.gethostname():
             return False
         try:
@@ -80,7 +81,8 @@ class Lease:
         return self.folder.file(directory.SCRATCH, self.holder.token)
 
     @property
-    def permit(self) -> str:
+    def fence(self) -> str:
+        """The file that must exist for this launch's workers to go on."""
         return storage.join(self.scratch, "permit")
 
     def is_held(self) -> bool:
@@ -88,8 +90,8 @@ class Lease:
         return storage.exists(self.file)
 
     def stop_workers(self) -> None:
-        """Withdraws the permit. Deleting works on a full disk too."""
-        storage.delete(self.permit)
+        """Stops this launch's workers by deleting the fence, which works on a full disk too."""
+        storage.delete(self.fence)
 
 
 @contextlib.contextmanager
@@ -112,7 +114,7 @@ def hold(folder: directory.RunFolder, take_over: bool) -> Iterator[Lease]:
             storage.delete(Lease(folder, other).file)
         with contextlib.suppress(OSError):  # A stopped job may still be writing there.
             storage.delete(folder.file(directory.SCRATCH))
-        storage.write_bytes(lease.permit, b"")
+        storage.write_bytes(lease.fence, b"")
         yield lease
     finally:
         with contextlib.suppress(OSError):

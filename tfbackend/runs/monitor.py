@@ -9,11 +9,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tfbackend import errors, storage
-from tfbackend.beam_pipelines import layouts
-from tfbackend.rounds import jobs, steps
-from tfbackend.runs import lease as leases
+from tfbackend.rounds import jobs, spill, steps
 from tfbackend.runs import metrics_log, recovery
-from tfbackend.runs.run_steps import Plan
+from tfbackend.runs.lease import Lease
+from tfbackend.runs.plan import RunPlan
 
 if TYPE_CHECKING:
     from tfbackend.beam_pipelines.launcher import Launcher
@@ -24,30 +23,31 @@ _POLL_SECONDS_ON_DISK = 0.1
 _POLL_SECONDS_ELSEWHERE = 2.0
 
 
-class Follower:
+class JobMonitor:
     """Runs jobs, and logs and reports the rounds that they commit as they do."""
 
     def __init__(
         self,
-        plan: Plan,
-        lease: leases.Lease,
-        past: recovery.History,
+        plan: RunPlan,
+        lease: Lease,
+        history: recovery.History,
         on_round: Callable[[metrics_log.Record], None] | None,
     ) -> None:
         self._plan = plan
         self._lease = lease
-        self._past = past
+        self._history = history
         self._on_round = on_round
 
-    def run_until(self, total: int, launcher: Launcher | None, rounds_per_job: int | None) -> None:
-        """Returns once round `total` is committed. Errors say where the run stands."""
+    def run(self, launcher: Launcher | None) -> None:
+        """Runs jobs until the last round is committed. Errors say where the run stands."""
+        total = self._plan.config.rounds
         try:
-            while self._past.rounds < total:
-                numbers = range(self._past.rounds + 1, total + 1)
+            while self._history.rounds < total:
+                numbers = range(self._history.rounds + 1, total + 1)
                 if launcher is None:
                     job = jobs.Job(functools.partial(steps.run_inline, self._plan.steps(numbers)))
                 else:
-                    numbers = _one_job(self._plan, numbers, launcher, rounds_per_job)
+                    numbers = _one_job(self._plan, numbers, launcher)
                     if not (launcher.is_embedded and launcher.runs_in_this_process):
                         _LOGGER.info(
                             "Starting rounds %d to %d on %s.",
@@ -57,7 +57,7 @@ class Follower:
                         )
                     job = launcher.start(_pipeline(self._plan, numbers, launcher))
                 self._follow(job)
-                if self._past.rounds < numbers[-1]:
+                if self._history.rounds < numbers[-1]:
                     raise errors.RunError(
                         "The job ended, but its rounds are not in the run's folder. "
                         "Every worker must see the same files at that path."
@@ -80,29 +80,29 @@ class Follower:
             # The log may have been cut short, or a round committed since. A resume mends it too.
             with contextlib.suppress(OSError):
                 if self._lease.is_held():
-                    self._past.catch_up()
-                    self._past.rewrite_log()
+                    self._history.catch_up()
+                    self._history.rewrite_log()
             raise
         job.stop()
 
     def _report_new_rounds(self) -> None:
         if not self._lease.is_held():
             raise errors.RunError("Another launch has taken the run over.")
-        for record in self._past.catch_up():
+        for record in self._history.catch_up():
             # The step that committed this round may be tried again, and reads this round's files.
-            storage.delete(self._plan.scratch(record["round"] - 1))
+            storage.delete(spill.folder_for(self._lease.scratch, record["round"] - 1))
             if self._on_round is not None:
                 self._on_round(record)
 
     def _failure(self, cause: str) -> str:
-        done = self._past.rounds
+        done = self._history.rounds
         kept = f"The run is saved up to round {done}. " if done else ""
         return f"Round {done + 1} failed. {cause}\n{kept}Repeat the command to go on from there."
 
 
-def dry_run(plan: Plan, total: int, launcher: Launcher, rounds_per_job: int | None) -> Any:
+def dry_run(plan: RunPlan, launcher: Launcher) -> Any:
     """Builds and checks the first job of a new run, and submits nothing. Returns its graph."""
-    numbers = _one_job(plan, range(1, max(total, 1) + 1), launcher, rounds_per_job)
+    numbers = _one_job(plan, range(1, max(plan.config.rounds, 1) + 1), launcher)
     pipeline = _pipeline(plan, numbers, launcher)
     graph = pipeline.run().job.proto_pipeline if launcher.is_dataflow else pipeline.to_runner_api()
     _LOGGER.info(
@@ -114,20 +114,20 @@ def dry_run(plan: Plan, total: int, launcher: Launcher, rounds_per_job: int | No
     return graph
 
 
-def _one_job(plan: Plan, numbers: range, launcher: Launcher, rounds_per_job: int | None) -> range:
+def _one_job(plan: RunPlan, numbers: range, launcher: Launcher) -> range:
     """The first rounds of `numbers`: as many as were asked for, if a job can hold them."""
     from tfbackend.beam_pipelines import transforms
 
-    numbers = numbers[: rounds_per_job or layouts.rounds_per_job(launcher)]
+    numbers = numbers[: plan.config.rounds_per_job or launcher.rounds_per_job]
     shuffles = 0
     for count, number in enumerate(numbers):
         shuffles += transforms.shuffle_count(plan.steps(range(number, number + 1)))
-        if shuffles > layouts.max_shuffles(launcher):
+        if shuffles > launcher.max_shuffles:
             return numbers[: max(count, 1)]
     return numbers
 
 
-def _pipeline(plan: Plan, numbers: range, launcher: Launcher) -> Any:
+def _pipeline(plan: RunPlan, numbers: range, launcher: Launcher) -> Any:
     import apache_beam as beam
 
     from tfbackend.beam_pipelines import transforms

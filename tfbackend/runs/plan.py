@@ -1,126 +1,110 @@
-"""Turns what a launch asks for into the `Plan` that its workers follow."""
+"""Turns a launch's config into the chain of steps that its jobs run."""
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import logging
 import os
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tfbackend import storage
-from tfbackend.beam_pipelines import layouts
+from tfbackend.mapreduce.package import Package
 from tfbackend.rounds import cohorts, worker_cache
-from tfbackend.rounds import round as rounds
-from tfbackend.runs import directory, setup
-from tfbackend.runs.accountant import Spending
-from tfbackend.runs.run_steps import Plan
+from tfbackend.rounds.parallelism import Parallelism
+from tfbackend.rounds.round import Round
+from tfbackend.rounds.steps import Step, steps_of
+from tfbackend.runs import directory, steps
+from tfbackend.runs.accountant import PrivacyAccountant
+from tfbackend.runs.config import RunConfig
+from tfbackend.runs.setup import OpenRun
 
 if TYPE_CHECKING:
-    from tfbackend.beam_pipelines.launcher import Launcher
+    from tfbackend.beam_pipelines.target import Target
 
 _LOGGER = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Choices:
-    """The arguments of `run_rounds` that may differ from one launch of a run to the next."""
+class RunPlan:
+    """What each round of a launch does.
 
-    eval_every: int
-    delta: float | None
-    max_failed_fraction: float
-    shards: int | None
-    xla: bool | None
+    Args:
+        folder: The run's files.
+        config: What the launch asks for.
+        target: The runner, or None for an inline run.
+        run: The open run. With None, no path is opened, and the plan serves only for a dry run.
+        discarded: How many of the run's rounds were undone.
+    """
 
+    def __init__(
+        self,
+        folder: directory.RunFolder,
+        config: RunConfig,
+        target: Target | None,
+        run: OpenRun | None = None,
+        discarded: int = 0,
+    ) -> None:
+        self.folder, self.config, self._target, self._run = folder, config, target, run
+        # The stored package is the one that runs, though the one given differs only in its weights.
+        package = run.package if run else config.package
+        store = run.store if run else self._unopened_store(config.data)
+        path = folder.file(directory.PACKAGE)
+        self._training = self._rounds(package, path, store, config.sampling)
+        self._evaluation = None
+        if config.eval_package is not None:
+            store = (run and run.eval_store) or self._unopened_store(config.eval_data)
+            path = folder.file(directory.EVALUATION, directory.PACKAGE)
+            everyone = cohorts.Sampling(seed=config.sampling.seed)
+            self._evaluation = self._rounds(config.eval_package, path, store, everyone)
+        self._accountant = None
+        if run is not None:
+            _warn_of_another_cohort_size(config, run.settings.population)
+            self._accountant = PrivacyAccountant.of(config, run.settings, package, discarded)
 
-def for_run(
-    run: setup.OpenRun,
-    request: setup.Request,
-    choices: Choices,
-    launcher: Launcher | None,
-    discarded: int,
-) -> Plan:
-    """The plan for more rounds of an open run."""
+    def steps(self, numbers: range) -> Iterator[Step]:
+        """The chain for those rounds. It starts from the checkpoint before the first."""
+        for number in numbers:
+            training, evaluation = self._training(number), None
+            yield steps.Begin(self.folder, training)
+            yield from steps_of(training)
+            if self._evaluation is not None and number % self.config.eval_every == 0:
+                evaluation = self._evaluation(number)
+                yield steps.BeginEvaluation(training, evaluation)
+                yield from steps_of(evaluation)
+                yield steps.EndEvaluation()
+            yield steps.CommitRound(self.folder, training, evaluation, self._accountant)
+        yield steps.EndJob()
 
-    def sized(template: rounds.Round) -> rounds.Round:
-        assert template.clients is not None
-        store = template.clients.reader(template.program).store
-        rows = store.num_rows * template.sampling.probability(len(store))
-        layout = layouts.layout(launcher, rows, choices.shards)
-        return dataclasses.replace(
-            template, layout=layout, scratch=run.lease.scratch, permit=run.lease.permit
+    def _rounds(
+        self, package: Package, path: str, store: str, sampling: cohorts.Sampling
+    ) -> Callable[[int], Round]:
+        """A function from a number to that round of a package over a store."""
+        config, run = self.config, self._run
+        program = worker_cache.PackageRef.of(package, path, config.xla)
+        clients = worker_cache.StoreRef(store, config.data_options)
+        rows = sampling.expected_rows(clients.reader(program).store) if run else 0
+        return functools.partial(
+            Round,
+            program=program,
+            clients=clients,
+            sampling=sampling,
+            parallelism=(
+                self._target.parallelism(rows, config.shards)
+                if self._target
+                else Parallelism.inline(config.shards)
+            ),
+            scratch=run.lease.scratch if run else self.folder.file(directory.SCRATCH),
+            max_failed_fraction=config.max_failed_fraction,
+            fence=run.lease.fence if run else None,
         )
 
-    # The stored package is the one that runs, though the one given differs only in its weights.
-    request = dataclasses.replace(request, package=run.package)
-    plan = _outline(run.lease.folder, request, choices, run.store, run.eval_store, rounds.Layout(1))
-    population = run.settings.population
-    _warn_of_another_cohort_size(request, population)
-    released = _released_by_the_run(run, request, choices)
-    return dataclasses.replace(
-        plan,
-        training=sized(plan.training),
-        evaluation=plan.evaluation and sized(plan.evaluation),
-        spending=Spending.of(
-            run.package, choices.delta, request.sampling, population, discarded, released
-        ),
-    )
-
-
-def for_dry_run(
-    folder: directory.RunFolder, request: setup.Request, choices: Choices, launcher: Launcher
-) -> Plan:
-    """A plan of the same shape as a run's, made without opening any path."""
-
-    def store(data: Any) -> str:
+    def _unopened_store(self, data: Any) -> str:
         is_path = isinstance(data, str | os.PathLike)
-        return storage.absolute(data) if is_path else folder.file(directory.DATA)
-
-    layout = layouts.layout(launcher, 0, choices.shards)
-    return _outline(folder, request, choices, store(request.data), store(request.eval_data), layout)
+        return storage.absolute(data) if is_path else self.folder.file(directory.DATA)
 
 
-def _outline(
-    folder: directory.RunFolder,
-    request: setup.Request,
-    choices: Choices,
-    store: str,
-    eval_store: str | None,
-    layout: rounds.Layout,
-) -> Plan:
-    training = rounds.Round(
-        0,
-        worker_cache.Program.of(request.package, folder.file(directory.PACKAGE), choices.xla),
-        worker_cache.StoredClients(store, request.data_options),
-        request.sampling,
-        layout,
-        folder.file(directory.SCRATCH),
-        choices.max_failed_fraction,
-    )
-    evaluation = None
-    if request.evaluation is not None and eval_store is not None:
-        path = folder.file(directory.EVALUATION, directory.PACKAGE)
-        evaluation = dataclasses.replace(
-            training,
-            program=worker_cache.Program.of(request.evaluation, path, choices.xla),
-            clients=worker_cache.StoredClients(eval_store, request.data_options),
-            sampling=cohorts.Sampling(seed=request.sampling.seed),
-        )
-    return Plan(folder, training, evaluation, choices.eval_every, None)
-
-
-def _released_by_the_run(run: setup.OpenRun, request: setup.Request, choices: Choices) -> list[str]:
-    """What the run itself gives away without noise, beside what its program does."""
-    applies = {
-        "each round's number of clients and seconds": True,
-        "the failed clients' number, ids and errors": choices.max_failed_fraction > 0,
-        "the evaluation's metrics": request.evaluation is not None,
-        "the initial state, from another run": run.settings.initial_state is not None,
-    }
-    return [release for release, is_released in applies.items() if is_released]
-
-
-def _warn_of_another_cohort_size(request: setup.Request, population: int) -> None:
-    privacy, size = request.package.privacy, request.sampling.clients_per_round or population
+def _warn_of_another_cohort_size(config: RunConfig, population: int) -> None:
+    privacy, size = config.package.privacy, config.clients_per_round or population
     if privacy is not None and privacy.clients_per_round != size:
         _LOGGER.warning(
             "The private aggregator is set up for %g clients a round, and this run has %d. "

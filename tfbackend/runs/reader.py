@@ -7,6 +7,9 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from tfbackend import errors, storage
+from tfbackend.mapreduce import package_files
+from tfbackend.mapreduce.signature import RoundSignature
+from tfbackend.rounds.values import to_value
 from tfbackend.runs import directory, metrics_log
 from tfbackend.runs.settings import Settings
 
@@ -41,7 +44,7 @@ class Run:
     @functools.cached_property
     def package(self) -> Package:
         """The program that the run runs."""
-        from tfbackend.mapreduce.package import Package  # Reading the log needs no TensorFlow.
+        from tfbackend.mapreduce.package import Package  # Nothing else here needs TensorFlow.
 
         return Package.load(self._folder.file(directory.PACKAGE))
 
@@ -65,7 +68,7 @@ class Run:
                 f"The nearest that was kept is that of round {nearest}."
             )
         try:
-            return self._read(commit.checkpoint, self.package.state_type)
+            return to_value(self._folder.read_tensors(commit.checkpoint), self._signature.state)
         except errors.DamageError as error:
             advice = "Ask for another round."
             if commit.number == self.rounds:
@@ -80,7 +83,7 @@ class Run:
                 f"The marker of round {commit.number} in {self.path} is damaged. "
                 f"That round's output is left only in {directory.METRICS}."
             )
-        return self._read(commit.output, self.package.output_type)
+        return to_value(self._folder.read_tensors(commit.output), self._signature.output)
 
     def _commit(self, number: int | None, first: int) -> directory.Commit:
         number = self.rounds if number is None else number
@@ -89,10 +92,9 @@ class Run:
             raise errors.InputError(f"There is no round {number}: {self.path} has {have}.")
         return self._commits[number]
 
-    def _read(self, name: str, value_type: Any) -> Any:
-        from tfbackend.rounds import worker_cache
-
-        return worker_cache.to_value(self._folder.read_tensors(name), value_type)
+    @functools.cached_property
+    def _signature(self) -> RoundSignature:
+        return RoundSignature.of_package(package_files.Reader(self._folder.file(directory.PACKAGE)))
 
 
 def load_run(path: storage.Path) -> Run:

@@ -1,31 +1,18 @@
-"""The driver's view of the committed rounds: recovery, the log, and thinning of checkpoints."""
+"""Tracks a run's committed rounds: recovers from a crash, writes the log and prunes checkpoints."""
 
 from __future__ import annotations
 
-import dataclasses
 import glob
 import logging
 import zlib
 
 from tfbackend import errors, storage
 from tfbackend.runs import directory, metrics_log
+from tfbackend.runs.config import RunConfig
 
 _LOGGER = logging.getLogger(__name__)
 
 _FOLDERS_BY_ROUND = (directory.MARKERS, directory.CHECKPOINTS, directory.OUTPUTS)
-
-
-@dataclasses.dataclass(frozen=True)
-class Retention:
-    """Which checkpoints stay: the newest `last` (None for all), every `every`th, and the first."""
-
-    last: int | None = None
-    every: int | None = None
-
-    def keeps(self, number: int, newest: int) -> bool:
-        if self.last is None or number == 0 or number > newest - self.last:
-            return True
-        return self.every is not None and number % self.every == 0
 
 
 class History:
@@ -35,14 +22,14 @@ class History:
         discarded: How many rounds ran and were then undone, over the run's whole life.
     """
 
-    def __init__(self, folder: directory.RunFolder, retention: Retention) -> None:
+    def __init__(self, folder: directory.RunFolder, config: RunConfig) -> None:
         self._folder = folder
-        self._retention = retention
+        self._config = config
         self._commits = folder.read_commits()
         self._roll_back()
         self.discarded = len(storage.list_names(folder.file(directory.DISCARDED)))
-        self._thinned_up_to = 0
-        self._thin()
+        self._pruned_up_to = 0
+        self._prune()
         self.rewrite_log()
 
     @property
@@ -62,7 +49,7 @@ class History:
                 log.write(b"".join(map(metrics_log.to_line, new)))
         else:
             self.rewrite_log()
-        self._thin()
+        self._prune()
         return new
 
     def rewrite_log(self) -> None:
@@ -101,7 +88,7 @@ class History:
                     storage.delete(draft)
 
     def _newest_good_round(self) -> tuple[int, str | None]:
-        """That round, and what is wrong with the newest if it is another."""
+        """The newest round whose files are sound, and the damage that was found after it."""
         damage = None
         for commit in reversed(self._commits):
             if commit.checkpoint is None:
@@ -118,11 +105,12 @@ class History:
             "Restore the folder from a copy, or choose another --out."
         )
 
-    def _thin(self) -> None:
-        if self._retention.last is None:
+    def _prune(self) -> None:
+        """Deletes the checkpoints that the config no longer keeps."""
+        if self._config.recent_checkpoints is None:
             return
-        settled = max(self.rounds - self._retention.last + 1, self._thinned_up_to)
-        for commit in self._commits[self._thinned_up_to : settled]:
-            if commit.checkpoint and not self._retention.keeps(commit.number, self.rounds):
+        settled = max(self.rounds - self._config.recent_checkpoints + 1, self._pruned_up_to)
+        for commit in self._commits[self._pruned_up_to : settled]:
+            if commit.checkpoint and not self._config.keeps_checkpoint(commit.number, self.rounds):
                 storage.delete(self._folder.file(commit.checkpoint))
-        self._thinned_up_to = settled
+        self._pruned_up_to = settled

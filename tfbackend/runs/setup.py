@@ -10,14 +10,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfbackend import errors, folders, storage
-from tfbackend.beam_pipelines import partition, runners
-from tfbackend.data.options import DataOptions
+from tfbackend.beam_pipelines import partition
 from tfbackend.data.shards import ShardReader
 from tfbackend.mapreduce.package import Package
-from tfbackend.rounds import cohorts, worker_cache
-from tfbackend.runs import directory, reader, settings, weights
-from tfbackend.runs import lease as leases
+from tfbackend.rounds import worker_cache
+from tfbackend.rounds.values import Leaves, to_leaves
+from tfbackend.runs import directory, settings, weights
+from tfbackend.runs.config import RunConfig
 from tfbackend.runs.directory import RunFolder
+from tfbackend.runs.lease import Lease, hold
+from tfbackend.runs.reader import load_run
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -33,20 +35,6 @@ _STORES = (directory.DATA, directory.EVALUATION)
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
-    """What a launch asks for, as far as it bears on the run's files."""
-
-    package: Package
-    data: Any
-    data_options: DataOptions
-    sampling: cohorts.Sampling
-    initial_state: str | None
-    evaluation: Package | None
-    eval_data: Any
-    pipeline_options: runners.Options
-
-
-@dataclasses.dataclass(frozen=True)
 class OpenRun:
     """A run that is ready for more rounds.
 
@@ -58,7 +46,7 @@ class OpenRun:
         eval_store: That of the held-out clients' store, if this launch evaluates.
     """
 
-    lease: leases.Lease
+    lease: Lease
     package: Package
     settings: settings.Settings
     store: str
@@ -66,15 +54,15 @@ class OpenRun:
 
 
 @contextlib.contextmanager
-def open_run(folder: RunFolder, request: Request, take_over: bool) -> Iterator[OpenRun]:
-    """Holds a run, new or resumed. If it cannot be created, nothing of it is left."""
+def open_run(folder: RunFolder, config: RunConfig) -> Iterator[OpenRun]:
+    """Creates or resumes a run, and holds its lease. A failed creation leaves nothing behind."""
     folders.check_ours(folder.path, settings.FORMAT, lambda: _foreign_names(folder))
     existed = storage.exists(folder.path)
     try:
-        with leases.hold(folder, take_over) as lease:
+        with hold(folder, config.take_over) as lease:
             # Until a round has run there is nothing to protect, and a mistake can be put right.
             has_begun = folder.is_run() and _has_begun(folder)
-            yield _resume(lease, request) if has_begun else _create(lease, request)
+            yield _resume(lease, config) if has_begun else _create(lease, config)
     finally:
         _remove_empty_folders(folder, existed)
 
@@ -97,22 +85,22 @@ def _has_begun(folder: RunFolder) -> bool:
     return any(number > 0 for name in traces for number in folder.numbered_files(name))
 
 
-def _create(lease: leases.Lease, request: Request) -> OpenRun:
-    folder, package = lease.folder, request.package
-    state = _initial_state(request)
+def _create(lease: Lease, config: RunConfig) -> OpenRun:
+    folder, package = lease.folder, config.package
+    state = _initial_state(config)
     storage.write_bytes(folder.file(directory.UNFINISHED), b"", durable=True)
     try:
         _delete(folder, _MADE_BY_A_LAUNCH)
-        reader = _prepare(request.data, folder.file(directory.DATA), package, request, replace=True)
-        request.sampling.check(len(reader.store))
-        eval_store = _prepare_evaluation(folder, request)
+        reader = _prepare(config.data, folder.file(directory.DATA), package, config, replace=True)
+        config.sampling.check(len(reader.store))
+        eval_store = _prepare_evaluation(folder, config)
         package.save(folder.file(directory.PACKAGE))
         folder.commit({"round": 0}, state, None)
         started = settings.Settings(
-            request.sampling.seed,
-            request.sampling.clients_per_round,
-            request.initial_state,
-            settings.reading_options(request.data_options),
+            config.sampling.seed,
+            config.sampling.clients_per_round,
+            config.initial_state,
+            settings.reading_options(config.data_options),
             reader.store.path,
             reader.store.fingerprint,
             len(reader.store),
@@ -126,20 +114,20 @@ def _create(lease: leases.Lease, request: Request) -> OpenRun:
     return OpenRun(lease, package, started, reader.store.path, eval_store)
 
 
-def _resume(lease: leases.Lease, request: Request) -> OpenRun:
+def _resume(lease: Lease, config: RunConfig) -> OpenRun:
     folder = lease.folder
     started = settings.Settings.read(folder)
     package = Package.load(folder.file(directory.PACKAGE))
-    if package.fingerprint != request.package.fingerprint:
+    if package.fingerprint != config.package.fingerprint:
         raise _refusal(folder, "another program, or with other Grappler options")
     was = {"seed": started.seed, "clients_per_round": started.clients_per_round, **started.reading}
     now = {
-        "seed": request.sampling.seed,
-        "clients_per_round": request.sampling.clients_per_round,
-        **settings.reading_options(request.data_options),
+        "seed": config.sampling.seed,
+        "clients_per_round": config.sampling.clients_per_round,
+        **settings.reading_options(config.data_options),
     }
-    if request.initial_state is not None:
-        was["initial_state"], now["initial_state"] = started.initial_state, request.initial_state
+    if config.initial_state is not None:
+        was["initial_state"], now["initial_state"] = started.initial_state, config.initial_state
     for name, value in now.items():
         if value != was[name]:
             raise _refusal(
@@ -148,42 +136,42 @@ def _resume(lease: leases.Lease, request: Request) -> OpenRun:
 
     own_store = folder.file(directory.DATA)
     had_own_store = storage.exists(own_store)
-    store = _prepare(request.data, own_store, package, request, replace=False).store
+    store = _prepare(config.data, own_store, package, config, replace=False).store
     if store.fingerprint != started.data_fingerprint:
         if not had_own_store:
             storage.delete(own_store)
         raise _refusal(folder, f"other data: the {started.population:,} clients of {started.data}")
-    return OpenRun(lease, package, started, store.path, _prepare_evaluation(folder, request))
+    return OpenRun(lease, package, started, store.path, _prepare_evaluation(folder, config))
 
 
-def _initial_state(request: Request) -> worker_cache.Leaves:
-    if request.initial_state is None:
-        return worker_cache.initial_state(request.package)
-    other = reader.load_run(request.initial_state)
-    weights.check(
-        other.package, request.package, f"The state of {other.path} cannot start this run"
-    )
-    state = worker_cache.to_leaves(other.state(), other.package.state_type)
+def _initial_state(config: RunConfig) -> Leaves:
+    if config.initial_state is None:
+        return worker_cache.initial_state(config.package)
+    other = load_run(config.initial_state)
+    weights.check(other.package, config.package, f"The state of {other.path} cannot start this run")
+    state = to_leaves(other.state(), other.package.state_type)
     _LOGGER.info("Starting from round %d of %s.", other.rounds, other.path)
-    return weights.state_for(request.package, other.package, state)
+    return weights.state_for(config.package, other.package, state)
 
 
-def _prepare(data: Any, out: str, package: Package, request: Request, replace: bool) -> ShardReader:
-    options = request.data_options
+def _prepare(
+    data: Any, out: str, package: Package, config: RunConfig, replace: bool
+) -> ShardReader:
+    options = config.data_options
     path = partition.prepare_store(
-        data, out, package.client_type, options, request.pipeline_options, replace=replace
+        data, out, package.client_type, options, config.pipeline_options, replace=replace
     )
     return ShardReader(path, package.client_type, options)
 
 
-def _prepare_evaluation(folder: RunFolder, request: Request) -> str | None:
-    if request.evaluation is None:
+def _prepare_evaluation(folder: RunFolder, config: RunConfig) -> str | None:
+    if config.eval_package is None:
         return None
     out = folder.file(directory.EVALUATION, directory.DATA)
-    reader = _prepare(request.eval_data, out, request.evaluation, request, replace=True)
+    reader = _prepare(config.eval_data, out, config.eval_package, config, replace=True)
     path = folder.file(directory.EVALUATION, directory.PACKAGE)
     storage.delete(path)
-    request.evaluation.save(path)
+    config.eval_package.save(path)
     return reader.store.path
 
 

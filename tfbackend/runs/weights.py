@@ -8,7 +8,7 @@ from tfbackend import errors
 from tfbackend.language import types
 from tfbackend.mapreduce.package import Package
 from tfbackend.rounds import worker_cache
-from tfbackend.rounds.worker_cache import Leaves
+from tfbackend.rounds.values import Leaves
 
 
 def check(source: Package, target: Package, problem: str) -> None:
@@ -31,16 +31,16 @@ def check(source: Package, target: Package, problem: str) -> None:
 
 
 def state_for(target: Package, source: Package, state: Leaves) -> Leaves:
-    """The whole state where it fits, and otherwise the target's initial state with the model."""
+    """The target's state: the source's if it fits, or else its initial state with the model."""
     if _fits(source.state_type, target.state_type):
         return state
-    model: Any = worker_cache.to_value(state, source.state_type)
+    model = state
     if source.get_model_weights is not None:
-        model = source.get_model_weights(model)
-    if target.set_model_weights is not None:
-        initial = worker_cache.to_value(worker_cache.initial_state(target), target.state_type)
-        model = target.set_model_weights(initial, model)
-    return worker_cache.to_leaves(model, target.state_type)
+        model = worker_cache.run_graph(source, "get_model_weights", state)
+    if target.set_model_weights is None:
+        return model
+    initial = worker_cache.run_graph(target, "initialize", [])
+    return worker_cache.run_graph(target, "set_model_weights", [*initial, *model])
 
 
 def _fits(given: types.Type | None, wanted: types.Type | None) -> bool:

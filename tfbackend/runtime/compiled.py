@@ -16,6 +16,7 @@ from tfbackend.compiler import normalise, plan, staging
 from tfbackend.graphs import columns, grappler, sizes
 from tfbackend.language import arrays, blocks, leaves, placements, types
 from tfbackend.runtime import cores, keys, packing, staged_runner
+from tfbackend.runtime.server_function import Leaves
 
 # Clients are packed a few at a time: that bounds memory.
 _SHARD_BYTES = 32 << 20
@@ -23,7 +24,7 @@ _FIRST_SHARD_CLIENTS = 16
 
 
 class CompiledEngine:
-    """Compiles each computation once, for as long as it lives. Thread-safe.
+    """Compiles each computation once, and runs it on the kernel. Threads may share an engine.
 
     Without a `grappler_config`, graphs get only the passes that any `tf.function` gets, since the
     aggressive ones may turn `NaN * 0` into 0. With a `seed`, the clients' draws follow from it and
@@ -43,7 +44,7 @@ class CompiledEngine:
         self._runners: dict[int, staged_runner.StagedRunner | str] = {}
 
     def runner(self, block: blocks.ComputationBuildingBlock) -> staged_runner.StagedRunner:
-        """Raises `CannotStage` if only the reference executor can run the computation."""
+        """The computation, compiled. Raises `CannotStage` if it needs the reference executor."""
         if id(block) not in self._runners:
             with self._lock:
                 if id(block) not in self._runners:
@@ -66,13 +67,14 @@ class CompiledEngine:
         signature = runner.staged.type_signature
         server_leaves, client_values = _split_argument(argument, signature.parameter, num_clients)
         stages = runner.staged.stages
-        if not stages:
-            _Clients(client_values, 0, num_clients, keeps_shards=False).check()
         costs = _costs(client_values, num_clients)
-        runs = cores.balanced_runs(costs, cores.core_count()) or [slice(0, 0)]
-        readers = [_Clients(client_values, run.start, run.stop, len(stages) > 1) for run in runs]
+        shares = cores.balanced_slices(costs, cores.core_count()) or [slice(0, 0)]
+        groups = [_shards(client_values, share.start, share.stop) for share in shares]
+        if client_values and not stages:
+            for _ in itertools.chain(*groups):  # Packing refuses values that do not fit their type.
+                pass
         key = keys.round_key(self._seed, next(self._rounds)) if stages else b""
-        outcome = runner.run(server_leaves, readers, key)
+        outcome = runner.run(server_leaves, groups, key)
         result_type = signature.result if result_type is None else result_type
         return _join_result(outcome.server, outcome.clients, result_type, num_clients)
 
@@ -96,47 +98,25 @@ def _forget(engine: weakref.ref[CompiledEngine], block_id: int) -> None:
 _ClientValues = tuple[Sequence[Any], types.Type, str]
 
 
-class _Clients:
-    """A reader of some of the clients, which packs them as they are needed."""
-
-    def __init__(
-        self, values: list[_ClientValues], start: int, stop: int, keeps_shards: bool
-    ) -> None:
-        self._values = values
-        self._start, self._stop = start, stop
-        # A dataset may give other elements when it is read again, so later stages reuse these.
-        self._kept: list[columns.Shard] | None = [] if keeps_shards else None
-
-    def __call__(self) -> Iterator[columns.Shard]:
-        if self._kept:
-            yield from self._kept
+def _shards(values: list[_ClientValues], start: int, end: int) -> Iterator[columns.Shard]:
+    """Packs the clients from `start` to `end` as they are needed, in one shard at least."""
+    size = _FIRST_SHARD_CLIENTS
+    while True:
+        stop = min(start + size, end)
+        packed = [
+            leaf
+            for clients, member, path in values
+            for leaf in packing.gather_clients(clients[start:stop], member, path)
+        ]
+        yield columns.Shard(_Numbers(range(start, stop)), packed)
+        if stop == end:
             return
-        start, size = self._start, _FIRST_SHARD_CLIENTS
-        while True:
-            stop = min(start + size, self._stop)
-            packed = [
-                leaf
-                for values, member, path in self._values
-                for leaf in packing.gather_clients(values[start:stop], member, path)
-            ]
-            shard = columns.Shard(_Numbers(range(start, stop)), packed)
-            if self._kept is not None:
-                self._kept.append(shard)
-            yield shard
-            if stop == self._stop:
-                return
-            fitting = (stop - start) * _SHARD_BYTES // max(sizes.of_value(packed), 1)
-            start, size = stop, max(fitting, 1)
-
-    def check(self) -> None:
-        """Converts the values only to refuse those that do not fit their type."""
-        if self._values:
-            for _ in self():
-                pass
+        fitting = (stop - start) * _SHARD_BYTES // max(sizes.of_value(packed), 1)
+        start, size = stop, max(fitting, 1)
 
 
 class _Numbers(Sequence[str]):
-    """In process, a client's id is its position."""
+    """The ids of a call's clients, which are their positions as text."""
 
     def __init__(self, positions: range) -> None:
         self._positions = positions
@@ -159,8 +139,8 @@ def _costs(values: list[_ClientValues], count: int) -> np.ndarray:
 
 def _split_argument(
     argument: Any, parameter: types.Type | None, num_clients: int
-) -> tuple[staged_runner.Leaves, list[_ClientValues]]:
-    server_leaves: staged_runner.Leaves = []
+) -> tuple[Leaves, list[_ClientValues]]:
+    server_leaves: Leaves = []
     client_values: list[_ClientValues] = []
     if parameter is None:
         return server_leaves, client_values
@@ -179,7 +159,7 @@ def _split_argument(
 
 
 def _join_result(
-    server: staged_runner.Leaves,
+    server: Leaves,
     clients: Sequence[columns.Packed],
     result_type: types.Type,
     num_clients: int,

@@ -23,7 +23,7 @@ _LOG = logging.getLogger(__name__)
 
 
 class Folded(NamedTuple):
-    """`carried` has an entry for each client that did not fail, in order."""
+    """The result of folding a shard. `carried` has an entry for each client that did not fail."""
 
     accumulator: server_function.Leaves
     carried: list[columns.Packed]
@@ -39,7 +39,7 @@ class FastPath(NamedTuple):
 
 
 @dataclasses.dataclass
-class _Job:
+class _Progress:
     """One shard on its way through the kernel."""
 
     ids: Sequence[str]
@@ -55,7 +55,11 @@ class _Job:
 
 
 class Kernel:
-    """The kernel of one stage. Thread-safe. `xla` overrides the choice made from the ops."""
+    """Runs a stage's `work` and `accumulate` over shards of clients. Threads may share it.
+
+    It uses XLA while the graph and the data allow, and the plain graph otherwise. `xla` overrides
+    the choice that is made from the ops.
+    """
 
     def __init__(self, stage: staged.Stage, index: int, config: Any, xla: bool | None) -> None:
         self._index = index
@@ -106,33 +110,40 @@ class Kernel:
         accumulator: server_function.Leaves,
         skip_failures: bool,
     ) -> Folded:
+        """Adds a shard to `accumulator`. Raises `ClientError`, unless failures are skipped."""
         clients = [*shard.leaves, *carried]
         if self._graph.is_random:
             clients.append(columns.Column(keys.client_keys(key, self._index, shard.ids)))
-        job = _Job(
+        progress = _Progress(
             shard.ids, server_function.leaf_arrays(message), clients, skip_failures, accumulator
         )
-        done = self._fold_with_xla(job) if self.xla_blocker is None and len(shard) else 0
+        done = self._fold_with_xla(progress) if self.xla_blocker is None and len(shard) else 0
         if done < len(shard):
-            self._fold_plainly(job, done, len(shard))
-        if self._graph.carried_types and not job.carried:
-            self._fold_plainly(job, 0, 0)
-        by_leaf = zip(*job.carried, strict=True)
-        return Folded(job.accumulator, list(map(columns.concatenate, by_leaf)), job.failures)
+            self._fold_plainly(progress, done, len(shard))
+        if self._graph.carried_types and not progress.carried:
+            self._fold_plainly(progress, 0, 0)
+        by_leaf = zip(*progress.carried, strict=True)
+        return Folded(
+            progress.accumulator, list(map(columns.concatenate, by_leaf)), progress.failures
+        )
 
-    def _fold_with_xla(self, job: _Job) -> int:
-        """Returns how many clients are done: all, unless the graph or the shard is unfit."""
+    def _fold_with_xla(self, progress: _Progress) -> int:
+        """Folds on XLA while the graph and the shard allow. Returns how many clients are done."""
         done = 0
         try:
-            for start, stop, program, arrays in self.xla_kernel.chunks(job.clients, len(job.ids)):
-                passed, *outputs = program.run(job.inputs(stop - start, arrays))
+            for start, stop, program, arrays in self.xla_kernel.chunks(
+                progress.clients, len(progress.ids)
+            ):
+                passed, *outputs = program.run(progress.inputs(stop - start, arrays))
                 if passed:
-                    size = len(job.accumulator)
-                    job.accumulator, carried = outputs[:size], outputs[size:]
+                    size = len(progress.accumulator)
+                    progress.accumulator, carried = outputs[:size], outputs[size:]
                     # Copied, or a few clients would keep the whole buffer alive.
-                    job.carried.append([columns.Column(c[: stop - start].copy()) for c in carried])
+                    progress.carried.append(
+                        [columns.Column(c[: stop - start].copy()) for c in carried]
+                    )
                 else:
-                    self._fold_plainly(job, start, stop)
+                    self._fold_plainly(progress, start, stop)
                 done = stop
         except CannotLower as obstacle:
             self.xla_blocker = str(obstacle)
@@ -141,21 +152,21 @@ class Kernel:
             _LOG.info("XLA could not compile the clients' work: %s", self.xla_blocker)
         return done
 
-    def _fold_plainly(self, job: _Job, start: int, stop: int) -> None:
-        """Halves a run of clients that fails, until the failure is one client's."""
+    def _fold_plainly(self, progress: _Progress, start: int, stop: int) -> None:
+        """Folds without XLA. Halves a range that fails, until the failure is one client's."""
         with self._lock:
             if self._plain is None:
                 self._plain = loading.LoadedGraph(self.plain_graph.graph, self._config)
-        windows = (row_blocks.joined(leaf.window(start, stop)) for leaf in job.clients)
+        windows = (row_blocks.joined(leaf.window(start, stop)) for leaf in progress.clients)
         arrays = [array for window in windows for array in column_tensors.to_arrays(window)]
         try:
-            outputs = self._plain(job.inputs(stop - start, arrays))
+            outputs = self._plain(progress.inputs(stop - start, arrays))
         except tf.errors.OpError as error:
             cause = loading.cause_of(error)
         else:
-            size = len(job.accumulator)
-            job.accumulator, rest = outputs[:size], iter(outputs[size:])
-            job.carried.append(
+            size = len(progress.accumulator)
+            progress.accumulator, rest = outputs[:size], iter(outputs[size:])
+            progress.carried.append(
                 [column_tensors.from_arrays(t, rest) for t in self._graph.carried_types]
             )
             return
@@ -163,10 +174,10 @@ class Kernel:
             raise errors.RunError(f"TensorFlow code failed: {cause}")
         if stop - start > 1:
             middle = (start + stop) // 2
-            self._fold_plainly(job, start, middle)
-            self._fold_plainly(job, middle, stop)
+            self._fold_plainly(progress, start, middle)
+            self._fold_plainly(progress, middle, stop)
             return
-        failure = errors.ClientError(job.ids[start], cause, start)
-        if not job.skip_failures:
+        failure = errors.ClientError(progress.ids[start], cause, start)
+        if not progress.skip_failures:
             raise failure
-        job.failures.append(failure)
+        progress.failures.append(failure)

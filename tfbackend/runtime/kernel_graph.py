@@ -95,12 +95,12 @@ class KernelGraph:
                 column_tensors.read(scope, leaf, packed[i], index, bounds[i] if bounds else None)
                 for i, leaf in enumerate(self.client_types)
             ]
-            draws = builder.draws(own.pop() if self.is_random else None)
-            results = builder.call(self._work, [*own, *message], draws)
+            rng = builder.rng(own.pop() if self.is_random else None)
+            results = builder.call(self._work, [*own, *message], rng)
             upload, carried = results[: self._upload_size], results[self._upload_size :]
             arguments = [*(cell.value for cell in totals), *upload]
             for cell, total in zip(
-                totals, builder.call(self._accumulate, arguments, draws), strict=True
+                totals, builder.call(self._accumulate, arguments, rng), strict=True
             ):
                 cell.value = as_tensor(total)
             for writer, value in zip(writers, carried, strict=True):

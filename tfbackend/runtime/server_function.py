@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend import errors
-from tfbackend.graphs import column_tensors, columns, inspection, loading, purify, specs
+from tfbackend.graphs import bindings, column_tensors, columns, inspection, loading, purify, specs
 from tfbackend.graphs.lowering import building, randomness
 from tfbackend.graphs.lowering.scope import Scope, Value, as_tensor
 from tfbackend.language import blocks, leaves, types
@@ -19,34 +21,23 @@ from tfbackend.runtime import keys
 Leaves = list[Any]
 
 
-class Piece:
-    """A computation, loaded. Its datasets become loops, and its random ops take a key."""
+class ServerFunction:
+    """Calls a graph on `Leaves`. It is loaded at the first call, and threads may share it.
+
+    Its datasets become loops. Its random draws follow from the call's `key`, if there is one.
+    """
 
     def __init__(self, computation: blocks.CompiledComputation, config: Any) -> None:
-        signature = computation.type_signature
-        parameter_types = (
-            [] if signature.parameter is None else leaves.leaf_types(signature.parameter)
-        )
-        self._result_types = leaves.leaf_types(signature.result)
-        self._is_random = inspection.is_random(computation)
-        source = purify.local_graph(computation)
-
-        def run(builder: building.Builder, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
-            draws = builder.draws(inputs.pop() if self._is_random else None)
-            arguments = read_leaves(builder.scope, parameter_types, iter(inputs))
-            return _write_leaves(
-                builder.scope, self._result_types, builder.call(source, arguments, draws)
-            )
-
-        graph = source
-        has_sequences = any(map(_is_sequence, parameter_types + self._result_types))
-        uses_tf_data = any(map(inspection.is_tf_data, inspection.operations(computation)))
-        if self._is_random or has_sequences or uses_tf_data:
-            key_specs = [randomness.KEY_SPEC] if self._is_random else []
-            graph = building.build(run, leaf_specs(parameter_types) + key_specs).graph
-        self._graph = loading.LoadedGraph(graph, config)
+        self._computation = computation
+        self._config = config
+        self._result_types = leaves.leaf_types(computation.type_signature.result)
+        self._lock = threading.Lock()
+        self._graph: loading.LoadedGraph | None = None
 
     def __call__(self, arguments: Sequence[Any], key: bytes | None = None) -> Leaves:
+        with self._lock:
+            if self._graph is None:
+                self._graph = loading.LoadedGraph(self._lowered(), self._config)
         inputs = leaf_arrays(arguments) + ([keys.server_key(key)] if self._is_random else [])
         try:
             outputs = iter(self._graph(inputs))
@@ -56,6 +47,29 @@ class Piece:
             column_tensors.from_arrays(leaf, outputs) if _is_sequence(leaf) else next(outputs)
             for leaf in self._result_types
         ]
+
+    @functools.cached_property
+    def _is_random(self) -> bool:
+        return inspection.is_random(self._computation)
+
+    def _lowered(self) -> bindings.Graph:
+        parameter = self._computation.type_signature.parameter
+        parameter_types = [] if parameter is None else leaves.leaf_types(parameter)
+        source = purify.local_graph(self._computation)
+        has_sequences = any(map(_is_sequence, parameter_types + self._result_types))
+        uses_tf_data = any(map(inspection.is_tf_data, inspection.operations(self._computation)))
+        if not (self._is_random or has_sequences or uses_tf_data):
+            return source
+
+        def run(builder: building.Builder, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+            rng = builder.rng(inputs.pop() if self._is_random else None)
+            arguments = read_leaves(builder.scope, parameter_types, iter(inputs))
+            return _write_leaves(
+                builder.scope, self._result_types, builder.call(source, arguments, rng)
+            )
+
+        key_specs = [randomness.KEY_SPEC] if self._is_random else []
+        return building.build(run, leaf_specs(parameter_types) + key_specs).graph
 
 
 def leaf_specs(leaf_types: Sequence[types.Type]) -> list[tf.TensorSpec]:
@@ -70,6 +84,7 @@ def leaf_specs(leaf_types: Sequence[types.Type]) -> list[tf.TensorSpec]:
 
 
 def leaf_arrays(values: Sequence[Any]) -> list[np.ndarray]:
+    """The arrays to feed to the tensors of `leaf_specs`."""
     arrays: list[np.ndarray] = []
     for value in values:
         arrays += (
@@ -81,6 +96,8 @@ def leaf_arrays(values: Sequence[Any]) -> list[np.ndarray]:
 def read_leaves(
     scope: Scope, leaf_types: Sequence[types.Type], tensors: Iterator[tf.Tensor]
 ) -> list[Value]:
+    """Inside a graph, the values that the tensors of `leaf_specs` carry."""
+
     def sequence(leaf: types.Type) -> Value:
         packed = column_tensors.from_arrays(leaf, tensors)
         return column_tensors.read(scope, leaf, packed, tf.zeros([], tf.int64))

@@ -52,6 +52,23 @@ def map_placed(fn: blocks.Node, value: blocks.Node, *, keep_all_equal: bool = Fa
     return call_intrinsic(definition, blocks.Struct([fn, value]), result, parameter)
 
 
+def place(value: blocks.Node, placement: placements.PlacementLiteral) -> blocks.Node:
+    """Puts an unplaced value at the server, or at every client."""
+    definition = (
+        intrinsics.FEDERATED_VALUE_AT_SERVER
+        if placement is placements.SERVER
+        else intrinsics.FEDERATED_VALUE_AT_CLIENTS
+    )
+    result = types.FederatedType(value.type_signature, placement, all_equal=True)
+    return call_intrinsic(definition, value, result)
+
+
+def broadcast(value: blocks.Node) -> blocks.Node:
+    """Sends the server's value to every client."""
+    result = intrinsics.at_clients(types.member_of(value.type_signature), all_equal=True)
+    return call_intrinsic(intrinsics.FEDERATED_BROADCAST, value, result)
+
+
 def map_sequence(fn: blocks.Node, sequence: blocks.Node) -> blocks.Node:
     result = types.SequenceType(result_type(fn))
     return call_intrinsic(intrinsics.SEQUENCE_MAP, blocks.Struct([fn, sequence]), result)

@@ -28,13 +28,7 @@ def federated_value(value: Any, placement: PlacementLiteral) -> Value:
 
 def _place(node: blocks.Node, placement: PlacementLiteral) -> blocks.Node:
     operands.check_unplaced(node.type_signature, "The value to place")
-    definition = (
-        intrinsics.FEDERATED_VALUE_AT_SERVER
-        if placements.check(placement) is SERVER
-        else intrinsics.FEDERATED_VALUE_AT_CLIENTS
-    )
-    result = types.FederatedType(node.type_signature, placement, all_equal=True)
-    return calls.call_intrinsic(definition, node, result)
+    return calls.place(node, placements.check(placement))
 
 
 @entry_point
@@ -73,9 +67,8 @@ def federated_zip(value: Any) -> Value:
 @entry_point
 def federated_broadcast(value: Any) -> Value:
     """Sends a value at the server to every client."""
-    node, member = operands.placed(value, SERVER, "federated_broadcast's value")
-    result = at_clients(member, all_equal=True)
-    return current_trace().bind(calls.call_intrinsic(intrinsics.FEDERATED_BROADCAST, node, result))
+    node, _ = operands.placed(value, SERVER, "federated_broadcast's value")
+    return current_trace().bind(calls.broadcast(node))
 
 
 @entry_point
@@ -135,6 +128,18 @@ def federated_aggregate(value: Any, zero: Any, accumulate: Any, merge: Any, repo
     runner's choice, so `zero` must be an identity of `merge`, and `merge` must be associative
     and commutative.
     """
+    return current_trace().bind(_aggregate(value, zero, accumulate, merge, report))
+
+
+@entry_point
+def regroupable_aggregate(value: Any, zero: Any, accumulate: Any, merge: Any, report: Any) -> Value:
+    """As `federated_aggregate`, for the library's own folds, which are known to keep its laws."""
+    call = _aggregate(value, zero, accumulate, merge, report)
+    marked = blocks.RegroupableCall(call.function, call.argument, call.source_line)
+    return current_trace().bind(marked)
+
+
+def _aggregate(value: Any, zero: Any, accumulate: Any, merge: Any, report: Any) -> blocks.Call:
     node, member = operands.placed(value, CLIENTS, "federated_aggregate's value")
     start, step, total = operands.fold(zero, accumulate, member, "federated_aggregate's accumulate")
     pair = types.StructType([total, total])
@@ -152,9 +157,8 @@ def federated_aggregate(value: Any, zero: Any, accumulate: Any, merge: Any, repo
         ]
     )
     argument = blocks.Struct([node, start, step, join, finish])
-    return current_trace().bind(
-        calls.call_intrinsic(intrinsics.FEDERATED_AGGREGATE, argument, at_server(result), parameter)
-    )
+    definition = intrinsics.FEDERATED_AGGREGATE
+    return calls.call_intrinsic(definition, argument, at_server(result), parameter)
 
 
 @entry_point

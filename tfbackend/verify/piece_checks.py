@@ -1,6 +1,7 @@
 """Runs a round one graph at a time, to find the piece that makes a result depend on how it runs.
 
-Each graph is held to its self before Grappler, and each aggregation to the laws of a fold.
+Each graph is compared before and after Grappler, and each aggregation is tested against the laws of
+a fold.
 """
 
 from __future__ import annotations
@@ -9,19 +10,17 @@ import dataclasses
 import functools
 import random
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from tfbackend.compiler import normalise, plan, schedule, staging
+from tfbackend.compiler.staged import Piece, split_pair
 from tfbackend.graphs import plain
 from tfbackend.language import blocks, leaves, types
-from tfbackend.mapreduce import dependence, package_contents
-from tfbackend.mapreduce.dependence import split_pair
 from tfbackend.mapreduce.local_graphs import located
 from tfbackend.mapreduce.package import Package
 from tfbackend.mapreduce.package_contents import role_of
+from tfbackend.runtime.server_function import Leaves
 from tfbackend.verify import comparison
-
-Leaves = list[Any]
+from tfbackend.verify.round_dependence import RoundDependence
 
 _RANDOM_GROUPINGS = 2
 GRAPPLER_ADVICE = (
@@ -67,20 +66,20 @@ class PieceChecker:
     """Checks a package's graphs against the tree that they were compiled from.
 
     Attributes:
-        dependence: Of the round's graphs.
+        dependence: What each leaf of the round's result depends on.
         result_paths: The path of each leaf of a round's result.
     """
 
     def __init__(self, package: Package, tree: blocks.Node, seed: int) -> None:
         program = normalise.normalise(tree)
         unoptimised = staging.fuse_stages(program, package.grappler_config)
-        self._cuts = schedule.schedule(program)
+        self._boundaries = schedule.schedule(program)
         self._stages = package.staged.stages
-        self._before = package_contents.round_graphs(unoptimised)
-        self._after = package.contents.graphs
+        self._before = unoptimised.pieces()
+        self._after = package.staged.pieces()
         self._load = functools.cache(plain.PlainGraph)
         self._random = random.Random(seed)
-        self.dependence = dependence.RoundDependence(unoptimised)
+        self.dependence = RoundDependence(unoptimised)
         self.result_paths = _paths("state", package.state_type) + _paths(
             "output", package.output_type
         )
@@ -90,33 +89,34 @@ class PieceChecker:
         at_server = state
         carried: list[Leaves] = [[] for _ in clients]
         for index, stage in enumerate(self._stages):
-            kept, message = split_pair(self._checked("prepare", index, at_server), stage.prepare)
+            kept, message = split_pair(
+                self._checked(Piece("prepare", index), at_server), stage.prepare
+            )
             worked = [
-                split_pair(self._checked("work", index, data + own + message), stage.work)
+                split_pair(self._checked(Piece("work", index), data + own + message), stage.work)
                 for data, own in zip(clients, carried, strict=True)
             ]
             carried = [own for _, own in worked]
             at_server = kept + self._aggregate(index, message, [upload for upload, _ in worked])
-        return self._checked("update", 0, at_server)
+        return self._checked(Piece("update"), at_server)
 
-    def _checked(self, piece: str, stage: int, inputs: Leaves) -> Leaves:
-        """Runs a graph as it was before Grappler and as it is now."""
-        role = role_of(piece, stage)
-        found = self._load(self._after[role]).run(inputs)
-        if self._before[role] == self._after[role]:
+    def _checked(self, piece: Piece, inputs: Leaves) -> Leaves:
+        """Runs an optimised graph, and compares its result with that from before Grappler."""
+        found = self._load(self._after[piece]).run(inputs)
+        if self._before[piece] == self._after[piece]:
             return found
-        expected = self._load(self._before[role]).run(inputs)
+        expected = self._load(self._before[piece]).run(inputs)
         # A sequence is a recipe here. Its elements are compared where a later graph reads them.
-        result_types = leaves.leaf_types(self._after[role].type_signature.result)
+        result_types = leaves.leaf_types(self._after[piece].type_signature.result)
         skipped = [
-            self.dependence.is_drawn(role, leaf) or isinstance(leaf_type, types.SequenceType)
+            self.dependence.is_drawn(piece, leaf) or isinstance(leaf_type, types.SequenceType)
             for leaf, leaf_type in enumerate(result_types)
         ]
         if difference := comparison.first_difference(expected, found, skipped):
             raise Disagrees(
                 Disagreement(
-                    role,
-                    self._leaf_name(piece, stage, difference.leaf),
+                    role_of(*piece),
+                    self._leaf_name(piece, difference.leaf),
                     f"before Grappler: {difference.expected}",
                     f"after Grappler: {difference.found}",
                     GRAPPLER_ADVICE,
@@ -128,15 +128,13 @@ class PieceChecker:
         """Folds the clients in order, once every other way to fold them has given the same."""
 
         def run(piece: str, *groups: Leaves) -> Leaves:
-            return self._load(self._after[role_of(piece, stage)]).run(
-                [v for g in groups for v in g]
-            )
+            return self._load(self._after[Piece(piece, stage)]).run([v for g in groups for v in g])
 
-        zero = total = self._checked("zero", stage, message)
+        zero = total = self._checked(Piece("zero", stage), message)
         for upload in uploads:
-            total = self._checked("accumulate", stage, total + upload)
-        self._checked("merge", stage, total + zero)
-        reported = self._checked("report", stage, total)
+            total = self._checked(Piece("accumulate", stage), total + upload)
+        self._checked(Piece("merge", stage), total + zero)
+        reported = self._checked(Piece("report", stage), total)
 
         is_random = self.dependence.random_reports(stage)
         for law in _laws(run, zero, total, uploads, self._random):
@@ -145,7 +143,7 @@ class PieceChecker:
                 raise Disagrees(
                     Disagreement(
                         role_of(law.piece, stage),
-                        self._leaf_name("report", stage, difference.leaf),
+                        self._leaf_name(Piece("report", stage), difference.leaf),
                         f"{law.expected_way}: {difference.expected}",
                         f"{law.found_way}: {difference.found}",
                         f"{law.demand} A runner is free to group and order the clients.",
@@ -153,19 +151,16 @@ class PieceChecker:
                 )
         return reported
 
-    def _leaf_name(self, piece: str, stage: int, leaf: int) -> str:
-        """Users know the leaves of the result, so an inner value is named by one that it feeds."""
-        if piece == "update":
+    def _leaf_name(self, piece: Piece, leaf: int) -> str:
+        """Names a leaf of a graph by a leaf of the round's result that it feeds, as users would."""
+        if piece.name == "update":
             return self.result_paths[leaf]
-        role = role_of(piece, stage)
-        name = f"value {leaf} of `{role}`"
-        if piece in ("work", "report"):
-            folds = self._cuts[stage].folds
-            steps = [
-                f.step for f in folds for _ in (f.upload if piece == "work" else f.step.outputs)
-            ]
+        name = f"value {leaf} of `{role_of(*piece)}`"
+        if piece.name in ("work", "report"):
+            folds, is_work = self._boundaries[piece.stage].folds, piece.name == "work"
+            steps = [f.step for f in folds for _ in (f.upload if is_work else f.step.outputs)]
             name = _operator(steps[leaf]) if leaf < len(steps) else name
-        fed = self.dependence.reach(lambda *place: place == (role, leaf))
+        fed = self.dependence.reach(lambda *place: place == (piece, leaf))
         return f"{self.result_paths[fed.index(True)]}, from {name}" if any(fed) else name
 
 
@@ -188,7 +183,7 @@ def _laws(
     uploads: list[Leaves],
     source: random.Random,
 ) -> Iterator[_Law]:
-    """In an order in which a law fails only through its own piece, if those before it hold."""
+    """Yields the laws of a fold, ordered so that the first to fail names the piece at fault."""
     merge = functools.partial(run, "merge")
 
     def fold(group: Sequence[Leaves]) -> Leaves:

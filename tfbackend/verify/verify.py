@@ -18,12 +18,14 @@ from tfbackend.data.shards import ShardReader
 from tfbackend.language import leaves, placements, types
 from tfbackend.mapreduce import dependence, signature
 from tfbackend.mapreduce.package import Package
-from tfbackend.rounds import arguments, cohorts, worker_cache
+from tfbackend.rounds import arguments, cohorts
+from tfbackend.rounds.values import to_leaves
 from tfbackend.runs import driver, settings
-from tfbackend.runs import reader as runs
+from tfbackend.runs.reader import Run
 from tfbackend.runtime import keys, reference, reference_values, staged_runner
+from tfbackend.runtime.server_function import Leaves
 from tfbackend.verify import comparison, piece_checks
-from tfbackend.verify.piece_checks import Disagreement, Leaves
+from tfbackend.verify.piece_checks import Disagreement
 
 _BEAM_TASKS = 3
 _REFERENCE = "the reference executor"
@@ -143,17 +145,17 @@ class _Verifier:
         flow = self._pieces.dependence
         self._is_random = flow.reach(flow.is_drawn)
         self._is_random_at_server = flow.reach(
-            lambda role, leaf: not role.startswith("work") and flow.is_drawn(role, leaf)
+            lambda piece, leaf: piece.name != "work" and flow.is_drawn(piece, leaf)
         )
 
-    def check(self, run: runs.Run, sampling: cohorts.Sampling) -> Verification:
+    def check(self, run: Run, sampling: cohorts.Sampling) -> Verification:
         number, disagreement = 0, None
         try:
-            state = worker_cache.to_leaves(run.state(0), self._package.state_type)
+            state = to_leaves(run.state(0), self._package.state_type)
             self._check_initial_state(state)
             for number in range(1, run.rounds + 1):
-                new_state = worker_cache.to_leaves(run.state(number), self._package.state_type)
-                output = worker_cache.to_leaves(run.output(number), self._package.output_type)
+                new_state = to_leaves(run.state(number), self._package.state_type)
+                output = to_leaves(run.output(number), self._package.output_type)
                 cohort = sampling.cohort(len(self._reader.store), number)
                 self._check_round(number, state, cohort, new_state + output)
                 state = new_state
@@ -191,7 +193,7 @@ class _Verifier:
         self._compare("stages", expected, ("the optimised graphs", by_pieces), self._is_random)
 
         shard, key = self._reader.read(cohort), keys.round_key(self._seed, number)
-        in_kernel = ("the kernel", self._runner.run(state, [lambda: [shard]], key).server)
+        in_kernel = ("the kernel", self._runner.run(state, [[shard]], key).server)
         self._compare("kernel", expected, in_kernel, self._is_random)
         self._compare("Beam", in_kernel, ("Beam", on_beam), self._is_random_at_server)
 
@@ -202,7 +204,7 @@ class _Verifier:
         found: tuple[str, Leaves],
         skipped: Sequence[bool],
     ) -> None:
-        """Each side is the name of a way to run, and its leaves."""
+        """Raises `Disagrees` if two results differ. Each comes with the name of its way to run."""
         if difference := comparison.first_difference(expected[1], found[1], skipped):
             raise piece_checks.Disagrees(
                 Disagreement(
@@ -217,7 +219,7 @@ class _Verifier:
 
 def _run_reference(tree: Any, argument: Any, num_clients: int) -> Leaves:
     result = reference.ReferenceEngine().run(tree, argument, num_clients)
-    return worker_cache.to_leaves(result, signature.member_type(tree.type_signature.result))
+    return to_leaves(result, signature.member_type(tree.type_signature.result))
 
 
 def _argument(parameter: Any, state: Leaves, clients: list[Any], client_type: types.Type) -> Any:

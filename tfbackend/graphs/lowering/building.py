@@ -20,16 +20,16 @@ class Builder:
         self._called = called
         self._lowers = lowers
 
-    def draws(self, key: tf.Tensor | None) -> randomness.Draws | None:
-        return None if key is None else randomness.Draws(self.scope, key)
+    def rng(self, key: tf.Tensor | None) -> randomness.Rng | None:
+        return None if key is None else randomness.Rng(self.scope, key)
 
     def call(
-        self, graph: bindings.Graph, arguments: Sequence[Value], draws: randomness.Draws | None
+        self, graph: bindings.Graph, arguments: Sequence[Value], rng: randomness.Rng | None
     ) -> list[Value]:
         if not self._lowers:
             return purify.import_graph(graph, [as_tensor(value) for value in arguments])
         self._called.append(graph)
-        return rules.lower(graph, arguments, self.scope, draws)
+        return rules.lower(graph, arguments, self.scope, rng)
 
 
 Build = Callable[[Builder, list[tf.Tensor]], Sequence[tf.Tensor]]

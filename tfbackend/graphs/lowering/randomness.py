@@ -17,7 +17,7 @@ _AUTOMATIC_ALGORITHM = 3  # On a CPU or a GPU, Philox.
 _BLOCKS_PER_VALUE = 256  # What a stateful op reserves of its stream.
 
 
-class Draws:
+class Rng:
     """The random state of one client's work, or of one step at the server."""
 
     def __init__(self, scope: Scope, key: tf.Tensor) -> None:

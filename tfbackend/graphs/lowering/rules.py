@@ -38,7 +38,7 @@ def lower(
     graph: bindings.Graph,
     arguments: Sequence[Value],
     scope: Scope,
-    draws: randomness.Draws | None,
+    rng: randomness.Rng | None,
 ) -> list[Value]:
     """Rebuilds a local graph in the one being traced.
 
@@ -50,8 +50,8 @@ def lower(
     rules = _XLA_RULES if scope.xla else _RULES
     if not scope.portable:
         rules = {**rules, **onednn.rules()}
-    if draws is not None:
-        rules = {**rules, **draws.rules(graph.graph_def), **shuffling.rules(draws)}
+    if rng is not None:
+        rules = {**rules, **rng.rules(graph.graph_def), **shuffling.rules(rng)}
     library = bodies.Library(graph, bare_asserts=scope.xla)
     return replay.Replay(library, scope, rules, _as_it_is).run(library.main(), arguments)
 

@@ -24,10 +24,10 @@ class _UnusedHandle(Symbolic):
         return self._call.emit()[0]
 
 
-def rules(draws: randomness.Draws) -> dict[str, Rule]:
+def rules(rng: randomness.Rng) -> dict[str, Rule]:
     def rule(call: Call) -> Sequence[Value] | None:
         if all(static_value(seed) == 0 for seed in call.inputs[2:4]):
-            call = call.with_inputs([*call.inputs[:2], *draws.new_seeds(), *call.inputs[4:]])
+            call = call.with_inputs([*call.inputs[:2], *rng.new_seeds(), *call.inputs[4:]])
         return datasets.transformation(_shuffle)(call) or datasets.on_tf_data(call)
 
     return {"ShuffleDataset": rule, "ShuffleDatasetV3": rule}

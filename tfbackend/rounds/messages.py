@@ -1,0 +1,107 @@
+"""What the steps of a round pass to each other. On Beam, these are the elements."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from tfbackend import errors
+from tfbackend.rounds.slices import ClientSlice
+from tfbackend.rounds.spill import Spillable
+from tfbackend.rounds.values import Leaves
+
+_MAX_FAILURES_SHOWN = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Counters:
+    """How many clients were handled, how many failed, and the first few failures."""
+
+    clients: int = 0
+    rows: int = 0
+    failed: int = 0
+    failures: tuple[errors.ClientError, ...] = ()
+
+    def __add__(self, other: Counters) -> Counters:
+        return Counters(
+            self.clients + other.clients,
+            self.rows + other.rows,
+            self.failed + other.failed,
+            (self.failures + other.failures)[:_MAX_FAILURES_SHOWN],
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class RoundContext:
+    """What goes with the server from a round's beginning to its end.
+
+    Attributes:
+        key: Keys the clients' random work.
+        started: The time at which the round began.
+        counters: The cohort's size, and the failures so far.
+        pending: In an evaluation, the result of the round whose model it evaluates.
+    """
+
+    key: bytes
+    started: float
+    counters: Counters
+    pending: PendingResult | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Server:
+    """The server between two stages, with the clients that are still in the round."""
+
+    context: RoundContext
+    kept: Leaves
+    reported: Leaves
+    clients: list[ClientSlice]
+
+
+@dataclasses.dataclass(frozen=True)
+class PendingServer:
+    """The server while its clients work."""
+
+    context: RoundContext
+    kept: Spillable
+    message: Spillable
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """Clients for one worker. Results are merged in order of `place`, which starts with a slot."""
+
+    place: tuple[int, str]
+    key: bytes
+    message: Spillable
+    clients: list[ClientSlice]
+
+
+@dataclasses.dataclass(frozen=True)
+class Partial:
+    """The result of some consecutive tasks, with their clients as the next stage needs them."""
+
+    place: tuple[int, str]
+    accumulator: Spillable
+    counters: Counters
+    clients: list[ClientSlice]
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """A finished round, and the evaluation of its model if there was one."""
+
+    state: Leaves
+    output: Leaves
+    context: RoundContext
+    seconds: float
+    evaluation: Result | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class PendingResult:
+    """A `Result` while its model is evaluated. It is small enough to go with the server."""
+
+    state: Spillable
+    output: Spillable
+    context: RoundContext
+    seconds: float

@@ -1,0 +1,98 @@
+"""What one launch of a run asks for."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from typing import Any
+
+from tfbackend import errors
+from tfbackend.beam_pipelines import runners
+from tfbackend.data.options import DataOptions
+from tfbackend.mapreduce.package import Package
+from tfbackend.rounds import arguments, cohorts
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    """The arguments of `run_rounds`, which documents them. Bad ones raise `InputError` at once.
+
+    Programs are compiled when their packages are first needed.
+    """
+
+    # Fixed for the run. `Settings` and the stored package record them, and a resume must match.
+    program: Any
+    data: Any
+    data_options: DataOptions
+    clients_per_round: int | None
+    seed: int | None
+    initial_state: str | None
+
+    # Free to change from one launch to the next.
+    rounds: int
+    evaluation: Any
+    eval_data: Any
+    eval_every: int
+    delta: float | None
+    max_failed_fraction: float
+    keep_checkpoints: int | None
+    keep_every: int | None
+    take_over: bool
+    pipeline_options: runners.Options
+    rounds_per_job: int | None
+    shards: int | None
+    xla: bool | None
+
+    def __post_init__(self) -> None:
+        arguments.check_counts(minimum=0, rounds=self.rounds, seed=self.seed)
+        arguments.check_counts(
+            clients_per_round=self.clients_per_round,
+            eval_every=self.eval_every,
+            keep_checkpoints=self.keep_checkpoints,
+            keep_every=self.keep_every,
+            rounds_per_job=self.rounds_per_job,
+            shards=self.shards,
+        )
+        arguments.check_fraction(max_failed_fraction=self.max_failed_fraction)
+        if self.delta is not None and not 0 < self.delta < 1:
+            raise errors.InputError(
+                f"--delta must lie between 0 and 1, such as 1e-5, not {self.delta}."
+            )
+        if (self.evaluation is None) != (self.eval_data is None):
+            raise errors.InputError(
+                "--eval and --eval_data go together: a program and its clients."
+            )
+
+    @functools.cached_property
+    def package(self) -> Package:
+        return _as_package(self.program)
+
+    @functools.cached_property
+    def eval_package(self) -> Package | None:
+        return None if self.evaluation is None else _as_package(self.evaluation)
+
+    @property
+    def sampling(self) -> cohorts.Sampling:
+        """How cohorts are drawn. Its numbers are Python's, since JSON cannot hold NumPy's."""
+        size, seed = (None if n is None else int(n) for n in (self.clients_per_round, self.seed))
+        return cohorts.Sampling(size, seed, is_poisson=self.package.privacy is not None)
+
+    def keeps_checkpoint(self, number: int, newest: int) -> bool:
+        """Whether the checkpoint of a round stays, once the round `newest` is committed."""
+        is_milestone = number == 0 or (self.keep_every and number % self.keep_every == 0)
+        return bool(is_milestone) or number > newest - (self.recent_checkpoints or newest)
+
+    @property
+    def recent_checkpoints(self) -> int | None:
+        """How many of the newest checkpoints stay; None for all."""
+        # Two leave one to go back to, should the newest be damaged.
+        return self.keep_checkpoints or (self.keep_every and 2)
+
+
+def _as_package(program: Any) -> Package:
+    if isinstance(program, Package):
+        return program
+    if isinstance(program, str | os.PathLike):
+        return Package.load(program)
+    return Package.from_process(program)

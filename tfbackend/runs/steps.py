@@ -1,0 +1,122 @@
+"""The server's steps that a run puts around each round: begin, evaluate and commit.
+
+Workers get copies of them, so they hold only paths and numbers.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from typing import Any
+
+from tfbackend import errors
+from tfbackend.rounds.messages import Counters, PendingResult, Result, Server
+from tfbackend.rounds.round import Round
+from tfbackend.rounds.steps import SaveStep, ServerStep
+from tfbackend.runs import directory, metrics_log, weights
+from tfbackend.runs.accountant import PrivacyAccountant
+
+
+@dataclasses.dataclass(frozen=True)
+class Begin(ServerStep):
+    """Begins a round from the result of the one before or, given none, from its checkpoint."""
+
+    folder: directory.RunFolder
+    training: Round
+
+    def __call__(self, last: object) -> Server:
+        if isinstance(last, Result):
+            return self.training.begin(last.state)
+        number = self.training.number - 1
+        commit = self.folder.read_commit(number)
+        if commit is None or commit.checkpoint is None:
+            raise errors.RunError(
+                f"A worker finds no round {number} in {self.folder.path}. "
+                "Every worker must see the same files at that path."
+            )
+        return self.training.begin(self.folder.read_tensors(commit.checkpoint))
+
+
+@dataclasses.dataclass(frozen=True)
+class BeginEvaluation(ServerStep):
+    """Sets a round's result aside, and begins the evaluation of its model."""
+
+    training: Round
+    evaluation: Round
+
+    def __call__(self, trained: Result) -> Server:
+        source, target = self.training.program.package, self.evaluation.program.package
+        server = self.evaluation.begin(weights.state_for(target, source, trained.state))
+        state, output = map(self.training.wrap, (trained.state, trained.output))
+        pending = PendingResult(state, output, trained.context, trained.seconds)
+        # A client that is in both sets of data must not draw the same numbers twice.
+        key = hashlib.shake_256(b"evaluation" + server.context.key).digest(len(server.context.key))
+        context = dataclasses.replace(server.context, key=key, pending=pending)
+        return dataclasses.replace(server, context=context)
+
+
+class EndEvaluation(ServerStep):
+    """Returns the result that was set aside, with its evaluation."""
+
+    def __call__(self, evaluated: Result) -> Result:
+        trained = evaluated.context.pending
+        assert trained is not None
+        state, output = trained.state.open(), trained.output.open()
+        return Result(state, output, trained.context, trained.seconds, evaluated)
+
+
+@dataclasses.dataclass(frozen=True)
+class CommitRound(SaveStep):
+    """Stores a round's state, its output and its line of metrics."""
+
+    folder: directory.RunFolder
+    training: Round
+    evaluation: Round | None
+    accountant: PrivacyAccountant | None
+
+    def __call__(self, result: Result) -> Result | None:
+        # The next round must start from the committed state, and another attempt at this step
+        # may have committed one with other noise.
+        if self.folder.read_commit(self.training.number) is not None:
+            return None
+        self.training.check_fence()
+        self.folder.commit(self._record(result), result.state, result.output)
+        return result
+
+    def _record(self, result: Result) -> metrics_log.Record:
+        record: metrics_log.Record = {
+            "round": self.training.number,
+            "clients": result.context.counters.clients,
+            "seconds": round(result.seconds, 6),
+            "output": self._output("output", self.training, result),
+        }
+        if self.training.max_failed_fraction:
+            record |= _failures(result.context.counters)
+        if self.evaluation is not None and result.evaluation is not None:
+            record["eval"] = self._output("eval", self.evaluation, result.evaluation)
+            if (counters := result.evaluation.context.counters).failed:
+                record |= {f"eval_{name}": value for name, value in _failures(counters).items()}
+        if self.accountant is not None:
+            record["privacy"] = self.accountant.after(self.training.number)
+        return record
+
+    def _output(self, label: str, source: Round, result: Result) -> Any:
+        def save(index: int, data: bytes) -> str:
+            suffix = f"-{label}-{index}.npy"
+            return self.folder.write_file(directory.OUTPUTS, source.number, suffix, data)
+
+        return metrics_log.to_json(result.output, source.program.package.output_type, save)
+
+
+class EndJob(ServerStep):
+    """Ends a job with an element of no size. The state is in the checkpoint."""
+
+    def __call__(self, result: Result | None) -> None:
+        return None
+
+
+def _failures(counters: Counters) -> metrics_log.Record:
+    fields: metrics_log.Record = {"failed_clients": counters.failed}
+    if counters.failed:
+        fields["failures"] = [{"client": f.client_id, "cause": f.cause} for f in counters.failures]
+    return fields
