@@ -114,7 +114,7 @@ def memory(folder: pathlib.Path) -> Iterator[Row]:
 
 
 def long(folder: pathlib.Path) -> Iterator[Row]:
-    """Field case R5. A private process has Poisson cohorts, whose size changes every round."""
+    """A private process has Poisson cohorts, whose size changes every round."""
     process = tff.learning.algorithms.build_unweighted_fed_avg(
         lambda: model([32], inputs=16),
         tff.learning.optimizers.build_sgdm(0.05),

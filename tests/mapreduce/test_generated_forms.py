@@ -1,4 +1,4 @@
-"""Both forms of a round give the reference executor's answer, on generated programs."""
+"""The forms of a round give the reference executor's answer, on generated programs."""
 
 import pytest
 
@@ -22,3 +22,13 @@ def test_the_forms_agree_with_the_reference_executor(seed):
         by_form = support.map_reduce_round(tff, form, state, data, [[], range(len(data))])
         programs.assert_same(support.plain(tff, by_form), expected)
         programs.assert_same(support.distribute_aggregate_round(tff, split, state, data), expected)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:4])
+def test_the_mergeable_form_agrees_with_plain_python(seed):
+    program = programs.generate(seed, steps=8)
+    native = tff.backends.native
+    workers = [native.create_async_local_cpp_execution_context()]
+    context = native.create_mergeable_comp_execution_context(workers, 2)
+    with tff.framework.get_context_stack().install(context):
+        programs.assert_same(program.computation(*program.arguments), program.expected)

@@ -2,6 +2,7 @@ import asyncio
 import collections
 import dataclasses
 import json
+import pathlib
 import zipfile
 
 import ml_dtypes
@@ -10,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 import tfbackend as tff
+from tfbackend.program import state_file
 
 Manager = tff.program.FileProgramStateManager
 Point = collections.namedtuple("Point", "x y")
@@ -33,21 +35,34 @@ class Cursor:
         return cls(int(data))
 
 
+EVERY_KIND = [
+    *(None, True, 2**80, -0.1, float("inf"), "naïve\0", b"\xff\0", Cursor(7)),
+    *(np.float32(0.1), np.bool_(True), np.arange(6, dtype=np.int16).reshape(2, 3).T),
+    *(np.array(2.5), np.zeros((0, 4)), np.array([1.5], ml_dtypes.bfloat16)),
+    *(np.array([[b"a\0", b""]], object), np.array(["é", ""], object), np.array(["ab", "c"])),
+]
+
+
+def assert_identical(loaded, saved):
+    assert list(map(type, loaded)) == list(map(type, saved))
+    assert list(map(repr, loaded)) == list(map(repr, saved))
+
+
 def round_trip(folder, state, structure):
     asyncio.run(Manager(folder).save(state, 1))
     return asyncio.run(Manager(folder).load(1, structure))
 
 
 def test_every_kind_of_leaf_comes_back_as_it_was(tmp_path):
-    state = [
-        *(None, True, 2**80, -0.1, float("inf"), "naïve\0", b"\xff\0", Cursor(7)),
-        *(np.float32(0.1), np.bool_(True), np.arange(6, dtype=np.int16).reshape(2, 3).T),
-        *(np.array(2.5), np.zeros((0, 4)), np.array([1.5], ml_dtypes.bfloat16)),
-        *(np.array([[b"a\0", b""]], object), np.array(["é", ""], object), np.array(["ab", "c"])),
-    ]
-    for saved, loaded in zip(state, round_trip(tmp_path, state, state), strict=True):
-        assert type(loaded) is type(saved)
-        assert repr(loaded) == repr(saved)
+    assert_identical(round_trip(tmp_path, EVERY_KIND, EVERY_KIND), EVERY_KIND)
+
+
+def test_the_state_of_each_released_format_opens():
+    """Each was written by its release: `EVERY_KIND`, as version 1."""
+    released = sorted(pathlib.Path(__file__).with_name("released").glob("state-v*"))
+    assert released[-1].name == f"state-v{state_file.FORMAT.version}"
+    for folder in released:
+        assert_identical(asyncio.run(Manager(folder).load(1, EVERY_KIND)), EVERY_KIND)
 
 
 def test_containers_come_from_the_structure_and_match_by_name(tmp_path):

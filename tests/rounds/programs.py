@@ -136,7 +136,7 @@ def squared_deviations():
 
 @functools.cache
 def secure_sums():
-    """Each client has a number for each sum of field case F3."""
+    """Each client has a number for each kind of secure sum."""
     member = collections.OrderedDict(bounded=np.int32, modular=np.int32, wide=np.int32)
 
     @tff.federated_computation(tff.FederatedType(member, tff.CLIENTS))

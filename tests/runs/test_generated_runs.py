@@ -18,7 +18,8 @@ QUICK = 4
 def as_process(computation, state):
     """A store gives a client one record, so its sequence is stored as a vector."""
     state_type, data_type = computation.type_signature.parameter
-    stored = [*data_type.member][:-1] + [tff.TensorType(np.int32, [None])]
+    *tensors, _ = data_type.member
+    stored = [*tensors, tff.TensorType(np.int32, [None])]
 
     @tff.tensorflow.computation(tuple(stored))
     def restore(record):

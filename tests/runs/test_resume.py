@@ -5,6 +5,8 @@ import errno
 import json
 import pathlib
 import shutil
+import subprocess
+import sys
 
 import keras
 import pytest
@@ -289,6 +291,18 @@ def test_a_newer_format_is_refused(launch, whole, tmp_path):
     for attempt in (load_run, launch):
         with pytest.raises(errors.InputError, match=r"format version 2.*Upgrade"):
             attempt(tmp_path)
+
+
+def test_reading_a_run_and_its_store_loads_neither_tensorflow_nor_beam():
+    script = (
+        "import sys; from beam_pipelines import load_run; from tfbackend.tools import main;"
+        "run = load_run(sys.argv[1]); main.main(['describe', run.path + '/data']);"
+        "print(run.state(), run.output()['total'], {'tensorflow', 'apache_beam'} & {*sys.modules})"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script, RELEASED / "run-v1"], text=True
+    )
+    assert printed.splitlines()[-1] == "30 10 set()"
 
 
 def test_the_run_of_each_released_format_opens_and_resumes(tmp_path):

@@ -103,7 +103,8 @@ class _PartBuilder(rebuild.FunctionBuilder):
         argument_type = program.type_signature.parameter
         is_pair = argument_type is not None and total_type is not None
         alone = total_type if argument_type is None else argument_type
-        super().__init__(name, types.StructType([argument_type, total_type]) if is_pair else alone)
+        pair = [("argument", argument_type), ("total", total_type)]
+        super().__init__(name, types.StructType(pair) if is_pair else alone)
         self._program, self._drawn = program, drawn
         self._values: dict[Any, list[blocks.Node]] = {None: [], SERVER: [], CLIENTS: []}
         self._vars: dict[Any, list[plan.Var]] = {None: [], SERVER: [], CLIENTS: []}
