@@ -41,7 +41,7 @@ def test_checkers_see_the_names_that_are_imported_lazily():
     module = ast.parse(Path(tff.__file__).read_text("utf-8"))
     typed = next(node for node in module.body if isinstance(node, ast.If))
     imported = {node.asname for node in ast.walk(typed) if isinstance(node, ast.alias)}
-    assert imported - {None} | {"tf_computation"} == set(tff.__all__)
+    assert imported - {None} == set(tff.__all__)
 
 
 def test_the_porting_page_lists_exactly_what_is_missing():

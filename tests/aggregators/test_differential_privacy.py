@@ -1,4 +1,3 @@
-import json
 import math
 from collections import OrderedDict
 
@@ -96,7 +95,6 @@ def test_privacy_survives_wrapping_and_lists_what_gets_no_noise():
     mechanism = privacy.of(factory.create(UPDATE, FLOAT))
     listed = ("clipped_count", "zeroed_count", "zeroing_norm (a quantile without noise)", "mass")
     assert mechanism == Privacy((0.7,), 50, listed)
-    assert Privacy.from_json(json.loads(json.dumps(mechanism.to_json()))) == mechanism
 
 
 def test_a_mean_of_private_sums():

@@ -6,8 +6,7 @@ import psutil
 import pytest
 
 from tfbackend import errors, storage
-from tfbackend.runs import directory
-from tfbackend.runs import lease as leases
+from tfbackend.runs import directory, lease as leases
 
 
 @pytest.fixture

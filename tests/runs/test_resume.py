@@ -18,8 +18,7 @@ from tests.rounds import programs
 from tests.rounds.programs import INLINE, package
 from tfbackend import errors, storage
 from tfbackend.beam_pipelines import partition
-from tfbackend.runs import lease as leases
-from tfbackend.runs import settings
+from tfbackend.runs import lease as leases, settings
 
 RELEASED = pathlib.Path(__file__).with_name("released")
 

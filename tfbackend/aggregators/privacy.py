@@ -42,15 +42,6 @@ class Privacy:
             "not_private": list(self.not_private),
         }
 
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> Privacy:
-        """The inverse of `to_json`."""
-        return cls(
-            tuple(fields["noise_multipliers"]),
-            fields["clients_per_round"],
-            tuple(fields["not_private"]),
-        )
-
 
 def of(process: object) -> Privacy | None:
     """Returns the mechanism of a process, or None if it has none that we know of."""

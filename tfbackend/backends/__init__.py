@@ -5,9 +5,6 @@ from typing import TYPE_CHECKING
 from tfbackend import namespaces
 
 if TYPE_CHECKING:
-    from tfbackend.backends import mapreduce, native, test
+    from tfbackend.backends import mapreduce as mapreduce, native as native, test as test
 
-__all__ = ["mapreduce", "native", "test"]
-
-if not TYPE_CHECKING:
-    __getattr__ = namespaces.lazy_names(__name__, namespaces.exports({__name__: " ".join(__all__)}))
+namespaces.publish(__name__, submodules="mapreduce native test")

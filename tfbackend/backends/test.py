@@ -3,24 +3,17 @@
 Every context here runs secure sums, in the clear, so TFF's test contexts are the native ones.
 """
 
-from typing import TYPE_CHECKING
-
 from tfbackend import namespaces
 from tfbackend.compiler.intrinsic_bodies import replace_secure_intrinsics_with_bodies
 from tfbackend.executors.contexts import (
     create_async_local_cpp_execution_context as create_async_test_cpp_execution_context,
-)
-from tfbackend.executors.contexts import create_reference_execution_context
-from tfbackend.executors.contexts import (
+    create_reference_execution_context,
     create_sync_local_cpp_execution_context as create_sync_test_cpp_execution_context,
-)
-from tfbackend.executors.contexts import (
     set_async_local_cpp_execution_context as set_async_test_cpp_execution_context,
-)
-from tfbackend.executors.contexts import (
     set_sync_local_cpp_execution_context as set_sync_test_cpp_execution_context,
 )
 
+# Type checkers need this list to take a renamed import as public.
 __all__ = [
     "create_async_test_cpp_execution_context",
     "create_reference_execution_context",
@@ -30,5 +23,4 @@ __all__ = [
     "set_sync_test_cpp_execution_context",
 ]
 
-if not TYPE_CHECKING:
-    __getattr__ = namespaces.missing_name(__name__)
+namespaces.publish(__name__)

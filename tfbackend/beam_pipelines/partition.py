@@ -12,8 +12,7 @@ from typing import Any
 
 from tfbackend import errors, storage
 from tfbackend.beam_pipelines import runners
-from tfbackend.data import draft as drafts
-from tfbackend.data import fields, manifest, names, objects
+from tfbackend.data import draft as drafts, fields, manifest, names, objects
 from tfbackend.data.assignment import Findings, Typing
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import tables as table_files

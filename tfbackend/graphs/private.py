@@ -2,13 +2,14 @@
 
 from tensorflow.compiler.tf2xla.python import xla as xla
 from tensorflow.core.protobuf import config_pb2 as config_pb2
-from tensorflow.python.eager import context as context
-from tensorflow.python.eager import record as record
-from tensorflow.python.framework import auto_control_deps as auto_control_deps
-from tensorflow.python.framework import auto_control_deps_utils as auto_control_deps_utils
-from tensorflow.python.framework import func_graph as func_graph
-from tensorflow.python.framework import kernels as kernels
-from tensorflow.python.framework import op_def_registry as op_def_registry
+from tensorflow.python.eager import context as context, record as record
+from tensorflow.python.framework import (
+    auto_control_deps as auto_control_deps,
+    auto_control_deps_utils as auto_control_deps_utils,
+    func_graph as func_graph,
+    kernels as kernels,
+    op_def_registry as op_def_registry,
+)
 from tensorflow.python.grappler import tf_optimizer as tf_optimizer
 from tensorflow.python.ops import script_ops as script_ops
 from tensorflow.python.trackable import resource as resource

@@ -1,21 +1,21 @@
 """Federated learning: models, optimizers, metrics, algorithms, and templates for your own."""
 
 from tfbackend import namespaces
-from tfbackend.learning import algorithms, metrics, models, optimizers, templates
-from tfbackend.learning.aggregation import dp_aggregator, robust_aggregator, secure_aggregator
-from tfbackend.learning.options import ClientWeighting, LoopImplementation
+from tfbackend.learning import (
+    algorithms as algorithms,
+    metrics as metrics,
+    models as models,
+    optimizers as optimizers,
+    templates as templates,
+)
+from tfbackend.learning.aggregation import (
+    dp_aggregator as dp_aggregator,
+    robust_aggregator as robust_aggregator,
+    secure_aggregator as secure_aggregator,
+)
+from tfbackend.learning.options import (
+    ClientWeighting as ClientWeighting,
+    LoopImplementation as LoopImplementation,
+)
 
-__all__ = [
-    "ClientWeighting",
-    "LoopImplementation",
-    "algorithms",
-    "dp_aggregator",
-    "metrics",
-    "models",
-    "optimizers",
-    "robust_aggregator",
-    "secure_aggregator",
-    "templates",
-]
-
-__getattr__ = namespaces.missing_name(__name__)
+namespaces.publish(__name__, submodules="algorithms metrics models optimizers templates")

@@ -8,8 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.graphs import column_tensors
-from tfbackend.graphs import specs as tensor_specs
+from tfbackend.graphs import column_tensors, specs as tensor_specs
 from tfbackend.graphs.columns import Layout, Sequences
 from tfbackend.graphs.lowering.scope import Scope, Value, as_tensor
 from tfbackend.language import containers, leaves, types

@@ -24,8 +24,7 @@ from tfbackend.language import (
     types,
 )
 from tfbackend.protos import computation_pb2
-from tfbackend.runtime import reference_intrinsics
-from tfbackend.runtime import reference_values as values
+from tfbackend.runtime import reference_intrinsics, reference_values as values
 
 DataBackend = Callable[[Any, types.Type], Any]
 """Loads the value of a `Data` node, given its URI (or else its `content`) and its type."""

@@ -1,23 +1,16 @@
 """Processes: computations that carry a state from round to round."""
 
-from typing import TYPE_CHECKING
-
 from tfbackend import namespaces
-from tfbackend.templates.aggregation import AggregationProcess
-from tfbackend.templates.composition import chain_measured_processes, concatenate_measured_processes
-from tfbackend.templates.estimation import EstimationProcess
-from tfbackend.templates.iterative import IterativeProcess
-from tfbackend.templates.measured import MeasuredProcess, MeasuredProcessOutput
+from tfbackend.templates.aggregation import AggregationProcess as AggregationProcess
+from tfbackend.templates.composition import (
+    chain_measured_processes as chain_measured_processes,
+    concatenate_measured_processes as concatenate_measured_processes,
+)
+from tfbackend.templates.estimation import EstimationProcess as EstimationProcess
+from tfbackend.templates.iterative import IterativeProcess as IterativeProcess
+from tfbackend.templates.measured import (
+    MeasuredProcess as MeasuredProcess,
+    MeasuredProcessOutput as MeasuredProcessOutput,
+)
 
-__all__ = [
-    "AggregationProcess",
-    "EstimationProcess",
-    "IterativeProcess",
-    "MeasuredProcess",
-    "MeasuredProcessOutput",
-    "chain_measured_processes",
-    "concatenate_measured_processes",
-]
-
-if not TYPE_CHECKING:
-    __getattr__ = namespaces.missing_name(__name__)
+namespaces.publish(__name__)

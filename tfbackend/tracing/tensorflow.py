@@ -66,6 +66,9 @@ def tensorflow_computation(*args: Any) -> Any:
     return _decorator(*args)
 
 
+tf_computation = tensorflow_computation  # TFF's older name for it.
+
+
 def transform_args(args: Any) -> Any:
     """The argument with each eager tensor and variable, in any container, as a NumPy value."""
     if isinstance(args, specs.COMPOSITE_CONTAINERS):

@@ -15,9 +15,7 @@ import pyarrow.csv
 
 from tfbackend.data import names, numerals, schemas
 from tfbackend.data.manifest import Source
-from tfbackend.data.readers import header as headers
-from tfbackend.data.readers import reading as limits
-from tfbackend.data.readers import text
+from tfbackend.data.readers import header as headers, reading as limits, text
 from tfbackend.data.readers.header import Header
 from tfbackend.data.readers.reading import Chunk, Reading
 

@@ -17,8 +17,15 @@ import pyarrow as pa
 
 from tfbackend import errors, storage
 from tfbackend.data import manifest, names, schemas
-from tfbackend.data.readers import delimited, json_lines, parquet, sqlite, text, tfrecord
-from tfbackend.data.readers import reading as limits
+from tfbackend.data.readers import (
+    delimited,
+    json_lines,
+    parquet,
+    reading as limits,
+    sqlite,
+    text,
+    tfrecord,
+)
 from tfbackend.data.readers.reading import Chunk, Reading, TableFile
 
 Reader = Callable[[BinaryIO, Reading], Iterator[Chunk]]

@@ -11,8 +11,7 @@ import google_crc32c
 import numpy as np
 
 from tfbackend.data.manifest import Source
-from tfbackend.data.readers import examples
-from tfbackend.data.readers import reading as limits
+from tfbackend.data.readers import examples, reading as limits
 from tfbackend.data.readers.reading import Chunk, Reading
 
 _RECORD_HEADER = struct.Struct("<QI")  # A length, and the checksum of that length.

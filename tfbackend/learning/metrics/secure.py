@@ -6,8 +6,7 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfbackend.aggregators import checks
-from tfbackend.aggregators import secure as secure_sums
+from tfbackend.aggregators import checks, secure as secure_sums
 from tfbackend.aggregators.factory import UnweightedAggregationFactory, build_process
 from tfbackend.language import leaves, structure, types
 from tfbackend.learning.aggregation import adaptive_secure_bound

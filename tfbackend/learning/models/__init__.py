@@ -1,25 +1,17 @@
 """The kinds of model that the algorithms take, and conversions from Keras."""
 
 from tfbackend import namespaces
-from tfbackend.learning.models.conversion import weights_type_from_model
+from tfbackend.learning.models.conversion import weights_type_from_model as weights_type_from_model
 from tfbackend.learning.models.functional import (
-    FunctionalModel,
-    functional_model_from_keras,
-    model_from_functional,
+    FunctionalModel as FunctionalModel,
+    functional_model_from_keras as functional_model_from_keras,
+    model_from_functional as model_from_functional,
 )
-from tfbackend.learning.models.keras_model import from_keras_model
-from tfbackend.learning.models.variable import BatchOutput, VariableModel
-from tfbackend.learning.models.weights import ModelWeights
+from tfbackend.learning.models.keras_model import from_keras_model as from_keras_model
+from tfbackend.learning.models.variable import (
+    BatchOutput as BatchOutput,
+    VariableModel as VariableModel,
+)
+from tfbackend.learning.models.weights import ModelWeights as ModelWeights
 
-__all__ = [
-    "BatchOutput",
-    "FunctionalModel",
-    "ModelWeights",
-    "VariableModel",
-    "from_keras_model",
-    "functional_model_from_keras",
-    "model_from_functional",
-    "weights_type_from_model",
-]
-
-__getattr__ = namespaces.missing_name(__name__)
+namespaces.publish(__name__)

@@ -1,38 +1,28 @@
 """The parts of a learning algorithm, for composing your own."""
 
 from tfbackend import namespaces
-from tfbackend.learning.process import LearningProcess, LearningProcessOutput
-from tfbackend.learning.templates.composer import LearningAlgorithmState, compose_learning_process
+from tfbackend.learning.process import (
+    LearningProcess as LearningProcess,
+    LearningProcessOutput as LearningProcessOutput,
+)
+from tfbackend.learning.templates.composer import (
+    LearningAlgorithmState as LearningAlgorithmState,
+    compose_learning_process as compose_learning_process,
+)
 from tfbackend.learning.templates.finalizer import (
-    build_apply_optimizer_finalizer,
-    reject_non_finite_update,
+    build_apply_optimizer_finalizer as build_apply_optimizer_finalizer,
+    reject_non_finite_update as reject_non_finite_update,
 )
 from tfbackend.learning.templates.model_delta import (
-    build_functional_model_delta_client_work,
-    build_model_delta_client_work,
+    build_functional_model_delta_client_work as build_functional_model_delta_client_work,
+    build_model_delta_client_work as build_model_delta_client_work,
 )
 from tfbackend.learning.templates.parts import (
-    ClientResult,
-    ClientWorkProcess,
-    DistributionProcess,
-    FinalizerProcess,
-    build_broadcast_process,
+    ClientResult as ClientResult,
+    ClientWorkProcess as ClientWorkProcess,
+    DistributionProcess as DistributionProcess,
+    FinalizerProcess as FinalizerProcess,
+    build_broadcast_process as build_broadcast_process,
 )
 
-__all__ = [
-    "ClientResult",
-    "ClientWorkProcess",
-    "DistributionProcess",
-    "FinalizerProcess",
-    "LearningAlgorithmState",
-    "LearningProcess",
-    "LearningProcessOutput",
-    "build_apply_optimizer_finalizer",
-    "build_broadcast_process",
-    "build_functional_model_delta_client_work",
-    "build_model_delta_client_work",
-    "compose_learning_process",
-    "reject_non_finite_update",
-]
-
-__getattr__ = namespaces.missing_name(__name__)
+namespaces.publish(__name__)
