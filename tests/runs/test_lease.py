@@ -6,7 +6,8 @@ import psutil
 import pytest
 
 from tfbackend import errors, storage
-from tfbackend.runs import directory, lease as leases
+from tfbackend.runs import directory
+from tfbackend.runs.lease import Holder, Lease, hold
 
 
 @pytest.fixture
@@ -15,16 +16,16 @@ def folder(tmp_path):
 
 
 def plant(folder, **changes):
-    lease = leases.Lease(folder, dataclasses.replace(leases.Holder.this_launch(), **changes))
+    lease = Lease(folder, dataclasses.replace(Holder.this_launch(), **changes))
     storage.write_bytes(lease.file, b"")
     storage.write_bytes(lease.fence, b"")
     return lease
 
 
 def test_a_live_holder_is_named_and_left_undisturbed(folder):
-    with leases.hold(folder, take_over=False) as first:
+    with hold(folder, take_over=False) as first:
         match = f"in use by process {first.holder.process_id} .*--take_over"
-        with pytest.raises(errors.InputError, match=match), leases.hold(folder, take_over=False):
+        with pytest.raises(errors.InputError, match=match), hold(folder, take_over=False):
             pass
         assert first.is_held()
         assert storage.exists(first.fence)
@@ -37,7 +38,7 @@ def test_a_killed_local_holder_frees_the_run_at_once_and_its_workers_lose_their_
         old = plant(folder, process_id=child.pid, started=started)
         assert not old.holder.is_known_dead()
         child.kill()
-    with leases.hold(folder, take_over=False):
+    with hold(folder, take_over=False):
         assert not old.is_held()
         assert not storage.exists(old.fence)
 
@@ -49,7 +50,7 @@ def test_a_process_id_that_was_used_again_holds_nothing(folder):
 def test_a_holder_on_another_machine_yields_only_to_take_over(folder):
     old = plant(folder, host="far+away/host", started=1)
     refusal = pytest.raises(errors.InputError, match=r"on far\+away/host")
-    with refusal, leases.hold(folder, take_over=False):
+    with refusal, hold(folder, take_over=False):
         pass
-    with leases.hold(folder, take_over=True):
+    with hold(folder, take_over=True):
         assert not storage.exists(old.fence)

@@ -18,7 +18,8 @@ from tests.rounds import programs
 from tests.rounds.programs import INLINE, package
 from tfbackend import errors, storage
 from tfbackend.beam_pipelines import partition
-from tfbackend.runs import lease as leases, settings
+from tfbackend.runs import settings
+from tfbackend.runs.lease import Holder
 
 RELEASED = pathlib.Path(__file__).with_name("released")
 
@@ -98,7 +99,7 @@ def test_a_kill_at_each_write_in_turn_loses_no_round(launch, whole, tmp_path, mo
         patch.setattr(storage, "open_write", copying)
         launch(live)
     assert len(copies) > 3 * 3
-    monkeypatch.setattr(leases.Holder, "is_known_dead", lambda holder: True)
+    monkeypatch.setattr(Holder, "is_known_dead", lambda holder: True)
     for copy in copies:
         markers = [path.read_bytes() for path in copy.glob("rounds/*.json")]
         committed = max(sum(marker.endswith(b"\n") for marker in markers) - 1, 0)

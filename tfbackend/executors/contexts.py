@@ -19,7 +19,7 @@ def local_cpp_executor_factory(
     grappler_config: Any = None,
     data_backend: reference.DataBackend | None = None,
 ) -> local_executor.LocalExecutorFactory:
-    """Executors that compile each computation and run it in this process. The name is TFF's.
+    """Makes executors that compile each computation and run it in this process. The name is TFF's.
 
     Args:
         default_num_clients: The number of clients when no argument of a call fixes it.
@@ -36,30 +36,22 @@ def local_cpp_executor_factory(
     )
 
 
-def _factory(
-    default_num_clients: int, max_concurrent_calls: int, stream_structs: bool, options: Any
-) -> local_executor.LocalExecutorFactory:
-    return local_cpp_executor_factory(
-        default_num_clients=default_num_clients,
-        max_concurrent_computation_calls=max_concurrent_calls,
-        stream_structs=stream_structs,
-        **options,
-    )
-
-
 def create_sync_local_cpp_execution_context(
     default_num_clients: int = 0,
     max_concurrent_computation_calls: int = -1,
     stream_structs: bool = False,
     **options: Any,
 ) -> execution_contexts.SyncExecutionContext:
-    """A context like the default one.
+    """Creates a context that compiles each computation and runs it here, as the default one does.
 
     It takes the arguments of `local_cpp_executor_factory`, among them the keywords `seed`, `xla`,
     `grappler_config` and `data_backend`.
     """
-    factory = _factory(
-        default_num_clients, max_concurrent_computation_calls, stream_structs, options
+    factory = local_cpp_executor_factory(
+        default_num_clients=default_num_clients,
+        max_concurrent_computation_calls=max_concurrent_computation_calls,
+        stream_structs=stream_structs,
+        **options,
     )
     return execution_contexts.SyncExecutionContext(factory)
 
@@ -71,10 +63,10 @@ def create_async_local_cpp_execution_context(
     **options: Any,
 ) -> execution_contexts.AsyncExecutionContext:
     """As `create_sync_local_cpp_execution_context`, but calls return coroutines."""
-    factory = _factory(
-        default_num_clients, max_concurrent_computation_calls, stream_structs, options
+    context = create_sync_local_cpp_execution_context(
+        default_num_clients, max_concurrent_computation_calls, stream_structs, **options
     )
-    return execution_contexts.AsyncExecutionContext(factory)
+    return execution_contexts.AsyncExecutionContext(context.executor_factory)
 
 
 def set_sync_local_cpp_execution_context(*args: Any, **options: Any) -> None:
@@ -90,7 +82,7 @@ def set_async_local_cpp_execution_context(*args: Any, **options: Any) -> None:
 def create_reference_execution_context(
     *, default_num_clients: int = 0, data_backend: reference.DataBackend | None = None
 ) -> execution_contexts.SyncExecutionContext:
-    """A context that compiles and optimises nothing: slow, and the answer to check others by."""
+    """Creates a context that runs graphs untouched. It is slow, and serves to check the others."""
     factory = local_executor.LocalExecutorFactory(
         None, default_num_clients, data_backend=data_backend
     )

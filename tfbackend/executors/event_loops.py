@@ -1,4 +1,4 @@
-"""Waiting for coroutines from synchronous code, without touching the caller's event loop."""
+"""Runs coroutines from synchronous code, without touching the caller's event loop."""
 
 from __future__ import annotations
 

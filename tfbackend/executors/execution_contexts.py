@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import functools
 import inspect
 import logging
@@ -20,11 +21,11 @@ from tfbackend.tracing import tensorflow as tensorflow_tracing
 RETRY_DELAYS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 5.0, 5.0)
 _MAX_COMPILED = 128
 
-_log = logging.getLogger(__name__)
+_LOGGER = logging.getLogger(__name__)
 
 
 def cached_compiler(compiler_fn: Callable[[Any], Any] | None) -> Callable[[Any], Any]:
-    """`compiler_fn`, remembering its latest results; or the identity if there is none."""
+    """Wraps `compiler_fn` in a cache of its latest results. None gives the identity."""
     if compiler_fn is None:
         return lambda comp: comp
     if not callable(compiler_fn):
@@ -99,66 +100,60 @@ class AsyncExecutionContext(_ExecutionContext, context_stack.AsyncContext):
         return self._transform_result(await pending)
 
 
+@dataclasses.dataclass(frozen=True)
 class _Call:
     """One call of a compiled computation."""
 
-    def __init__(
-        self,
-        factory: Any,
-        compiled: Any,
-        signature: types.FunctionType,
-        argument: Any,
-        counts: cardinalities.CardinalitiesType,
-    ) -> None:
-        self._factory, self._compiled, self._signature = factory, compiled, signature
-        self._argument, self._counts = argument, counts
+    factory: Any
+    compiled: Any
+    signature: types.FunctionType
+    argument: Any
+    counts: cardinalities.CardinalitiesType
 
     @property
     def is_local(self) -> bool:
         """Whether the argument can go straight to the engine, which is far quicker."""
         return (
-            type(self._factory) is local_executor.LocalExecutorFactory
-            and not self._factory.may_ask_for_retry
-            and isinstance(self._compiled, computation.ConcreteComputation)
-            and not _holds(_is_ingestable, self._argument, self._signature.parameter)
+            type(self.factory) is local_executor.LocalExecutorFactory
+            and not self.factory.may_ask_for_retry
+            and isinstance(self.compiled, computation.ConcreteComputation)
+            and not _any_field(_is_ingestable, self.argument, self.signature.parameter)
         )
 
     def run_here(self) -> Any:
-        block, num_clients = (
-            self._compiled.to_building_block(),
-            self._factory.num_clients(self._counts),
-        )
-        return self._factory.run(block, self._argument, num_clients, self._signature.result)
+        block = self.compiled.to_building_block()
+        num_clients = self.factory.num_clients(self.counts)
+        return self.factory.run(block, self.argument, num_clients, self.signature.result)
 
     async def run_with_retries(self) -> Any:
         for delay in RETRY_DELAYS:
             try:
                 return await self._run_on_executor()
             except executors.RetryableError as error:
-                _log.info("Trying a call again in %s seconds, after: %s", delay, error)
+                _LOGGER.info("Trying a call again in %s seconds, after: %s", delay, error)
             await asyncio.sleep(delay)
         return await self._run_on_executor()
 
     async def _run_on_executor(self) -> Any:
         try:
-            executor = self._factory.create_executor(dict(self._counts))
-            function = await executor.create_value(self._compiled, self._signature)
+            executor = self.factory.create_executor(dict(self.counts))
+            function = await executor.create_value(self.compiled, self.signature)
             argument = None
-            if self._signature.parameter is not None:
-                argument = await _ingest(executor, self._argument, self._signature.parameter)
+            if self.signature.parameter is not None:
+                argument = await _ingest(executor, self.argument, self.signature.parameter)
             result = await (await executor.create_call(function, argument)).compute()
         except executors.RetryableError:
-            self._factory.clean_up_executor(dict(self._counts))
+            self.factory.clean_up_executor(dict(self.counts))
             raise
-        return local_executor.as_result(result, self._signature.result)
+        return local_executor.as_result(result, self.signature.result)
 
 
 def _is_ingestable(value: Any) -> bool:
     return isinstance(value, executors.Ingestable)
 
 
-def _holds(predicate: Callable[[Any], bool], value: Any, value_type: types.Type | None) -> bool:
-    """Whether the value, or any field of its structs, is such. Members are not looked at."""
+def _any_field(predicate: Callable[[Any], bool], value: Any, value_type: types.Type | None) -> bool:
+    """Whether `predicate` is true of the value or of a field of its structs, at any depth."""
     if predicate(value):
         return True
     if not isinstance(value_type, types.StructType):
@@ -167,13 +162,13 @@ def _holds(predicate: Callable[[Any], bool], value: Any, value_type: types.Type 
         fields = leaves.elements(value, value_type)
     except TypeError:
         return False  # Whoever converts the value will say so, with the path.
-    return any(_holds(predicate, *field) for field in zip(fields, value_type, strict=True))
+    return any(_any_field(predicate, *field) for field in zip(fields, value_type, strict=True))
 
 
 async def _awaited(value: Any, value_type: Any) -> Any:
     if inspect.isawaitable(value):
         return await value
-    if not _holds(inspect.isawaitable, value, value_type):
+    if not _any_field(inspect.isawaitable, value, value_type):
         return value
     return await _map_fields(_awaited, value, value_type)
 
@@ -182,7 +177,7 @@ async def _ingest(executor: executors.Executor, value: Any, value_type: Any) -> 
     if _is_ingestable(value):
         type_checks.check_assignable(value_type, value.type_signature, "The argument")
         return await value.ingest(executor)
-    if not _holds(_is_ingestable, value, value_type):
+    if not _any_field(_is_ingestable, value, value_type):
         return await executor.create_value(value, value_type)
     fields = await _map_fields(functools.partial(_ingest, executor), value, value_type)
     return await executor.create_struct(fields)

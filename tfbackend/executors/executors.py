@@ -111,10 +111,8 @@ def _key(cardinalities: CardinalitiesType) -> frozenset[Any]:
     return frozenset(cardinalities.items())
 
 
-# The checks that every executor makes. Each returns the type of the new value.
-
-
 def check_owned(value: Any, value_class: type) -> None:
+    """Raises `TypeError` unless the value is of an executor's own class."""
     if not isinstance(value, value_class):
         raise TypeError(
             f"Expected a value that this executor made, found a {type(value).__name__}. Pass it "
@@ -123,6 +121,7 @@ def check_owned(value: Any, value_class: type) -> None:
 
 
 def call_type(comp: ExecutorValue, arg: ExecutorValue | None) -> types.Type:
+    """Checks the operands of `create_call`, and returns the type of its result."""
     signature = comp.type_signature
     if not isinstance(signature, types.FunctionType):
         raise type_checks.UnexpectedTypeError(types.FunctionType, signature)
@@ -135,6 +134,7 @@ def call_type(comp: ExecutorValue, arg: ExecutorValue | None) -> types.Type:
 
 
 def struct_fields(elements: Any, value_class: type) -> tuple[containers.Fields, types.StructType]:
+    """Checks the operand of `create_struct`, and returns its fields and its type."""
     fields = containers.fields(elements)
     if fields is None:
         raise TypeError(f"A struct's elements come in a container, not as {elements!r}.")
@@ -144,6 +144,7 @@ def struct_fields(elements: Any, value_class: type) -> tuple[containers.Fields, 
 
 
 def selection_type(source: ExecutorValue, index: int) -> types.Type:
+    """Checks the operands of `create_selection`, and returns the type of its result."""
     struct_type = source.type_signature
     if not isinstance(struct_type, types.StructType):
         raise type_checks.UnexpectedTypeError(types.StructType, struct_type)

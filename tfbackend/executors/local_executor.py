@@ -21,7 +21,7 @@ _MAX_KEPT_TREES = 16
 
 
 class LocalExecutorFactory(executors.ExecutorFactory):
-    """Runs computations on `engine`, or on the reference executor where that cannot.
+    """Runs computations on `engine`, or on the reference executor if they cannot be compiled.
 
     Its executors hold nothing, and share the engine with all that it has compiled.
     """
@@ -165,7 +165,7 @@ def _in_structs(value_type: types.Type) -> types.Type:
 
 
 def as_result(value: Any, value_type: types.Type) -> Any:
-    """What any executor computed, in the containers and form that a call in this process gives."""
+    """Converts an executor's result to the containers and form that a local call returns."""
     if isinstance(value_type, types.FederatedType):
         if value_type.all_equal:
             return as_result(value, value_type.member)

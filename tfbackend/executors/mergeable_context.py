@@ -14,7 +14,7 @@ from tfbackend.runtime import cardinalities
 
 
 class MergeableCompExecutionContext(context_stack.SyncContext):
-    """Splits the clients into runs of about equal length. Their results keep the clients' order.
+    """Runs each call as subrounds over even shares of the clients, and merges them in order.
 
     Args:
         async_contexts: Where subrounds run. Each context runs one at a time.
@@ -83,7 +83,7 @@ def _differs_by_client(part: types.Type) -> bool:
 
 
 def _split(argument: Any, parameter: types.Type | None, num_subrounds: int) -> list[Any]:
-    """An argument for each subround."""
+    """Splits an argument's clients into an argument for each subround."""
     if argument is None or parameter is None or isinstance(argument, executors.Ingestable):
         return [argument]
     count = cardinalities.infer_cardinalities(argument, parameter).get(placements.CLIENTS, 0)
@@ -103,7 +103,7 @@ def _split(argument: Any, parameter: types.Type | None, num_subrounds: int) -> l
 
 
 def _join(results: list[Any], result_type: types.Type) -> Any:
-    """The clients' members of all the results, and everything else from the first."""
+    """Joins the subrounds' results: the clients' values of all, and the rest from the first."""
     columns = zip(*(leaves.flatten_value(result, result_type) for result in results), strict=True)
     joined = [
         list(itertools.chain(*column)) if _differs_by_client(part) else column[0]

@@ -1,4 +1,4 @@
-"""Values to and from the executor protocol's `Value` message."""
+"""Converts values to and from the executor protocol's `Value` message."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from tfbackend.runtime import cardinalities, reference_values
 
 
 def declared_type(value: Any, type_spec: Any) -> types.Type:
-    """The type of a value that is handed to an executor. Only a typed one may come without."""
+    """The type of a value for an executor: `type_spec`, or the value's own if it has one."""
     own = value.type_signature if isinstance(value, types.TypedObject) else None
     if isinstance(value, computation_pb2.Computation):
         own = type_protos.deserialize_type(value.type)

@@ -62,7 +62,7 @@ def node_name(reference: str) -> str:
 
 
 def _without_placeholders(graph: bindings.Graph) -> Any:
-    """Replaced inputs stay in the importing graph, where a placeholder would demand a value."""
+    """Turns inputs into constants: once replaced by an importer, they must demand no value."""
     graph_def = tf.compat.v1.GraphDef()
     graph_def.CopyFrom(graph.graph_def)
     inputs = set(map(node_name, graph.inputs))
@@ -77,9 +77,10 @@ def _without_placeholders(graph: bindings.Graph) -> Any:
 
 
 def _bypass_copies_of_handles(graph_def: Any) -> None:
-    """The tracer loops for ever on a dataset that holds a variable's handle through an `Identity`.
+    """Makes each reader of an `Identity` of a variable's handle read the handle itself.
 
-    Grappler makes such copies as it inlines a call. Their readers still wait for them.
+    Grappler makes such copies as it inlines a call, and the tracer loops for ever on a dataset
+    that holds one. Their readers still wait for them.
     """
     originals = {
         node.name: node.input[0]

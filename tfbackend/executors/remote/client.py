@@ -19,7 +19,7 @@ from tfbackend.runtime import cardinalities
 
 
 class _ClosedError(executors.RetryableError, ValueError):
-    """A call that lost its connection may close the executor under another, which then retries."""
+    """The executor was closed by another call, which lost its connection. This call may retry."""
 
 
 class _Session:

@@ -56,7 +56,7 @@ class _Session:
 
 
 class _Service:
-    """A method for each of the protocol's, under the protocol's name."""
+    """Answers the protocol's requests, with a method of the same name for each."""
 
     def __init__(self, factory: executors.ExecutorFactory) -> None:
         self._factory = factory
@@ -152,7 +152,7 @@ def _status(error: Exception) -> grpc.StatusCode:
 
 
 def address(host: str, port: int) -> str:
-    """The two as gRPC writes them."""
+    """Joins a host and a port as gRPC writes them."""
     return f"[{host}]:{port}" if ":" in host and host[0] != "[" else f"{host}:{port}"
 
 
@@ -162,7 +162,7 @@ def start(
     host: str = LOOPBACK,
     credentials: grpc.ServerCredentials | None = None,
 ) -> tuple[grpc.Server, int]:
-    """A running server, and its port: a free one if `port` is 0. It runs any graph it is sent."""
+    """Starts a server that runs any graph it is sent. Returns it and its port; 0 picks one."""
     service = _Service(factory)
     handlers = {}
     for name in stubs.SERVICE.methods_by_name:
