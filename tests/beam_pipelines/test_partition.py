@@ -16,7 +16,7 @@ from tfbackend import errors, storage
 from tfbackend.beam_pipelines.partition import partition, prepare_store
 from tfbackend.data import blocks, description, sorting
 from tfbackend.data.options import DataOptions
-from tfbackend.data.readers import reading
+from tfbackend.data.readers import read_context
 from tfbackend.data.shards import ShardReader
 from tfbackend.data.store import ClientStore
 
@@ -26,10 +26,10 @@ INLINE, EMBEDDED = ["--runner=inline"], ["--runner=FnApiRunner"]
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
+def small_chunks(monkeypatch):
     """Makes a few thousand rows into several tasks, runs, blocks and parts."""
     monkeypatch.setattr(sorting, "PART_BYTES", 4000)
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(read_context, "CHUNK_BYTES", 1000)
     monkeypatch.setattr(blocks, "rows_per_block", lambda rows: 25)
 
 
@@ -76,7 +76,7 @@ def write_interleaved(folder):
     ],
     ids=["inline", "embedded", "retried", "processes"],
 )
-def test_interleaved_rows_keep_their_client_and_their_order(tmp_path, small_pieces, runner):
+def test_interleaved_rows_keep_their_client_and_their_order(tmp_path, small_chunks, runner):
     expected = write_interleaved(tmp_path / "in")
     store = partition(tmp_path / "in", tmp_path / "store", BY_USER, pipeline_options=runner)
     assert list(read_store(store, N).items()) == list(expected.items())
@@ -99,7 +99,7 @@ def test_the_fingerprint_follows_the_cells_and_not_the_runner(tmp_path, table):
     assert len(seen) == 4
 
 
-def test_tables_and_store_may_lie_in_a_bucket(small_pieces):
+def test_tables_and_store_may_lie_in_a_bucket(small_chunks):
     root = Bucket.new_folder()
     expected = write_interleaved(f"{root}/in")
     store = partition(f"{root}/in/*", f"{root}/store", BY_USER)

@@ -74,12 +74,12 @@ def test_a_shard_equals_its_clients_packed_one_by_one(store, clients, indices, b
         assert_same_column(found, Column.of(leaf, tensors))
 
 
-def test_pieces_are_bounded_and_cover_the_cohort_in_order(store):
+def test_shards_are_bounded_and_cover_the_cohort_in_order(store):
     reader = ShardReader(store, rows_of(scalar=np.int32))
-    pieces = list(reader.shards(range(5, 55), piece_bytes=4000))
-    assert [client for piece in pieces for client in piece.ids] == [f"{n:02}" for n in range(5, 55)]
-    sizes = [reader.store.byte_counts([int(client) for client in p.ids]).sum() for p in pieces]
-    assert len(pieces) > 3
+    shards = list(reader.shards(range(5, 55), shard_bytes=4000))
+    assert [client for shard in shards for client in shard.ids] == [f"{n:02}" for n in range(5, 55)]
+    sizes = [reader.store.byte_counts([int(client) for client in p.ids]).sum() for p in shards]
+    assert len(shards) > 3
     assert max(sizes) < 4000 + reader.store.byte_counts().max()
     assert list(reader.shards([])) == []
 

@@ -4,7 +4,7 @@ import pytest
 from tests.data.clients import rows_of
 from tfbackend import errors
 from tfbackend.data.options import DataOptions
-from tfbackend.data.readers import reading
+from tfbackend.data.readers import read_context
 
 TABLE = "n,label\n" + "".join(f"{n},{n // 500}\n" for n in range(5000))
 ROWS = rows_of(n=np.int32, label=np.int32)
@@ -34,7 +34,7 @@ def test_alpha_sets_how_skewed_the_labels_are(load):
 @pytest.mark.parametrize("options", [{"split": "iid", "num_clients": 7}, BY_LABEL])
 def test_a_split_follows_from_its_seed_alone(load, monkeypatch, options):
     first = load(TABLE, ROWS, **options)
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 5000)
+    monkeypatch.setattr(read_context, "CHUNK_BYTES", 5000)
     assert load(TABLE, ROWS, **options) == first
     assert load(TABLE, ROWS, **options, split_seed=1) != first
 

@@ -12,12 +12,13 @@ from typing import Any
 
 from tfbackend import errors, storage
 from tfbackend.beam_pipelines import runners
-from tfbackend.data import draft as drafts, fields, manifest, names, objects
-from tfbackend.data.assignment import Findings, Typing
+from tfbackend.data import fields, manifest, names, objects
+from tfbackend.data.assignment import ColumnTypes, ReadStats
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import tables as table_files
-from tfbackend.data.readers.reading import TableFile
+from tfbackend.data.readers.read_context import TableFile
 from tfbackend.data.shards import ShardReader
+from tfbackend.data.store_builder import StoreBuilder
 from tfbackend.language import types
 
 _LOGGER = logging.getLogger(__name__)
@@ -51,9 +52,11 @@ def partition(
     options = options or DataOptions()
     paths = [tables] if isinstance(tables, str | os.PathLike) else list(tables)
     out_path = storage.absolute(out)
-    typing = None
+    column_types = None
     if client_type is not None:
-        typing = Typing(fields.declared(client_type, options.batch_size), keep_unused=True)
+        column_types = ColumnTypes(
+            fields.declared(client_type, options.batch_size), keep_unused=True
+        )
     elif options.columns or options.batch_size is not None:
         raise errors.InputError(
             "--columns and --batch_size fit columns to a program. Give them together with "
@@ -62,11 +65,13 @@ def partition(
     if pipeline_options and not runners.is_inline(pipeline_options):
         from tfbackend.beam_pipelines import partition_job
 
-        if partition_job.rehearse(paths, drafts.Draft(out_path, options, typing), pipeline_options):
+        if partition_job.dry_run(
+            paths, StoreBuilder(out_path, options, column_types), pipeline_options
+        ):
             return None
     found = _Tables.find(paths)
-    with drafts.Draft(out_path, options, typing).begun() as draft:
-        _commit(draft, _sort_tables(draft, found, pipeline_options))
+    with StoreBuilder(out_path, options, column_types).begun() as builder:
+        _commit(builder, _sort_tables(builder, found, pipeline_options))
     return out_path
 
 
@@ -102,18 +107,18 @@ def prepare_store(
         reader = ShardReader(paths[0], client_type, options)
         _check_suits_store(options, reader.store.manifest)
         return reader.store.path
-    typing = Typing(fields.declared(client_type, options.batch_size), keep_unused=False)
+    column_types = ColumnTypes(fields.declared(client_type, options.batch_size), keep_unused=False)
     out_path = storage.absolute(out)
     found = None if paths is None else _Tables.find(paths)
     earlier = manifest.Manifest.read(out_path) if manifest.is_store(out_path) else None
-    if not (found and earlier and earlier.inputs == found.signature(options, typing)):
-        with drafts.Draft(out_path, options, typing).begun() as draft:
+    if not (found and earlier and earlier.inputs == found.signature(options, column_types)):
+        with StoreBuilder(out_path, options, column_types).begun() as builder:
             if found is None:
-                finished = _sort_object(draft, data, client_type)
+                finished = _sort_object(builder, data, client_type)
             else:
-                finished = _sort_tables(draft, found, pipeline_options)
+                finished = _sort_tables(builder, found, pipeline_options)
             if earlier is None or replace:
-                _commit(draft, finished)
+                _commit(builder, finished)
             else:
                 _keep_if_same(earlier, finished, out_path)
     return ShardReader(out_path, client_type, options).store.path
@@ -131,10 +136,10 @@ class _Tables:
         notes: list[str] = []
         return cls(table_files.find(paths, notes), notes)
 
-    def signature(self, options: DataOptions, typing: Typing | None) -> str:
+    def signature(self, options: DataOptions, column_types: ColumnTypes | None) -> str:
         """Changes when a file does, or the way to read it, and costs no reading."""
         stamps = [(file.path, file.size, storage.modified(file.path)) for file in self.files]
-        wanted = typing and [typing.keep_unused, *map(str, typing.fields)]
+        wanted = column_types and [column_types.keep_unused, *map(str, column_types.fields)]
         return hashlib.sha256(json.dumps([stamps, options.to_json(), wanted]).encode()).hexdigest()
 
 
@@ -160,32 +165,32 @@ def _check_suits_store(options: DataOptions, stored: manifest.Manifest) -> None:
 
 
 def _sort_tables(
-    draft: drafts.Draft, tables: _Tables, pipeline_options: runners.Options
+    builder: StoreBuilder, tables: _Tables, pipeline_options: runners.Options
 ) -> manifest.Manifest:
-    signature = tables.signature(draft.options, draft.typing)  # Before a file can change.
-    tasks = draft.tasks(tables.files)
+    signature = tables.signature(builder.options, builder.column_types)  # Before a file can change.
+    tasks = builder.tasks(tables.files)
     # One task gains nothing from the embedded runner, and importing Beam takes seconds.
     if runners.is_inline(pipeline_options) or (not pipeline_options and len(tasks) == 1):
-        for plan in draft.plan(map(draft.sort_task, tasks)):
-            draft.write_part(plan)
+        for plan in builder.plan(map(builder.sort_task, tasks)):
+            builder.write_part(plan)
     else:
         from tfbackend.beam_pipelines import partition_job
 
-        partition_job.run(draft, tasks, pipeline_options)
-    return draft.finish(tables.files, tables.notes, signature)
+        partition_job.run(builder, tasks, pipeline_options)
+    return builder.finish(tables.files, tables.notes, signature)
 
 
-def _sort_object(draft: drafts.Draft, data: Any, client_type: types.Type) -> manifest.Manifest:
+def _sort_object(builder: StoreBuilder, data: Any, client_type: types.Type) -> manifest.Manifest:
     """It lives in this process, and is never pickled, so it is sorted here."""
-    findings = Findings()
-    rows = objects.assigned_rows(data, client_type, draft.options, findings)
-    for plan in draft.plan([draft.sort_rows(0, rows, findings)]):
-        draft.write_part(plan)
-    return draft.finish(files=[], notes=[], inputs=None)
+    stats = ReadStats()
+    rows = objects.assigned_rows(data, client_type, builder.options, stats)
+    for plan in builder.plan([builder.sort_rows(0, rows, stats)]):
+        builder.write_part(plan)
+    return builder.finish(files=[], notes=[], inputs=None)
 
 
-def _commit(draft: drafts.Draft, finished: manifest.Manifest) -> None:
-    draft.commit(finished)
+def _commit(builder: StoreBuilder, finished: manifest.Manifest) -> None:
+    builder.commit(finished)
     for note in finished.notes:
         _LOGGER.warning("%s", note)
 

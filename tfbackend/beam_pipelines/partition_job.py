@@ -11,59 +11,63 @@ import apache_beam as beam
 from tfbackend import storage
 from tfbackend.beam_pipelines import launcher, runners
 from tfbackend.data import sorting
-from tfbackend.data.draft import Draft, Task
-from tfbackend.data.readers.reading import TableFile
+from tfbackend.data.readers.read_context import TableFile
+from tfbackend.data.store_builder import StoreBuilder, Task
 
 
 class _WriteParts(beam.PTransform):
-    """Sorts the tasks' rows by client, into the parts of a draft."""
+    """Sorts the tasks' rows by client, and writes the new store's parts."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, builder: StoreBuilder) -> None:
         super().__init__()
-        self._draft = draft
+        self._builder = builder
 
     def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
-        draft = self._draft
+        builder = self._builder
         # Each reshuffle lets the runner spread what one worker has listed over all of them.
         return (
             pipeline
-            | "Start" >> beam.Create([_tasks_path(draft)])
+            | "Start" >> beam.Create([_tasks_path(builder)])
             | "ListTasks" >> beam.FlatMap(_load_tasks)
             | "SpreadTasks" >> beam.Reshuffle()
-            | "SortTask" >> beam.Map(draft.sort_task)
+            | "SortTask" >> beam.Map(builder.sort_task)
             | "Gather" >> beam.combiners.ToList()
-            | "PlanParts" >> beam.FlatMap(draft.plan)
+            | "PlanParts" >> beam.FlatMap(builder.plan)
             | "SpreadParts" >> beam.Reshuffle()
-            | "WritePart" >> beam.Map(draft.write_part)
+            | "WritePart" >> beam.Map(builder.write_part)
         )
 
 
-def rehearse(tables: Sequence[storage.Path], draft: Draft, options: runners.Options) -> bool:
+def dry_run(
+    tables: Sequence[storage.Path], builder: StoreBuilder, options: runners.Options
+) -> bool:
     """Checks the options before any path is touched. Says whether that was all that they ask."""
     with launcher.Launcher(options) as runner:
-        _check_reach(runner, tables, draft)
+        _check_reach(runner, tables, builder)
         if runner.is_dry_run:
-            runner.pipeline(lambda pipeline: pipeline | "Partition" >> _WriteParts(draft))
+            runner.pipeline(lambda pipeline: pipeline | "Partition" >> _WriteParts(builder))
         return runner.is_dry_run
 
 
-def run(draft: Draft, tasks: Sequence[Task], options: runners.Options) -> None:
-    """Writes the draft's parts."""
+def run(builder: StoreBuilder, tasks: Sequence[Task], options: runners.Options) -> None:
+    """Runs the job that writes the new store's parts."""
     with launcher.Launcher(options) as runner:
-        _check_reach(runner, [file.path for task in tasks for file in task.files], draft)
+        _check_reach(runner, [file.path for task in tasks for file in task.files], builder)
         # The list is a file, so that the job's graph is small however many tables there are.
         listed = [[dataclasses.asdict(file) for file in task.files] for task in tasks]
-        storage.write_bytes(_tasks_path(draft), json.dumps(listed).encode())
-        runner.run(lambda pipeline: pipeline | "Partition" >> _WriteParts(draft))
+        storage.write_bytes(_tasks_path(builder), json.dumps(listed).encode())
+        runner.run(lambda pipeline: pipeline | "Partition" >> _WriteParts(builder))
 
 
-def _check_reach(runner: launcher.Launcher, tables: Sequence[storage.Path], draft: Draft) -> None:
+def _check_reach(
+    runner: launcher.Launcher, tables: Sequence[storage.Path], builder: StoreBuilder
+) -> None:
     table = next(filter(storage.is_local, tables), tables[0])
-    runner.check_reach({"table": table, "store": draft.path})
+    runner.check_reach({"table": table, "store": builder.path})
 
 
-def _tasks_path(draft: Draft) -> str:
-    return sorting.scratch(draft.folder, "tasks.json")
+def _tasks_path(builder: StoreBuilder) -> str:
+    return sorting.scratch(builder.folder, "tasks.json")
 
 
 def _load_tasks(path: str) -> Iterator[Task]:

@@ -19,13 +19,13 @@ from tfbackend.data.fields import Field
 from tfbackend.data.manifest import Source
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import tables
-from tfbackend.data.readers.reading import Chunk, Reading, TableFile
+from tfbackend.data.readers.read_context import Chunk, ReadContext, TableFile
 from tfbackend.data.rows import TracedRows
 from tfbackend.data.splits import Splitter
 
 
 @dataclasses.dataclass
-class Findings:
+class ReadStats:
     """What is learned while rows are read, besides the rows."""
 
     client_column: str | None = None
@@ -35,7 +35,7 @@ class Findings:
 
 
 @dataclasses.dataclass(frozen=True)
-class Typing:
+class ColumnTypes:
     """The fields that give columns their types, and whether other columns are worth keeping."""
 
     fields: Sequence[Field]
@@ -51,36 +51,36 @@ def assigned_rows(
     files: Sequence[TableFile],
     task: int,
     options: DataOptions,
-    typing: Typing | None,
-    findings: Findings,
+    column_types: ColumnTypes | None,
+    stats: ReadStats,
 ) -> Iterator[pa.RecordBatch]:
     """The files' rows in order, with a `CLIENT` and an `ORIGIN` column."""
     splitter = Splitter(options, task)
     for file in files:
-        reading = Reading(file, options, findings.notes, findings.empty_clients)
+        context = ReadContext(file, options, stats.notes, stats.empty_clients)
         dropped: collections.Counter[str] = collections.Counter()
-        for chunk in tables.read(reading):
-            findings.sources[file.number] = chunk.source
-            batch = _without_empties(_with_origins(chunk, reading), reading, dropped)
+        for chunk in tables.read(context):
+            stats.sources[file.number] = chunk.source
+            batch = _without_empties(_with_origins(chunk, context), context, dropped)
             if not batch.num_rows:
                 continue
             rows = TracedRows(batch, {file.number: chunk.source}, options)
-            column, ids = _client_ids(rows, chunk, reading, splitter)
-            findings.client_column = findings.client_column or column
+            column, ids = _client_ids(rows, chunk, context, splitter)
+            stats.client_column = stats.client_column or column
             batch = batch.drop_columns([column] if column else []).append_column(
                 schemas.CLIENT, ids
             )
             rows = dataclasses.replace(rows, batch=batch)
-            yield batch if typing is None else typing.apply(rows, column, file.name)
+            yield batch if column_types is None else column_types.apply(rows, column, file.name)
         for name, count in (+dropped).items():
-            reading.note(f"left out {count} row{'s' * (count > 1)} with an empty {name!r}.")
+            context.note(f"left out {count} row{'s' * (count > 1)} with an empty {name!r}.")
 
 
-def _with_origins(chunk: Chunk, reading: Reading) -> pa.RecordBatch:
+def _with_origins(chunk: Chunk, context: ReadContext) -> pa.RecordBatch:
     columns = chunk.rows.columns
-    if chunk.typed_by_hand and not reading.options.verbatim:
+    if chunk.typed_by_hand and not context.options.verbatim:
         columns = [_composed(column) for column in columns]
-    origins = schemas.origins(reading.file.number, chunk.numbers)
+    origins = schemas.origins(context.file.number, chunk.numbers)
     return pa.record_batch([*columns, origins], [*chunk.rows.schema.names, schemas.ORIGIN])
 
 
@@ -96,11 +96,11 @@ def _composed(column: pa.Array) -> pa.Array:
 
 
 def _without_empties(
-    rows: pa.RecordBatch, reading: Reading, dropped: collections.Counter[str]
+    rows: pa.RecordBatch, context: ReadContext, dropped: collections.Counter[str]
 ) -> pa.RecordBatch:
     columns = schemas.user_columns(rows.schema)
-    for wanted in reading.options.drop_empty:
-        name = names.require(wanted, columns, reading.file.name, "--drop_empty names it.")
+    for wanted in context.options.drop_empty:
+        name = names.require(wanted, columns, context.file.name, "--drop_empty names it.")
         filled = rows[name].is_valid()
         if rows[name].type == schemas.TEXT:
             filled = pc.not_equal(pc.utf8_trim_whitespace(rows[name]), "").fill_null(False)
@@ -110,24 +110,24 @@ def _without_empties(
 
 
 def _client_ids(
-    rows: TracedRows, chunk: Chunk, reading: Reading, splitter: Splitter
+    rows: TracedRows, chunk: Chunk, context: ReadContext, splitter: Splitter
 ) -> tuple[str | None, pa.Array]:
     """The client column, if there is one, and each row's client."""
-    options, columns = reading.options, schemas.user_columns(rows.batch.schema)
+    options, columns = context.options, schemas.user_columns(rows.batch.schema)
     trim = chunk.typed_by_hand and not options.verbatim
     if options.split == "iid":
         return None, splitter.iid(rows.batch.num_rows)
     if options.label_column is not None:
-        column = names.require(options.label_column, columns, reading.file.name)
+        column = names.require(options.label_column, columns, context.file.name)
         return None, splitter.dirichlet(_keys(rows, column, trim, "label"))
     wanted = options.client_column or chunk.client_column
     if wanted is None:
         raise errors.InputError(
-            f"Say which column of {reading.file.name} holds the client ids, with --client_column. "
+            f"Say which column of {context.file.name} holds the client ids, with --client_column. "
             f"Its columns are: {names.listed(columns)}. If it has no clients, make some with "
             "--split iid --num_clients N."
         )
-    column = names.require(wanted, columns, reading.file.name, "--client_column names it.")
+    column = names.require(wanted, columns, context.file.name, "--client_column names it.")
     return column, _keys(rows, column, trim, "client id")
 
 

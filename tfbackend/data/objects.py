@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from tfbackend import errors
 from tfbackend.data import fields, names, schemas
-from tfbackend.data.assignment import Findings, Typing
+from tfbackend.data.assignment import ColumnTypes, ReadStats
 from tfbackend.data.fields import Takes
 from tfbackend.data.options import DataOptions
-from tfbackend.data.readers import reading as limits
+from tfbackend.data.readers import read_context as limits
 from tfbackend.data.rows import TracedRows
 from tfbackend.graphs.columns import splits_of
 from tfbackend.language import types
@@ -29,16 +29,16 @@ _Columns = dict[str, _Cells]
 
 
 def assigned_rows(
-    data: Any, client_type: types.Type, options: DataOptions, findings: Findings
+    data: Any, client_type: types.Type, options: DataOptions, stats: ReadStats
 ) -> Iterator[pa.RecordBatch]:
     """The rows of a `ClientData` or of a mapping from id to data, typed and with their clients."""
-    typing = Typing(fields.declared(client_type, options.batch_size), keep_unused=False)
+    column_types = ColumnTypes(fields.declared(client_type, options.batch_size), keep_unused=False)
     takes = fields.takes(client_type)
     clients = _clients(data, ids_suffice=takes is Takes.ID)
     if takes is Takes.ID:
-        findings.empty_clients += clients
+        stats.empty_clients += clients
         return
-    positional = len(typing.fields) > 1 and not options.columns
+    positional = len(column_types.fields) > 1 and not options.columns
     group: dict[str, _Columns] = {}
     size = 0
     for client, load in clients.items():
@@ -50,16 +50,16 @@ def assigned_rows(
                 f"The data of client {client!r} cannot be read: {error}"
             ) from None
         if not any(map(len, columns.values())):
-            findings.empty_clients.append(client)
+            stats.empty_clients.append(client)
             continue
         first = next(iter(group.values()), columns)
         if group and (size >= limits.CHUNK_BYTES or _form(columns) != _form(first)):
-            yield _typed(group, typing, options)
+            yield _typed(group, column_types, options)
             group, size = {}, 0
         group[client] = columns
         size += sum(map(_bytes, columns.values()))
     if group:
-        yield _typed(group, typing, options)
+        yield _typed(group, column_types, options)
 
 
 def _clients(data: Any, ids_suffice: bool) -> dict[str, Callable[[], Any]]:
@@ -198,7 +198,9 @@ def _form(columns: _Columns) -> dict[str, tuple[np.dtype, int]]:
     }
 
 
-def _typed(group: dict[str, _Columns], typing: Typing, options: DataOptions) -> pa.RecordBatch:
+def _typed(
+    group: dict[str, _Columns], column_types: ColumnTypes, options: DataOptions
+) -> pa.RecordBatch:
     clients, first = list(group), next(iter(group.values()))
     table = f"The data of client {clients[0]!r}"
     arrays: dict[str, pa.Array] = {}
@@ -207,26 +209,28 @@ def _typed(group: dict[str, _Columns], typing: Typing, options: DataOptions) -> 
             array = _joined([columns[name] for columns in group.values()])
         except (ValueError, TypeError, OverflowError, pa.ArrowNotImplementedError) as error:
             if len(group) > 1:  # Find the client at fault.
-                alone = [_typed({client: group[client]}, typing, options) for client in group]
+                alone = [_typed({client: group[client]}, column_types, options) for client in group]
                 return schemas.concatenate(alone)
             raise errors.InputError(
                 f"{table} has values for {name!r} that are not tensors of one type ({error})."
             ) from None
         arrays.update(schemas.stored_columns(name, array))
     if not options.columns:
-        arrays = _named_for_fields(arrays, typing)
+        arrays = _named_for_fields(arrays, column_types)
     counts = np.array([len(next(iter(columns.values()))) for columns in group.values()])
     owners = np.repeat(np.arange(len(group)), counts)
     arrays[schemas.ORIGIN] = schemas.origins(0, np.arange(len(owners)) - splits_of(counts)[owners])
     arrays[schemas.CLIENT] = pa.array(clients, schemas.TEXT).take(owners)
-    return typing.apply(TracedRows(pa.record_batch(arrays), {}, options), None, table)
+    return column_types.apply(TracedRows(pa.record_batch(arrays), {}, options), None, table)
 
 
-def _named_for_fields(arrays: dict[str, pa.Array], typing: Typing) -> dict[str, pa.Array]:
+def _named_for_fields(
+    arrays: dict[str, pa.Array], column_types: ColumnTypes
+) -> dict[str, pa.Array]:
     """Columns that came from tuples take the fields' names, in order."""
-    if list(arrays) != [str(position) for position in range(len(typing.fields))]:
+    if list(arrays) != [str(position) for position in range(len(column_types.fields))]:
         return arrays
-    wanted = [field.name or fields.LONE_COLUMN for field in typing.fields]
+    wanted = [field.name or fields.LONE_COLUMN for field in column_types.fields]
     return dict(zip(wanted, arrays.values(), strict=True))
 
 

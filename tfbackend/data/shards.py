@@ -19,7 +19,7 @@ from tfbackend.graphs.columns import Column, Layout, Packed, Sequences, Shard, s
 from tfbackend.language import arrays, leaves, types
 
 # What `shards` reads at a time. A larger client comes alone.
-PIECE_BYTES = 32 << 20
+SHARD_BYTES = 32 << 20
 _CLIENT_OVERHEAD_BYTES = 64
 
 
@@ -63,18 +63,18 @@ class ShardReader:
         chosen = self.store.checked(indices)
         return Shard(_Ids(self.store, chosen), self._leaves(chosen))
 
-    def shards(self, indices: Indices, piece_bytes: int = PIECE_BYTES) -> Iterator[Shard]:
-        """As `read`, in pieces of about equal size, so that memory does not grow with a cohort."""
+    def shards(self, indices: Indices, shard_bytes: int = SHARD_BYTES) -> Iterator[Shard]:
+        """As `read`, in shards of about equal size, so that memory does not grow with a cohort."""
         chosen = self.store.checked(indices)
         if not len(chosen):
             return
         sizes = self.store.byte_counts(chosen) + _CLIENT_OVERHEAD_BYTES
         bounds = splits_of(sizes)
-        pieces = -(-bounds[-1] // piece_bytes)
-        piece_of = bounds[:-1] // -(-bounds[-1] // pieces)
-        starts_piece = (np.diff(piece_of) > 0) | (sizes[1:] > piece_bytes)
-        for piece in np.split(chosen, np.flatnonzero(starts_piece) + 1):
-            yield self.read(piece)
+        count = -(-bounds[-1] // shard_bytes)
+        shard_of = bounds[:-1] // -(-bounds[-1] // count)
+        starts_shard = (np.diff(shard_of) > 0) | (sizes[1:] > shard_bytes)
+        for members in np.split(chosen, np.flatnonzero(starts_shard) + 1):
+            yield self.read(members)
 
     def values(self, indices: Indices) -> list[Any]:
         """The clients as the plain Python values that a computation takes. This is the slow way."""

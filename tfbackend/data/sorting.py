@@ -148,14 +148,14 @@ def _blocks_between(run: Run, start: str, stop: str | None) -> list[blocks.Exten
 
 
 def _planned_rows(plan: PartPlan) -> pa.RecordBatch:
-    pieces = []
+    slices = []
     for path, schema, extents in plan.reads:
         for block in blocks.read(path, schema, extents):
             ids = block[schemas.CLIENT]
             start = pc.less(ids, plan.start).true_count
             stop = len(ids) if plan.stop is None else pc.less(ids, plan.stop).true_count
-            pieces.append(schemas.conform(block.slice(start, stop - start), plan.schema))
-    return pa.concat_batches(pieces) if pieces else pa.RecordBatch.from_pylist([], plan.schema)
+            slices.append(schemas.conform(block.slice(start, stop - start), plan.schema))
+    return pa.concat_batches(slices) if slices else pa.RecordBatch.from_pylist([], plan.schema)
 
 
 def _sorted(rows: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:

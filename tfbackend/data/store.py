@@ -116,14 +116,14 @@ class ClientStore:
         starts, stops = cuts[needed], cuts[needed + 1]
         spans = np.column_stack([starts, stops, within[starts], within[stops - 1]]).tolist()
         takes_all_columns = columns == self.schema.names
-        pieces = []
+        slices = []
         for block, (start, stop, first, last) in zip(self._read_blocks(needed), spans, strict=True):
             chosen = block if takes_all_columns else block.select(columns)
             if last - first + 1 == stop - start:
-                pieces.append(chosen.slice(first, stop - start))
+                slices.append(chosen.slice(first, stop - start))
             else:
-                pieces.append(chosen.take(within[start:stop]))
-        return pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces)
+                slices.append(chosen.take(within[start:stop]))
+        return slices[0] if len(slices) == 1 else pa.concat_batches(slices)
 
     def _read_blocks(self, numbers: np.ndarray) -> Iterator[pa.RecordBatch]:
         places = self._block_places[numbers].tolist()

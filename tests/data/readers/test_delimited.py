@@ -9,7 +9,7 @@ import pytest
 
 from tests.data.clients import rows_of
 from tfbackend import errors
-from tfbackend.data.readers import reading
+from tfbackend.data.readers import read_context
 
 ROWS = rows_of(age=np.int32, score=np.float32, note=np.str_)
 HEADER = ["user", "age", "score", "note"]
@@ -85,7 +85,7 @@ def test_every_way_to_save_gives_the_clean_result(load, way, rows):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 def test_rows_and_lines_survive_any_cut_into_blocks(load, monkeypatch, encoding):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 97)
+    monkeypatch.setattr(read_context, "CHUNK_BYTES", 97)
     rng = random.Random(0)
     notes = ["a", "b", "c", "café", 'q"q', "x\n" * 70 + "y", "one, two"]
     rows = [
@@ -181,7 +181,7 @@ def test_a_cell_of_megabytes_is_read(load):
 
 @pytest.mark.parametrize("row", ["b," + "x" * 5000, 'b,"' + "x\n" * 5000, "b," + "x" * 1010 + "\n"])
 def test_a_row_past_the_limit_is_refused(load, monkeypatch, row):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 256)
-    monkeypatch.setattr(reading, "MAX_ROW_BYTES", 1000)
+    monkeypatch.setattr(read_context, "CHUNK_BYTES", 256)
+    monkeypatch.setattr(read_context, "MAX_ROW_BYTES", 1000)
     with pytest.raises(errors.InputError, match="line 3: the row is over the limit"):
         load("user,n\na,1\n" + row, rows_of(n=np.str_))

@@ -8,7 +8,7 @@ import pytest
 
 from tests.data.clients import rows_of
 from tfbackend import errors
-from tfbackend.data.readers import reading
+from tfbackend.data.readers import read_context
 from tfbackend.language import types
 
 ROWS = rows_of(age=np.int32, day=np.str_, v=(np.float32, [2]))
@@ -65,7 +65,7 @@ def test_the_format_is_known_without_an_extension(load):
 
 
 def test_types_may_change_and_keys_vanish_from_block_to_block(load_lines, monkeypatch):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 32)
+    monkeypatch.setattr(read_context, "CHUNK_BYTES", 32)
     values = [1, 2, 2.5, "3.5", None, 4]
     records = [{"user": "a", "n": value} for value in values] + [{"user": "a"}] * 4
     found = load_lines(saved(records), rows_of(n=np.float64), fill_empty="n=-1")

@@ -15,9 +15,11 @@ import pyarrow.csv
 
 from tfbackend.data import names, numerals, schemas
 from tfbackend.data.manifest import Source
-from tfbackend.data.readers import header as headers, reading as limits, text
+from tfbackend.data.readers import header as headers
+from tfbackend.data.readers import read_context as limits
+from tfbackend.data.readers import text
 from tfbackend.data.readers.header import Header
-from tfbackend.data.readers.reading import Chunk, Reading
+from tfbackend.data.readers.read_context import Chunk, ReadContext
 
 # Two columns of bookkeeping follow the user's while a block is checked.
 _LINE, _WIDTH = " line", " width"
@@ -29,49 +31,51 @@ _DECIMAL_SAMPLE_ROWS = 10_000
 _QUOTE_ADVICE = 'Close the quote, or give --literal_quotes if " is ordinary text in this file.'
 
 
-def read(stream: BinaryIO, reading: Reading) -> Iterator[Chunk]:
+def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
     """The rows below the header."""
-    blocks = text.blocks(stream, reading)
+    blocks = text.blocks(stream, context)
     _, first = next(blocks, (1, ""))
-    header = headers.find(first, reading)
+    header = headers.find(first, context)
     if header is None:
         if any(block.strip() for _, block in blocks):
-            raise reading.error("there is no header near its start. Remove the blank lines.")
+            raise context.error("there is no header near its start. Remove the blank lines.")
         return
     start = header.last_line + 1
     blocks = itertools.chain([(start, headers.from_line(first, start))], blocks)
     source = None
-    for rows in _without_footer(_data_rows(blocks, header, reading), reading):
-        _check_widths(rows, header, reading)
+    for rows in _without_footer(_data_rows(blocks, header, context), context):
+        _check_widths(rows, header, context)
         cells = rows.drop_columns([_LINE, _WIDTH])
-        source = source or Source(reading.file.name, "line", _comma_columns(cells, header))
+        source = source or Source(context.file.name, "line", _comma_columns(cells, header))
         yield Chunk(cells, rows[_LINE].to_numpy(), source, typed_by_hand=True)
 
 
 def _data_rows(
-    blocks: Iterator[tuple[int, str]], header: Header, reading: Reading
+    blocks: Iterator[tuple[int, str]], header: Header, context: ReadContext
 ) -> Iterator[pa.RecordBatch]:
     open_line, open_row = 0, ""  # A row whose quoted cell goes on in the next block.
     for line, block in blocks:
         if len(open_row) > limits.MAX_ROW_BYTES:
-            raise reading.too_large(open_line, advice=f"Or is a quote left open? {_QUOTE_ADVICE}")
+            raise context.too_large(open_line, advice=f"Or is a quote left open? {_QUOTE_ADVICE}")
         if open_row and '"' not in block:
             open_row += block
             continue
         if open_row:
             line, block = open_line, open_row + block
-        rows = _parse_plain(block, line, header, reading)
+        rows = _parse_plain(block, line, header, context)
         if rows is None:
-            rows, open_line = _parse_any(block, line, header, reading)
+            rows, open_line = _parse_any(block, line, header, context)
             open_row = headers.from_line(block, open_line - line + 1) if open_line else ""
-        rows = _without_repeated_headers(_without_blanks(rows), header, reading)
+        rows = _without_repeated_headers(_without_blanks(rows), header, context)
         if rows.num_rows:
             yield rows
     if open_row:
-        raise reading.error(f"a quoted cell never ends. {_QUOTE_ADVICE}", open_line)
+        raise context.error(f"a quoted cell never ends. {_QUOTE_ADVICE}", open_line)
 
 
-def _parse_plain(block: str, line: int, header: Header, reading: Reading) -> pa.RecordBatch | None:
+def _parse_plain(
+    block: str, line: int, header: Header, context: ReadContext
+) -> pa.RecordBatch | None:
     """The fast way, for a block in which each line is one regular row. Otherwise `None`."""
     dialect, named = header.dialect, len(header.names)
     if dialect.spaced or "\r" in block or (dialect.quoted and '"' in block):
@@ -97,11 +101,11 @@ def _parse_plain(block: str, line: int, header: Header, reading: Reading) -> pa.
     if unnamed_cells or table.num_rows != block.count("\n"):
         return None
     lines = np.arange(line, line + table.num_rows)
-    return _batch(columns[:named], lines, np.full(len(lines), named), header, reading)
+    return _batch(columns[:named], lines, np.full(len(lines), named), header, context)
 
 
 def _parse_any(
-    block: str, first_line: int, header: Header, reading: Reading
+    block: str, first_line: int, header: Header, context: ReadContext
 ) -> tuple[pa.RecordBatch, int]:
     """The block's whole rows, and the line of a row that it leaves open, or 0."""
     reader, width = header.dialect.reader(block, strict=True), len(header.names)
@@ -122,7 +126,7 @@ def _parse_any(
             line = first_line + reader.line_num
     except csv.Error as error:
         if "end of data" not in str(error):
-            raise reading.error(
+            raise context.error(
                 'text follows the quote that closes a cell. Write a quote within a cell as "", '
                 'or give --literal_quotes if " is ordinary text in this file.',
                 line,
@@ -130,15 +134,19 @@ def _parse_any(
         open_line = line
     flat = pa.array(cells, schemas.TEXT)
     columns = [flat.take(np.arange(start, len(flat), width)) for start in range(width)]
-    return _batch(columns, np.array(lines), np.array(widths), header, reading), open_line
+    return _batch(columns, np.array(lines), np.array(widths), header, context), open_line
 
 
 def _batch(
-    columns: list[pa.Array], lines: np.ndarray, widths: np.ndarray, header: Header, reading: Reading
+    columns: list[pa.Array],
+    lines: np.ndarray,
+    widths: np.ndarray,
+    header: Header,
+    context: ReadContext,
 ) -> pa.RecordBatch:
     named = zip(header.names, map(_blanks_as_nulls, columns), strict=True)
     bookkeeping = {_LINE: pa.array(lines, pa.int64()), _WIDTH: pa.array(widths, pa.int64())}
-    return reading.batch([*named, *bookkeeping.items()])
+    return context.batch([*named, *bookkeeping.items()])
 
 
 def _blanks_as_nulls(cells: pa.Array) -> pa.Array:
@@ -154,7 +162,7 @@ def _without_blanks(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _without_repeated_headers(
-    rows: pa.RecordBatch, header: Header, reading: Reading
+    rows: pa.RecordBatch, header: Header, context: ReadContext
 ) -> pa.RecordBatch:
     """Files that were joined end to end keep each one's header."""
     if len(header.names) < 2:
@@ -165,14 +173,14 @@ def _without_repeated_headers(
         repeated = pc.and_(repeated, same)
         if not repeated.true_count:
             return rows
-    reading.note(f"skipped the header where line {rows[_LINE].filter(repeated)[0]} repeats it.")
+    context.note(f"skipped the header where line {rows[_LINE].filter(repeated)[0]} repeats it.")
     return rows.filter(pc.invert(repeated))
 
 
 def _without_footer(
-    batches: Iterator[pa.RecordBatch], reading: Reading
+    batches: Iterator[pa.RecordBatch], context: ReadContext
 ) -> Iterator[pa.RecordBatch]:
-    footer_rows = reading.options.footer_rows
+    footer_rows = context.options.footer_rows
     held = next(batches, None)
     if held is None:
         return
@@ -183,24 +191,24 @@ def _without_footer(
             yield held
             held = rows
     if footer_rows is None:
-        _check_for_totals(held, reading)
+        _check_for_totals(held, context)
     if held.num_rows > (footer_rows or 0):
         yield held.slice(0, held.num_rows - (footer_rows or 0))
 
 
-def _check_for_totals(rows: pa.RecordBatch, reading: Reading) -> None:
+def _check_for_totals(rows: pa.RecordBatch, context: ReadContext) -> None:
     """A spreadsheet's row of totals would otherwise pass for one more client."""
     column = next(column for column in rows.columns if column[-1].is_valid)
     label = column[-1].as_py()
     if names.fold(label).rstrip(":") in _TOTALS and pc.equal(column, label).true_count == 1:
-        raise reading.error(
+        raise context.error(
             f"the last row starts with {label!r}, and may be a sum of the others. Give "
             "--footer_rows 1 to leave it out, or --footer_rows 0 if it is data.",
             rows[_LINE][-1].as_py(),
         )
 
 
-def _check_widths(rows: pa.RecordBatch, header: Header, reading: Reading) -> None:
+def _check_widths(rows: pa.RecordBatch, header: Header, context: ReadContext) -> None:
     width = len(header.names)
     wrong = np.flatnonzero(rows[_WIDTH].to_numpy() != width)
     if not len(wrong):
@@ -210,7 +218,7 @@ def _check_widths(rows: pa.RecordBatch, header: Header, reading: Reading) -> Non
         advice = f"Put quotes around a cell that holds {delimiter!r}, or name every column."
     else:
         advice = "Complete the row, or give --footer_rows N if the last N rows are not data."
-    raise reading.error(
+    raise context.error(
         f"the row has {found} cell{'s' * (found != 1)}, but the header on line "
         f"{header.last_line} has {width}: {names.listed(header.names)}. {advice}",
         rows[_LINE][wrong[0]].as_py(),

@@ -10,8 +10,8 @@ import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
 from tfbackend.data import schemas
-from tfbackend.data.readers import reading as limits
-from tfbackend.data.readers.reading import Reading
+from tfbackend.data.readers import read_context as limits
+from tfbackend.data.readers.read_context import ReadContext
 
 _Proto = descriptor_pb2.FieldDescriptorProto
 # The kinds of feature, in the order of their field numbers.
@@ -36,7 +36,7 @@ def in_chunks(rows: Iterable[tuple[Any, ...]]) -> Iterator[list[tuple[Any, ...]]
 
 
 def features(
-    numbers: Iterable[int], records: tuple[bytes, ...], reading: Reading
+    numbers: Iterable[int], records: tuple[bytes, ...], context: ReadContext
 ) -> Iterator[tuple[str, pa.Array]]:
     """A column of lists for each feature. It is empty where a record lacks the feature."""
     kinds: dict[str, str] = {}
@@ -47,14 +47,14 @@ def features(
         except (message.DecodeError, TypeError):
             entries = ()
         if not entries:
-            raise reading.error("it is not a tf.train.Example with features.", number, "record")
+            raise context.error("it is not a tf.train.Example with features.", number, "record")
         for entry in entries:
             name, kind = entry.key, entry.value.WhichOneof("kind")
             if name not in columns:
                 columns[name] = [None] * len(records)
             if kind is not None and kinds.setdefault(name, kind) != kind:
                 problem = f"the feature {name!r} is a {kind} here, and a {kinds[name]} earlier."
-                raise reading.error(problem, number, "record")
+                raise context.error(problem, number, "record")
             columns[name][row] = [] if kind is None else getattr(entry.value, kind).value[:]
     for name in sorted(columns):  # A map's order is arbitrary.
         item_type = _KINDS[kinds[name]][1] if name in kinds else pa.null()

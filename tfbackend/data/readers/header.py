@@ -11,7 +11,7 @@ import re
 from typing import Any, NamedTuple
 
 from tfbackend.data import names
-from tfbackend.data.readers.reading import MAX_ROW_BYTES, Reading
+from tfbackend.data.readers.read_context import MAX_ROW_BYTES, ReadContext
 
 _DELIMITERS = (",", ";", "\t", "|")
 _SAMPLE_ROWS = 200
@@ -79,26 +79,26 @@ def filled_width(cells: list[str]) -> int:
     return width
 
 
-def find(text: str, reading: Reading) -> Header | None:
+def find(text: str, context: ReadContext) -> Header | None:
     """The header in a file's first block, or `None` if that is blank."""
-    options = reading.options
+    options = context.options
     sample = text[: max(_SAMPLE_CHARACTERS, text.find("\n", _SAMPLE_CHARACTERS) + 1)]
     delimiters = [options.delimiter] if options.delimiter else _DELIMITERS
-    candidates = [_candidate(sample, delimiter, reading) for delimiter in delimiters]
+    candidates = [_candidate(sample, delimiter, context) for delimiter in delimiters]
     found = sorted(filter(None, candidates), key=lambda candidate: candidate.merit, reverse=True)
     if not found:
         if options.header_line is not None and text.strip():
-            raise reading.error("no header starts here. Check --header_line.", options.header_line)
+            raise context.error("no header starts here. Check --header_line.", options.header_line)
         return None
     best = found[0]
     if len(found) > 1 and found[1].merit == best.merit and len(best.row.cells) > 1:
-        raise reading.error(
+        raise context.error(
             f"its cells could be separated by {best.delimiter!r} or by {found[1].delimiter!r}. "
             "Say which with --delimiter."
         )
     cells = best.row.cells[: filled_width(best.row.cells)]
     if options.header_line is None:
-        _check_is_plainly_the_header(best, reading)
+        _check_is_plainly_the_header(best, context)
     plain = Dialect(best.delimiter, not options.literal_quotes, spaced=False)
     written = next(plain.reader(from_line(sample, best.row.first_line), strict=False))
     spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in written[1 : len(cells)])
@@ -110,10 +110,10 @@ def find(text: str, reading: Reading) -> Header | None:
     )
 
 
-def _check_is_plainly_the_header(best: _Candidate, reading: Reading) -> None:
+def _check_is_plainly_the_header(best: _Candidate, context: ReadContext) -> None:
     row, (is_named, *_) = best.row, best.merit
     if not is_named and all(_NUMBER.fullmatch(cell) for cell in row.cells if cell):
-        raise reading.error(
+        raise context.error(
             "the first row holds numbers, not the names of columns. Add a header, or give "
             f"--header_line {row.first_line} if these are the names.",
             row.first_line,
@@ -125,11 +125,11 @@ def _check_is_plainly_the_header(best: _Candidate, reading: Reading) -> None:
     full = [above for above in best.above if filled_width(above.cells) == width]
     touches = bool(full) and full[-1].last_line + 1 == row.first_line
     if touches and (len(full) > 1 or all(full[0].cells[:width])):
-        raise reading.error(
+        raise context.error(
             f"the header could be line {full[0].first_line} ({names.listed(full[0].cells)}) or "
             f"line {row.first_line} ({names.listed(row.cells)}). Say which with --header_line."
         )
-    reading.note(
+    context.note(
         f"took line {row.first_line} as the header, and skipped the text above it "
         "(--header_line names another)."
     )
@@ -142,8 +142,8 @@ def from_line(text: str, line: int) -> str:
     return text[ends[-1] :] if ends else text
 
 
-def _candidate(sample: str, delimiter: str, reading: Reading) -> _Candidate | None:
-    options = reading.options
+def _candidate(sample: str, delimiter: str, context: ReadContext) -> _Candidate | None:
+    options = context.options
     dialect = Dialect(delimiter, not options.literal_quotes, spaced=delimiter != " ")
     rows = _sample_rows(sample, dialect, options.header_line or 1)
     if not rows or options.header_line not in (None, rows[0].first_line):

@@ -16,30 +16,30 @@ import pyarrow as pa
 from tfbackend.data import names, schemas
 from tfbackend.data.manifest import Source
 from tfbackend.data.readers import text
-from tfbackend.data.readers.reading import Chunk, Reading
+from tfbackend.data.readers.read_context import Chunk, ReadContext
 
 _MIXED = (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError)
 
 
-def read(stream: BinaryIO, reading: Reading) -> Iterator[Chunk]:
+def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
     """The objects as rows. An object within one gives columns such as `a.b`."""
-    source = Source(reading.file.name, "line")
+    source = Source(context.file.name, "line")
     decoder = json.JSONDecoder(object_pairs_hook=_object, strict=False)
-    for first_line, block in text.blocks(stream, reading):
+    for first_line, block in text.blocks(stream, context):
         lines = block.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         numbered = {n: line for n, line in enumerate(lines, first_line) if line.strip()}
-        records = [_record(decoder, line, number, reading) for number, line in numbered.items()]
+        records = [_record(decoder, line, number, context) for number, line in numbered.items()]
         if not records:
             continue
         try:
-            rows = reading.batch(_columns("", records))
+            rows = context.batch(_columns("", records))
         except UnicodeEncodeError as error:
             escape = json.dumps(error.object[error.start])[1:-1]
             number = next((n for n, line in numbered.items() if escape in line.lower()), None)
             problem = f"{escape} is half of a character. Complete it or remove it."
-            raise reading.error(problem, number) from None
+            raise context.error(problem, number) from None
         if not rows.num_columns:
-            raise reading.error("the object has no keys.", next(iter(numbered)))
+            raise context.error("the object has no keys.", next(iter(numbered)))
         yield Chunk(rows, np.array(list(numbered)), source, typed_by_hand=True)
 
 
@@ -52,7 +52,9 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _record(decoder: json.JSONDecoder, line: str, number: int, reading: Reading) -> dict[str, Any]:
+def _record(
+    decoder: json.JSONDecoder, line: str, number: int, context: ReadContext
+) -> dict[str, Any]:
     try:
         record = decoder.decode(line.lstrip("\ufeff"))
     except json.JSONDecodeError as error:
@@ -66,7 +68,7 @@ def _record(decoder: json.JSONDecoder, line: str, number: int, reading: Reading)
     advice = "Write one whole object on each line, with no commas or comments between them."
     if line.lstrip().startswith("["):
         advice = "If the file is one JSON array, save it as JSON Lines, as `jq -c '.[]'` does."
-    raise reading.error(f"{names.quoted(line)} is not a JSON object ({fault}). {advice}", number)
+    raise context.error(f"{names.quoted(line)} is not a JSON object ({fault}). {advice}", number)
 
 
 def _columns(prefix: str, records: list[dict[str, Any]]) -> Iterator[tuple[str, pa.Array]]:

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from tfbackend import storage
 from tfbackend.data import schemas
 from tfbackend.data.manifest import Source
-from tfbackend.data.readers import reading as limits
-from tfbackend.data.readers.reading import Chunk, Reading, TableFile
+from tfbackend.data.readers import read_context as limits
+from tfbackend.data.readers.read_context import Chunk, ReadContext, TableFile
 from tfbackend.graphs.columns import splits_of
 
 MAGIC = b"PAR1"
@@ -25,11 +25,11 @@ _MAX_ROWS = 1 << 18
 _PANDAS_INDEX = "__index_level_0__"
 
 
-def read(stream: BinaryIO, reading: Reading) -> Iterator[Chunk]:
+def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
     """The rows, in their own types."""
-    source = Source(reading.file.name, "row")
+    source = Source(context.file.name, "row")
     file = pq.ParquetFile(stream, buffer_size=1 << 20, page_checksum_verification=True)
-    groups = list(reading.file.row_groups or range(file.num_row_groups))
+    groups = list(context.file.row_groups or range(file.num_row_groups))
     starts = splits_of([file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)])
     trial = (
         next(file.iter_batches(_TRIAL_ROWS, groups, use_threads=False), None) if groups else None
@@ -39,7 +39,7 @@ def read(stream: BinaryIO, reading: Reading) -> Iterator[Chunk]:
     batch_rows = int(np.clip(limits.CHUNK_BYTES * len(trial) // (trial.nbytes + 1), 1, _MAX_ROWS))
     number = starts[groups[0]] + 1
     for batch in file.iter_batches(batch_rows, groups, use_threads=False):
-        rows = reading.batch(
+        rows = context.batch(
             column
             for name, array in zip(batch.schema.names, batch.columns, strict=True)
             if name != _PANDAS_INDEX
@@ -49,9 +49,9 @@ def read(stream: BinaryIO, reading: Reading) -> Iterator[Chunk]:
         number += len(batch)
 
 
-def divide(file: TableFile, piece_bytes: int) -> list[TableFile]:
+def divide(file: TableFile, task_bytes: int) -> list[TableFile]:
     """A large Parquet file as ranges of row groups. Any other file stays whole."""
-    if file.size <= piece_bytes:
+    if file.size <= task_bytes:
         return [file]
     try:
         with storage.open_read(file.path) as stream:
@@ -60,9 +60,9 @@ def divide(file: TableFile, piece_bytes: int) -> list[TableFile]:
         return [file]  # Reading it will report the fault.
     if groups < 2:
         return [file]
-    step = max(1, groups * piece_bytes // file.size)
-    pieces = [range(start, min(start + step, groups)) for start in range(0, groups, step)]
+    step = max(1, groups * task_bytes // file.size)
+    spans = [range(start, min(start + step, groups)) for start in range(0, groups, step)]
     return [
-        dataclasses.replace(file, row_groups=list(piece), size=file.size * len(piece) // groups)
-        for piece in pieces
+        dataclasses.replace(file, row_groups=list(span), size=file.size * len(span) // groups)
+        for span in spans
     ]

@@ -17,7 +17,7 @@ from tfbackend import errors, storage
 from tfbackend.data import names, schemas
 from tfbackend.data.manifest import Source
 from tfbackend.data.readers import examples
-from tfbackend.data.readers.reading import Chunk, Reading
+from tfbackend.data.readers.read_context import Chunk, ReadContext
 
 MAGIC = b"SQLite format 3\0"
 
@@ -51,11 +51,11 @@ def connect(path: storage.Path) -> Iterator[sqlite3.Connection]:
         ) from None
 
 
-def read(stream: BinaryIO, reading: Reading) -> Iterator[Chunk]:
+def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
     """One split's records, known by row id, with a column of lists for each feature."""
-    source, options = Source(reading.file.name, "record"), reading.options
-    with _as_local_file(stream, reading.file.path) as path, connect(path) as database:
-        split = _split(database, reading)
+    source, options = Source(context.file.name, "record"), context.options
+    with _as_local_file(stream, context.file.path) as path, connect(path) as database:
+        split = _split(database, context)
         found = database.execute(
             "SELECT rowid, serialized_example_proto, CAST(client_id AS TEXT) FROM examples "
             "WHERE split_name IS ? ORDER BY rowid",
@@ -64,7 +64,7 @@ def read(stream: BinaryIO, reading: Reading) -> Iterator[Chunk]:
         for group in examples.in_chunks(found):
             numbers, records, ids = zip(*group, strict=True)
             columns = {_CLIENT_COLUMN: pa.array(ids, schemas.TEXT)}
-            for name, cells in examples.features(numbers, records, reading):
+            for name, cells in examples.features(numbers, records, context):
                 columns[f"example.{name}" if name in columns else name] = cells
             rows = pa.record_batch(columns)
             yield Chunk(rows, np.array(numbers), source, client_column=_CLIENT_COLUMN)
@@ -75,7 +75,7 @@ def read(stream: BinaryIO, reading: Reading) -> Iterator[Chunk]:
                 "EXCEPT SELECT CAST(client_id AS TEXT) FROM examples WHERE split_name IS ?",
                 [split, split],
             )
-            reading.empty_clients += [client for (client,) in listed]
+            context.empty_clients += [client for (client,) in listed]
 
 
 @contextlib.contextmanager
@@ -93,13 +93,13 @@ def _as_local_file(stream: BinaryIO, path: str) -> Iterator[str]:
         yield copy
 
 
-def _split(database: sqlite3.Connection, reading: Reading) -> str | None:
+def _split(database: sqlite3.Connection, context: ReadContext) -> str | None:
     found = database.execute("SELECT DISTINCT split_name FROM examples ORDER BY split_name")
-    splits, wanted = [name for (name,) in found], reading.options.sql_split
+    splits, wanted = [name for (name,) in found], context.options.sql_split
     if wanted is None and len(splits) <= 1:
         return splits[0] if splits else None
     if wanted not in splits:
-        raise reading.error(
+        raise context.error(
             f"it has the splits {names.listed(splits)}. Choose one with --sql_split."
         )
     return wanted

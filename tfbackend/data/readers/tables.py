@@ -17,18 +17,11 @@ import pyarrow as pa
 
 from tfbackend import errors, storage
 from tfbackend.data import manifest, names, schemas
-from tfbackend.data.readers import (
-    delimited,
-    json_lines,
-    parquet,
-    reading as limits,
-    sqlite,
-    text,
-    tfrecord,
-)
-from tfbackend.data.readers.reading import Chunk, Reading, TableFile
+from tfbackend.data.readers import delimited, json_lines, parquet, sqlite, text, tfrecord
+from tfbackend.data.readers import read_context as limits
+from tfbackend.data.readers.read_context import Chunk, ReadContext, TableFile
 
-Reader = Callable[[BinaryIO, Reading], Iterator[Chunk]]
+Reader = Callable[[BinaryIO, ReadContext], Iterator[Chunk]]
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|tfrecords?|sqlite3?)\b", re.IGNORECASE)
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
@@ -61,28 +54,28 @@ def is_named_as_table(path: storage.Path) -> bool:
     return bool(_TABLE_NAME.search(storage.basename(path)))
 
 
-def read(reading: Reading) -> Iterator[Chunk]:
+def read(context: ReadContext) -> Iterator[Chunk]:
     """A file's rows. A column that one chunk has, the later ones have too."""
     seen: dict[str, None] = {}
     try:
-        with _opened(reading.file.path) as stream:
-            reader = _choose_reader(stream.read(1024), reading)
+        with _opened(context.file.path) as stream:
+            reader = _choose_reader(stream.read(1024), context)
             stream.seek(0)
-            for chunk in reader(stream, reading):
+            for chunk in reader(stream, context):
                 columns = dict(zip(chunk.rows.schema.names, chunk.rows.columns, strict=True))
                 seen |= dict.fromkeys(columns)
-                for name, value in reading.file.constants.items():
+                for name, value in context.file.constants.items():
                     columns.setdefault(
                         name, pa.repeat(pa.scalar(value, schemas.TEXT), len(chunk.rows))
                     )
                 columns |= {name: pa.nulls(len(chunk.rows)) for name in seen if name not in columns}
-                _check_size(chunk, reading)
+                _check_size(chunk, context)
                 yield chunk._replace(rows=pa.record_batch(columns))
     except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowInvalid) as error:
         problem = f"it cannot be read ({error}). Check that the file is whole and readable."
-        raise reading.error(problem) from None
+        raise context.error(problem) from None
     if not seen:
-        reading.note("it has no rows.")
+        context.note("it has no rows.")
 
 
 def _expand(pattern: str, notes: list[str]) -> Iterator[tuple[str, int, dict[str, str | None]]]:
@@ -142,8 +135,8 @@ def _opened(path: str) -> Iterator[BinaryIO]:
         yield stream
 
 
-def _choose_reader(head: bytes, reading: Reading) -> Reader:
-    name = storage.basename(reading.file.path).lower()
+def _choose_reader(head: bytes, context: ReadContext) -> Reader:
+    name = storage.basename(context.file.path).lower()
     if tfrecord.starts_record(head) or ".tfrecord" in name:
         return tfrecord.read
     if head.startswith(sqlite.MAGIC):
@@ -152,15 +145,15 @@ def _choose_reader(head: bytes, reading: Reading) -> Reader:
         return parquet.read
     for magic, description in _UNREADABLE.items():
         if head.startswith(magic):
-            raise reading.error(f"it is {description}.")
+            raise context.error(f"it is {description}.")
     if re.search(r"\.(jsonl?|ndjson)(\.\w{2,4})?$", name) and not name.endswith((".csv", ".tsv")):
         return json_lines.read
     start = head.decode(text.marked_encoding(head) or "utf-8", "replace")
     return json_lines.read if re.match(r'[\s\ufeff[]*\{\s*"', start) else delimited.read
 
 
-def _check_size(chunk: Chunk, reading: Reading) -> None:
+def _check_size(chunk: Chunk, context: ReadContext) -> None:
     if chunk.rows.nbytes > limits.MAX_ROW_BYTES:
         sizes = schemas.row_bytes(chunk.rows)
         if sizes.max() > limits.MAX_ROW_BYTES:
-            raise reading.too_large(chunk.numbers[sizes.argmax()], chunk.source.unit)
+            raise context.too_large(chunk.numbers[sizes.argmax()], chunk.source.unit)

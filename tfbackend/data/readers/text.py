@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from tfbackend.data.readers import reading as limits
-from tfbackend.data.readers.reading import Reading
+from tfbackend.data.readers import read_context as limits
+from tfbackend.data.readers.read_context import ReadContext
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _BYTE_ORDER_MARKS = {
@@ -39,12 +39,12 @@ def count_lines(text: str) -> int:
     return ends + text.count("\r") - text.count("\r\n") if "\r" in text else ends
 
 
-def blocks(stream: BinaryIO, reading: Reading) -> Iterator[tuple[int, str]]:
+def blocks(stream: BinaryIO, context: ReadContext) -> Iterator[tuple[int, str]]:
     """Each block's first line number, and its text, which ends with a line end."""
-    newlines = io.IncrementalNewlineDecoder(None, translate=not reading.options.verbatim)
+    newlines = io.IncrementalNewlineDecoder(None, translate=not context.options.verbatim)
     line, unfinished = 1, ""
     try:
-        for text in _decoded(stream, reading):
+        for text in _decoded(stream, context):
             text = newlines.decode(text)
             end = max(text.rfind("\n"), text.rfind("\r")) + 1
             if end:
@@ -54,10 +54,10 @@ def blocks(stream: BinaryIO, reading: Reading) -> Iterator[tuple[int, str]]:
             else:
                 unfinished += text
             if len(unfinished) > limits.MAX_ROW_BYTES:
-                raise reading.too_large(line)
+                raise context.too_large(line)
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(error.encoding.replace("charmap", "latin-1"))
-        raise reading.error(
+        raise context.error(
             f"the byte 0x{error.object[error.start]:02x} is not valid in the encoding that the "
             "file seems to have. Name its encoding with --encoding, or save it as UTF-8.",
             line + count_lines(before),
@@ -67,9 +67,9 @@ def blocks(stream: BinaryIO, reading: Reading) -> Iterator[tuple[int, str]]:
         yield line, last if last.endswith(("\n", "\r")) else last + "\n"
 
 
-def _decoded(stream: BinaryIO, reading: Reading) -> Iterator[str]:
+def _decoded(stream: BinaryIO, context: ReadContext) -> Iterator[str]:
     data = stream.read(limits.CHUNK_BYTES)
-    encoding = reading.options.encoding or marked_encoding(data)
+    encoding = context.options.encoding or marked_encoding(data)
     while data and encoding is None and data.isascii():  # It reads the same in all that remain.
         yield data.decode("ascii")
         data = stream.read(limits.CHUNK_BYTES)
@@ -77,7 +77,7 @@ def _decoded(stream: BinaryIO, reading: Reading) -> Iterator[str]:
         data += stream.read(4)  # So that its last character is whole.
         encoding = "cp1252" if _is_windows_1252(data) else "utf-8"
         if encoding == "cp1252":
-            reading.note("read as Windows-1252, since it is not UTF-8 (--encoding names another).")
+            context.note("read as Windows-1252, since it is not UTF-8 (--encoding names another).")
     decoder = codecs.getincrementaldecoder(encoding or "ascii")()
     while data:
         yield decoder.decode(data)

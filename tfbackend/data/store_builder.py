@@ -17,10 +17,10 @@ import pyarrow.compute as pc
 
 from tfbackend import errors, folders, storage
 from tfbackend.data import assignment, blocks, fields, manifest, names, schemas, sorting, store
-from tfbackend.data.assignment import Findings, Typing
+from tfbackend.data.assignment import ColumnTypes, ReadStats
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import parquet
-from tfbackend.data.readers.reading import TableFile
+from tfbackend.data.readers.read_context import TableFile
 
 _NOTES_KEPT = 20
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
@@ -40,24 +40,24 @@ class SortedTask:
 
     number: int
     runs: list[sorting.Run]
-    findings: Findings
+    stats: ReadStats
 
 
 @dataclasses.dataclass(frozen=True)
-class Draft:
+class StoreBuilder:
     """The steps of a partitioning, in order. It holds nothing of the user's, and pickles.
 
     Attributes:
       path: The store's folder.
       options: How to read the rows.
-      typing: What a program wants of them, if one is known.
+      column_types: The types that a program declares for the columns, if one is known.
       name: The new subfolder, to which every step but `commit` keeps.
       part_bytes: The size of a task, a run and a part.
     """
 
     path: str
     options: DataOptions
-    typing: Typing | None
+    column_types: ColumnTypes | None
     name: str = dataclasses.field(default_factory=lambda: f"rows-{uuid.uuid4().hex[:12]}")
     part_bytes: int = dataclasses.field(default_factory=lambda: sorting.PART_BYTES)
 
@@ -66,8 +66,8 @@ class Draft:
         return storage.join(self.path, self.name)
 
     @contextlib.contextmanager
-    def begun(self) -> Iterator[Draft]:
-        """Unless the draft is committed within this, it is removed, and its folder is as it was."""
+    def begun(self) -> Iterator[StoreBuilder]:
+        """Guards a build: unless it is committed inside, all that it wrote is removed."""
         folders.check_ours(self.path, manifest.FORMAT, lambda: _foreign_names(self.path))
         made = _outermost_missing(self.path)
         try:
@@ -90,33 +90,31 @@ class Draft:
         """Files in groups of about equal size. The store does not depend on who runs them."""
         groups: list[list[TableFile]] = []
         size = self.part_bytes
-        for piece in (piece for file in files for piece in parquet.divide(file, self.part_bytes)):
-            if size + piece.size > self.part_bytes or not groups:
+        for share in (share for file in files for share in parquet.divide(file, self.part_bytes)):
+            if size + share.size > self.part_bytes or not groups:
                 groups.append([])
                 size = 0
-            groups[-1].append(piece)
-            size += piece.size
+            groups[-1].append(share)
+            size += share.size
         return [Task(number, group) for number, group in enumerate(groups)]
 
     def sort_task(self, task: Task) -> SortedTask:
         """Reads a task's files into sorted runs."""
-        findings = Findings()
+        stats = ReadStats()
         rows = assignment.assigned_rows(
-            task.files, task.number, self.options, self.typing, findings
+            task.files, task.number, self.options, self.column_types, stats
         )
-        return self.sort_rows(task.number, rows, findings)
+        return self.sort_rows(task.number, rows, stats)
 
-    def sort_rows(
-        self, task: int, rows: Iterable[pa.RecordBatch], findings: Findings
-    ) -> SortedTask:
-        """As `sort_task`, for rows from elsewhere. `findings` fills as they are drawn."""
+    def sort_rows(self, task: int, rows: Iterable[pa.RecordBatch], stats: ReadStats) -> SortedTask:
+        """Writes any rows as sorted runs. `stats` is complete once they have been read."""
         runs = sorting.write_runs(self.folder, task, rows, self.part_bytes)
-        return SortedTask(task, runs, findings)
+        return SortedTask(task, runs, stats)
 
     def plan(self, sorted_tasks: Iterable[SortedTask]) -> list[sorting.PartPlan]:
         """Plans the parts, and sets aside for `finish` what the tasks found."""
         tasks = sorted(sorted_tasks, key=lambda task: task.number)
-        found = [task.findings for task in tasks]
+        found = [task.stats for task in tasks]
         runs = [run for task in tasks for run in task.runs]
         client_column = next((f.client_column for f in found if f.client_column), None)
         empty_clients = sorted({client for f in found for client in f.empty_clients})
@@ -124,8 +122,8 @@ class Draft:
         if not runs and not empty_clients:
             raise errors.InputError(" ".join(["The data has no rows, so no clients.", *notes[:3]]))
         schema = schemas.unify(run.schema for run in runs) if runs else self._schema_without_rows()
-        if self.typing is not None:  # Each file fitted alone, but perhaps by other columns.
-            fields.match(self.typing.fields, schema, client_column, self.options, "The data")
+        if self.column_types is not None:  # Each file fitted alone, but perhaps by other columns.
+            fields.match(self.column_types.fields, schema, client_column, self.options, "The data")
         plans = sorting.plan_parts(runs, schema, self.part_bytes)
         summary = {
             "parts": len(plans),
@@ -173,7 +171,7 @@ class Draft:
         )
 
     def commit(self, finished: manifest.Manifest) -> None:
-        """Makes the draft the store, then clears away the one before and any abandoned drafts."""
+        """Writes the manifest, then deletes the rows of earlier and abandoned builds."""
         finished.write(self.path)
         for name in storage.list_names(self.path):
             if manifest.FOLDER_NAME.fullmatch(name) and name != self.name:
@@ -192,7 +190,7 @@ class Draft:
     def _schema_without_rows(self) -> pa.Schema:
         wanted = [
             field.name or fields.LONE_COLUMN
-            for field in (self.typing.fields if self.typing else ())
+            for field in (self.column_types.fields if self.column_types else ())
         ]
         ours = {schemas.ORIGIN: pa.int64(), schemas.CLIENT: schemas.TEXT}
         return pa.schema(dict.fromkeys(wanted, pa.null()) | ours)

@@ -43,7 +43,7 @@ class TableFile:
 
 
 @dataclasses.dataclass
-class Reading:
+class ReadContext:
     """One pass over a file, and what is learned on the way.
 
     Attributes:
