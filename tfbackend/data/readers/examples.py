@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+from google.protobuf import message
 
 from tfbackend.data import schemas
 from tfbackend.data.readers import read_context as limits
 from tfbackend.data.readers.read_context import ReadContext
+from tfbackend.protos import example_pb2
 
-_Proto = descriptor_pb2.FieldDescriptorProto
-# The kinds of feature, in the order of their field numbers.
-_KINDS = {
-    "bytes_list": (_Proto.TYPE_BYTES, schemas.BYTES),
-    "float_list": (_Proto.TYPE_FLOAT, pa.float32()),
-    "int64_list": (_Proto.TYPE_INT64, pa.int64()),
-}
+_ITEM_TYPES = {"bytes_list": schemas.BYTES, "float_list": pa.float32(), "int64_list": pa.int64()}
 
 
 def in_chunks(rows: Iterable[tuple[Any, ...]]) -> Iterator[list[tuple[Any, ...]]]:
@@ -43,7 +37,7 @@ def features(
     columns: dict[str, list[Any]] = {}
     for row, (number, record) in enumerate(zip(numbers, records, strict=True)):
         try:
-            entries = _example_class().FromString(record).features.feature
+            entries: Sequence[Any] = example_pb2.Example.FromString(record).features.feature
         except (message.DecodeError, TypeError):
             entries = ()
         if not entries:
@@ -57,30 +51,5 @@ def features(
                 raise context.error(problem, number, "record")
             columns[name][row] = [] if kind is None else getattr(entry.value, kind).value[:]
     for name in sorted(columns):  # A map's order is arbitrary.
-        item_type = _KINDS[kinds[name]][1] if name in kinds else pa.null()
+        item_type = _ITEM_TYPES[kinds[name]] if name in kinds else pa.null()
         yield name.strip(), pa.array(columns[name], pa.large_list(item_type))
-
-
-@functools.cache
-def _example_class() -> Any:
-    """A message with the wire format of `tf.train.Example`, in a pool of its own."""
-    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
-    one, many, nested = _Proto.LABEL_OPTIONAL, _Proto.LABEL_REPEATED, _Proto.TYPE_MESSAGE
-    feature = file.message_type.add(name="Feature")
-    feature.oneof_decl.add(name="kind")
-    for number, (kind, (item_type, _)) in enumerate(_KINDS.items(), 1):
-        holder = file.message_type.add(name=kind.title())
-        holder.field.add(name="value", number=1, label=many, type=item_type)
-        feature.field.add(
-            name=kind, number=number, label=one, type=nested, type_name=holder.name, oneof_index=0
-        )
-    entry = file.message_type.add(name="Entry")
-    entry.field.add(name="key", number=1, label=one, type=_Proto.TYPE_STRING)
-    entry.field.add(name="value", number=2, label=one, type=nested, type_name="Feature")
-    entries = file.message_type.add(name="Features")
-    entries.field.add(name="feature", number=1, label=many, type=nested, type_name="Entry")
-    example = file.message_type.add(name="Example")
-    example.field.add(name="features", number=1, label=one, type=nested, type_name="Features")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
