@@ -35,6 +35,7 @@ FORMS_OF_ROWS = {
     "dict of arrays": lambda: {"y": Y, "x": X, "unused": Y},
     "dict of lists": lambda: {"x": X.tolist(), "y": Y.tolist()},
     "dict of tensors": lambda: {"x": tf.constant(X), "y": tf.constant(Y)},
+    "dict with numbers as keys": lambda: {0: X, 1: Y},
     "tuple of arrays": lambda: (X, Y),
     "list of dicts": lambda: [{"y": y, "x": tuple(x)} for x, y in zip(X, Y, strict=True)],
     "list of tuples": lambda: list(zip(X, Y, strict=True)),
@@ -93,6 +94,13 @@ def test_client_data_is_known_by_its_methods(read):
 )
 def test_plain_values_come_back_unchanged(read, data, client_type):
     assert read(lambda: data, client_type) == data
+
+
+def test_a_ragged_tensor_is_one_column(read):
+    import tfbackend.graphs.specs  # noqa: F401  It makes ragged tensors containers of the language.
+
+    found = read({"a": {"v": tf.ragged.constant([[1], [2, 3]])}}, rows_of(v=(np.int32, [None])))
+    assert found == {"a": [([1],), ([2, 3],)]}
 
 
 def test_ids_alone_serve_a_program_that_takes_a_string(read):

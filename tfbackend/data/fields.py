@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow as pa
 from tfbackend import errors
 from tfbackend.data import cells, names, schemas
 from tfbackend.data.options import DataOptions
-from tfbackend.language import dtypes, types
+from tfbackend.language import containers, dtypes, leaves, types
 
 # What a store calls Python values that have no name of their own.
 LONE_COLUMN = "value"
@@ -77,7 +77,10 @@ def declared(client_type: types.Type, batch_size: int | None) -> list[Field]:
     if takes(client_type) is Takes.ID:
         return []
     fields = []
-    for path, leaf in _leaves(record_type(client_type), ()):
+    record = record_type(client_type)
+    leaf_types = leaves.leaf_types(record)
+    paths = leaves.fold([[()]] * len(leaf_types), record, _prefixed)
+    for path, leaf in zip(paths, leaf_types, strict=True):
         if not isinstance(leaf, types.TensorType):
             raise errors.InputError(
                 f"Clients of type {client_type} cannot be read from data. Change the program to "
@@ -117,14 +120,9 @@ def match(
     return matched
 
 
-def _leaves(
-    leaf: types.Type, path: tuple[str, ...]
-) -> Iterator[tuple[tuple[str, ...], types.Type]]:
-    if not isinstance(leaf, types.StructType):
-        yield path, leaf
-        return
-    for position, (name, child) in enumerate(leaf.items()):
-        yield from _leaves(child, (*path, name or str(position)))
+def _prefixed(_: types.StructType, children: containers.Fields) -> list[tuple[str, ...]]:
+    """Puts each child's name, or else its position, before the paths of its leaves."""
+    return [(name or str(n), *path) for n, (name, paths) in enumerate(children) for path in paths]
 
 
 @dataclasses.dataclass(frozen=True)

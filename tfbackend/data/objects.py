@@ -18,7 +18,7 @@ from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import read_context as limits
 from tfbackend.data.rows import TracedRows
 from tfbackend.graphs.columns import splits_of
-from tfbackend.language import types
+from tfbackend.language import containers, structure, types
 
 _DATASET_BATCH = 1024
 _INFINITE_CARDINALITY = -1
@@ -125,18 +125,15 @@ def _dataset_columns(dataset: Any) -> _Columns:
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | None:
-    """The fields of a record by name or position, or `None` for what is no record."""
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, tuple):
-        return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
-    if hasattr(value, "columns") and hasattr(value, "items"):  # A pandas DataFrame.
-        return dict(value.items())
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if hasattr(type(value), "__attrs_attrs__") and not hasattr(value, "dtype"):
-        return {field.name: getattr(value, field.name) for field in value.__attrs_attrs__}
-    return None
+    """Returns a record's fields by name or position, or `None` for a tensor or a list of rows."""
+    if isinstance(value, Mapping) or (hasattr(value, "columns") and hasattr(value, "items")):
+        return dict(value.items())  # The keys of a dict or a pandas DataFrame may be numbers.
+    # The language takes ragged and sparse tensors apart, but here each is one column.
+    is_record = isinstance(value, tuple) or dataclasses.is_dataclass(value)
+    if isinstance(value, list | structure.Struct) or (hasattr(value, "dtype") and not is_record):
+        return None
+    parts = containers.fields(value)
+    return None if parts is None else {name or n: part for n, (name, part) in enumerate(parts)}
 
 
 def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -181,6 +178,8 @@ def _tensor(value: Any) -> np.ndarray:
 
 
 def _bytes(cells: _Cells) -> int:
+    # Do not change these numbers: they decide where chunks end, and so a store's fingerprint,
+    # which must be the same for a stored run to resume.
     if isinstance(cells, list):
         return sum(map(_bytes, cells))
     if cells.dtype == object:
