@@ -1,4 +1,11 @@
+import bz2
+import gzip
+import io
+import lzma
+
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.data.clients import read_tables, rows_of
@@ -43,3 +50,33 @@ def test_a_column_that_one_file_lacks_is_empty_there(folder, tmp_path):
 def test_a_path_that_matches_nothing_is_refused(tmp_path, name):
     with pytest.raises(errors.InputError, match="There is no file or folder"):
         read_tables(tmp_path / name, tmp_path / "store", N)
+
+
+@pytest.mark.parametrize("codec", [gzip, bz2])
+def test_joined_and_padded_archives_are_read_whole(load, codec):
+    contents = codec.compress(b"user,n\na,1\n") + codec.compress(b"a,2\n") + bytes(512)
+    assert load(contents, N) == {"a": [(1,), (2,)]}
+
+
+@pytest.mark.parametrize("codec", [gzip, bz2, lzma])
+def test_a_truncated_archive_is_refused(load, codec):
+    with pytest.raises(errors.InputError, match="cannot be read"):
+        load(codec.compress(b"user,n\na,1\n")[:-4], N)
+
+
+def test_a_compressed_parquet_file_is_read(load):
+    table = io.BytesIO()
+    pq.write_table(pa.table({"user": ["a"], "n": [1]}), table)
+    assert load(gzip.compress(table.getvalue()), N, name="t.parquet.gz") == {"a": [(1,)]}
+
+
+@pytest.mark.parametrize(
+    ("value", "client"),
+    [("a%2Fb", "a/b"), ("100%", "100%"), ("", "none"), ("__HIVE_DEFAULT_PARTITION__", "none")],
+)
+def test_a_hive_folders_value_is_unescaped_or_empty(tmp_path, value, client):
+    folder = tmp_path / "set" / f"user={value}"
+    folder.mkdir(parents=True)
+    (folder / "part.csv").write_text("n\n1\n")
+    found = read_tables(folder.parent, tmp_path / "store", N, fill_empty="user=none")
+    assert found == {client: [(1,)]}
