@@ -28,7 +28,7 @@ class DataOptions:
       drop_empty: Columns in which an empty cell means that the row is left out.
       decimal_mark: `"."` or `","`, where a file's numbers leave that open.
       delimiter: The character between cells, where the header leaves that open.
-      encoding: The text encoding, if it is not UTF-8, UTF-16 or Windows-1252.
+      encoding: The text encoding, in place of the one that is detected.
       header_line: The line that names the columns, counted from 1.
       footer_rows: How many rows at the end of each CSV file are not data.
       literal_quotes: Whether `"` is an ordinary character, as in some TSV files.

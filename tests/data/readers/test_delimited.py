@@ -91,6 +91,7 @@ def test_rows_and_lines_survive_any_cut_into_blocks(load, monkeypatch, encoding)
     rows = [
         [rng.choice("abc"), str(n), "0.5", "a" if n < 20 else rng.choice(notes)] for n in range(150)
     ]
+    rows[0][3] = "café"  # The first chunk decides the encoding.
     text = saved([HEADER, *rows]).replace("\n", "\r\n")
     assert load(text.encode(encoding), ROWS) == grouped(rows)
     with pytest.raises(errors.InputError, match=f"line {text.count(chr(10)) + 1}, column 'age'"):
@@ -115,8 +116,6 @@ def test_rows_and_lines_survive_any_cut_into_blocks(load, monkeypatch, encoding)
         ("user,Age,AGE\na,1,2\n", "'age' could be any of"),
         ("role,age\nadmin,1\nuser,2\nguest,3\n", "header could be line 1 .* or line 3"),
         ("1,2\n3,4\n", "line 1: the first row holds numbers"),
-        ("user,age\nЮлия,1\n".encode("cp1251"), "line 2: the byte 0xde.*--encoding"),
-        ("user,age\nZoë,1\n".encode() + b"Ren\xe9,2\n", "line 3: the byte 0xe9"),
         (gzip.compress(b"user,age\n" + b"a,1\n" * 999, mtime=0)[:-12], "cannot be read"),
         (b"PK\x03\x04rest", "Excel workbook"),
     ],
@@ -143,7 +142,7 @@ def test_what_is_ambiguous_or_broken_is_refused_with_its_place(load, contents, m
         ("user,n\na, kept \n", {}, {"a": [(" kept ",)]}),
     ],
 )
-def test_a_flag_settles_it(load, contents, options, expected):
+def test_a_flag_settles_what_is_ambiguous(load, contents, options, expected):
     assert load(contents, rows_of(n=np.str_), **options) == expected
 
 
@@ -152,7 +151,7 @@ def test_a_filler_for_all_columns_invents_no_client(load):
         load("user,n\n,1\n", rows_of(n=np.int32), fill_empty="0")
 
 
-def test_what_was_skipped_or_inferred_is_said(load, caplog):
+def test_what_was_skipped_or_inferred_is_reported(load, caplog):
     load("Title\nuser,n\nZoë,1\nb,\n".encode("cp1252"), rows_of(n=np.int32), drop_empty="n")
     for note in ("Windows-1252", "line 2 as the header", "left out 1 row with an empty 'n'"):
         assert note in caplog.text

@@ -148,7 +148,7 @@ def _choose_reader(head: bytes, context: ReadContext) -> Reader:
             raise context.error(f"it is {description}.")
     if re.search(r"\.(jsonl?|ndjson)(\.\w{2,4})?$", name) and not name.endswith((".csv", ".tsv")):
         return json_lines.read
-    start = head.decode(text.marked_encoding(head) or "utf-8", "replace")
+    start = head.decode(text.detect_encoding(head), "replace")
     return json_lines.read if re.match(r'[\s\ufeff[]*\{\s*"', start) else delimited.read
 
 

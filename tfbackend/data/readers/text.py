@@ -8,29 +8,29 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
+import chardet
+
 from tfbackend.data.readers import read_context as limits
 from tfbackend.data.readers.read_context import ReadContext
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
+_UNICODE = ["utf-8-sig", "utf-8", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "le", "be"))]
+# CP932 is Windows' Shift-JIS. With Windows-1250 too, chardet would misread "Nuñez".
+_CODE_PAGES = ["Windows-1252", "Windows-1251", "CP932"]
 
 
-def marked_encoding(head: bytes) -> str | None:
-    """The encoding that a file's first bytes give away."""
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    if len(head) >= 4 and head[:4].count(0) == 2 and head[0:1] + head[2:3] == b"\0\0":
-        return "utf-16-be"
-    if len(head) >= 4 and head[:4].count(0) == 2 and head[1:2] + head[3:4] == b"\0\0":
-        return "utf-16-le"
-    return None
+def detect_encoding(head: bytes) -> str:
+    """Returns the encoding of a file that starts with these bytes."""
+    # A full head's last three bytes may be part of a character, which is evidence of nothing.
+    first_non_ascii = head[: limits.CHUNK_BYTES - 3].decode("ascii", "replace").find("\ufffd")
+    # Stop soon after it, so that a damaged byte later on is an error and no sign of a code page.
+    end = first_non_ascii + 4096
+    # chardet may pick any code page on offer: one for ASCII, or Cyrillic for "Zoë" and "café".
+    has_word = re.search(rb"[\x80-\xff]{3}", head[first_non_ascii:end])
+    code_pages = [] if first_non_ascii < 0 else _CODE_PAGES if has_word else _CODE_PAGES[:1]
+    found = chardet.detect(
+        head, max_bytes=end, include_encodings=_UNICODE + code_pages, no_match_encoding="utf-8"
+    )
+    return found["encoding"] or "utf-8"  # Text with many control characters gets no answer.
 
 
 def count_lines(text: str) -> int:
@@ -68,29 +68,19 @@ def blocks(stream: BinaryIO, context: ReadContext) -> Iterator[tuple[int, str]]:
 
 
 def _decoded(stream: BinaryIO, context: ReadContext) -> Iterator[str]:
-    data = stream.read(limits.CHUNK_BYTES)
-    encoding = context.options.encoding or marked_encoding(data)
-    while data and encoding is None and data.isascii():  # It reads the same in all that remain.
-        yield data.decode("ascii")
-        data = stream.read(limits.CHUNK_BYTES)
-    if data and encoding is None:
-        data += stream.read(4)  # So that its last character is whole.
-        encoding = "cp1252" if _is_windows_1252(data) else "utf-8"
-        if encoding == "cp1252":
-            context.note("read as Windows-1252, since it is not UTF-8 (--encoding names another).")
-    decoder = codecs.getincrementaldecoder(encoding or "ascii")()
+    head, given = stream.read(limits.CHUNK_BYTES), context.options.encoding
+    encoding = given or detect_encoding(head)
+    if not given and encoding in _CODE_PAGES:
+        context.note(f"read as {encoding}, since it is not UTF-8 (--encoding names another).")
+    extra = 4 if not given and encoding in ("utf-8", *_CODE_PAGES) else 0
+    return codecs.iterdecode(_chunks(head, stream, extra), encoding)
+
+
+def _chunks(data: bytes, stream: BinaryIO, extra: int) -> Iterator[bytes]:
+    # The first chunk that is not ASCII has `extra` bytes more. Keep it so: where chunks end decides
+    # a store's fingerprint, which must be the same for a stored run to resume.
     while data:
-        yield decoder.decode(data)
+        if extra and not data.isascii():
+            data, extra = data + stream.read(extra), 0
+        yield data
         data = stream.read(limits.CHUNK_BYTES)
-    yield decoder.decode(b"", final=True)
-
-
-def _is_windows_1252(data: bytes) -> bool:
-    """Whether text is not UTF-8, even damaged, and has lone accents rather than another script."""
-    as_utf8 = data.decode("utf-8", "ignore")
-    valid = len(as_utf8) - len(as_utf8.encode("ascii", "ignore"))
-    invalid = len(data) - len(as_utf8.encode())
-    if 4 * valid >= invalid:
-        return False
-    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", data)]
-    return 2 * sum(length for length in runs if length > 2) < sum(runs)
