@@ -1,4 +1,4 @@
-"""From a user's data to a client store."""
+"""Writes a user's tables or Python data as a client store."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def prepare_store(
     pipeline_options: runners.Options = None,
     replace: bool = False,
 ) -> str:
-    """The path of a store with `data`, from which a program with that client type can read.
+    """Returns the path of a store that holds `data` for a program with that client type.
 
     Args:
       data: A store, which is used as it is. Or what is written to `out`: tables; a `ClientData`;
@@ -126,7 +126,7 @@ def prepare_store(
 
 @dataclasses.dataclass(frozen=True)
 class _Tables:
-    """The files to read, and what was passed over in finding them."""
+    """The files to read, and notes on the files that were skipped."""
 
     files: list[TableFile]
     notes: list[str]
@@ -137,7 +137,7 @@ class _Tables:
         return cls(table_files.find(paths, notes), notes)
 
     def signature(self, options: DataOptions, column_types: ColumnTypes | None) -> str:
-        """Changes when a file does, or the way to read it, and costs no reading."""
+        """Hashes the files' paths, sizes and times and the options, without reading any file."""
         stamps = [(file.path, file.size, storage.modified(file.path)) for file in self.files]
         wanted = column_types and [column_types.keep_unused, *map(str, column_types.fields)]
         return hashlib.sha256(json.dumps([stamps, options.to_json(), wanted]).encode()).hexdigest()
@@ -181,7 +181,7 @@ def _sort_tables(
 
 
 def _sort_object(builder: StoreBuilder, data: Any, client_type: types.Type) -> manifest.Manifest:
-    """It lives in this process, and is never pickled, so it is sorted here."""
+    """Sorts a Python object's rows in this process, since the object is never pickled."""
     stats = ReadStats()
     rows = objects.assigned_rows(data, client_type, builder.options, stats)
     for plan in builder.plan([builder.sort_rows(0, rows, stats)]):

@@ -1,4 +1,4 @@
-"""Partitioning as one Beam job. Its elements describe files; no row passes through the runner."""
+"""Runs partitioning as one Beam job. Its elements name files; no row goes through the runner."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class _WriteParts(beam.PTransform):
 def dry_run(
     tables: Sequence[storage.Path], builder: StoreBuilder, options: runners.Options
 ) -> bool:
-    """Checks the options before any path is touched. Says whether that was all that they ask."""
+    """Checks the options before any path is touched. Returns whether they ask for a dry run."""
     with launcher.Launcher(options) as runner:
         _check_reach(runner, tables, builder)
         if runner.is_dry_run:

@@ -1,4 +1,4 @@
-"""From a file's rows to rows that each have a client, and the types that a program declares."""
+"""Gives each row of a file its client, and its cells the types that a program declares."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from tfbackend.data.splits import Splitter
 
 @dataclasses.dataclass
 class ReadStats:
-    """What is learned while rows are read, besides the rows."""
+    """What reading finds besides the rows: the client column, sources, empty clients and notes."""
 
     client_column: str | None = None
     sources: dict[int, Source] = dataclasses.field(default_factory=dict)
@@ -36,13 +36,13 @@ class ReadStats:
 
 @dataclasses.dataclass(frozen=True)
 class ColumnTypes:
-    """The fields that give columns their types, and whether other columns are worth keeping."""
+    """A program's fields, which give the columns their types, and whether to keep other columns."""
 
     fields: Sequence[Field]
     keep_unused: bool
 
     def apply(self, rows: TracedRows, client_column: str | None, table: str) -> pa.RecordBatch:
-        """The rows, typed. Any cell that the program could not take is an error."""
+        """Converts the rows to the fields' types. A cell that does not fit is an error."""
         matched = fields.match(self.fields, rows.batch.schema, client_column, rows.options, table)
         return rows.typed(matched, self.keep_unused)
 
@@ -54,7 +54,7 @@ def assigned_rows(
     column_types: ColumnTypes | None,
     stats: ReadStats,
 ) -> Iterator[pa.RecordBatch]:
-    """The files' rows in order, with a `CLIENT` and an `ORIGIN` column."""
+    """Yields the files' rows in order, with a `CLIENT` and an `ORIGIN` column."""
     splitter = Splitter(options, task)
     for file in files:
         context = ReadContext(file, options, stats.notes, stats.empty_clients)
@@ -85,7 +85,7 @@ def _with_origins(chunk: Chunk, context: ReadContext) -> pa.RecordBatch:
 
 
 def _composed(column: pa.Array) -> pa.Array:
-    """Text with accents in their usual form, NFC, which macOS does not always save."""
+    """Normalises text to NFC, since macOS may save an accent apart from its letter."""
     if column.type != schemas.TEXT:
         return column
     accented = pc.invert(pc.string_is_ascii(column)).fill_null(False)
@@ -112,7 +112,7 @@ def _without_empties(
 def _client_ids(
     rows: TracedRows, chunk: Chunk, context: ReadContext, splitter: Splitter
 ) -> tuple[str | None, pa.Array]:
-    """The client column, if there is one, and each row's client."""
+    """Returns the client column's name, if there is one, and each row's client."""
     options, columns = context.options, schemas.user_columns(rows.batch.schema)
     trim = chunk.typed_by_hand and not options.verbatim
     if options.split == "iid":
@@ -132,7 +132,7 @@ def _client_ids(
 
 
 def _keys(rows: TracedRows, column: str, trim: bool, role: str) -> pa.Array:
-    """A column of ids or labels as text, of which none is empty."""
+    """Returns a column of ids or labels as text. An empty one is filled or refused."""
     keys, filler = rows.batch[column], rows.options.filler(column, named_only=True)
     with rows.locating(column):
         if schemas.is_list(keys.type):  # As every feature of a `tf.train.Example` is.

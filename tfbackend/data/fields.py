@@ -1,4 +1,4 @@
-"""Which columns feed which fields of a program's client type."""
+"""Matches a table's columns to the fields of a program's client type."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ LONE_COLUMN = "value"
 
 
 class Takes(enum.Enum):
-    """What of a client its value is made from."""
+    """Which of a client's data a program is given."""
 
     ROWS = "a sequence of its rows, or of batches of them"
     ONE_ROW = "its only row"
@@ -56,7 +56,7 @@ class Field:
 
 
 def takes(client_type: types.Type) -> Takes:
-    """What a program with that client type is given."""
+    """Returns what a program with that client type is given."""
     if isinstance(client_type, types.SequenceType):
         return Takes.ROWS
     is_tensor = isinstance(client_type, types.TensorType)
@@ -69,7 +69,7 @@ def record_type(client_type: types.Type) -> types.Type:
 
 
 def declared(client_type: types.Type, batch_size: int | None) -> list[Field]:
-    """The fields that rows must fill, in leaf order and as yet without columns."""
+    """Lists the fields that rows must fill, in leaf order, with no columns chosen yet."""
     if batch_size is not None and takes(client_type) is not Takes.ROWS:
         raise errors.InputError(
             f"--batch_size needs a program whose clients hold sequences, not {client_type}."
@@ -106,7 +106,7 @@ def match(
     options: DataOptions,
     table: str,
 ) -> list[Field]:
-    """The fields with their columns, of which `client_column` may be one. `table` is for errors."""
+    """Chooses each field's columns, which may include `client_column`. Errors name `table`."""
     if not fields:
         return []
     columns = schemas.user_columns(schema)
@@ -139,7 +139,7 @@ class _Chooser:
         return self.columns if self.client_column is None else [self.client_column, *self.columns]
 
     def by_name(self, field: Field) -> str:
-        """The column for a field that `--columns` does not mention."""
+        """Finds the column for a field that `--columns` does not mention."""
         found = names.find(field.name, self._offered) if field.path else None
         last_names = [other.path[-1:] for other in self.fields]
         if found is None and len(field.path) > 1 and last_names.count(field.path[-1:]) == 1:
@@ -159,7 +159,7 @@ class _Chooser:
         return names.require(field.name, self._offered, self.table, advice)
 
     def stated(self, entries: Sequence[str]) -> dict[int, list[str]]:
-        """The columns that `--columns` gives to fields, by the fields' positions."""
+        """Returns the columns that `--columns` gives to fields, by the fields' positions."""
         unnamed: list[list[str]] = []
         chosen: dict[int, list[str]] = {}
         current = None
@@ -201,7 +201,7 @@ class _Chooser:
     def _in_order(
         self, items: list[list[str]], taken: dict[int, list[str]]
     ) -> dict[int, list[str]]:
-        """Deals columns to the remaining fields: an item each, or else as many as each holds."""
+        """Gives each remaining field one item, or else as many columns as it has elements."""
         free = [number for number in range(len(self.fields)) if number not in taken]
         if len(items) == len(free):
             return dict(zip(free, items, strict=True))

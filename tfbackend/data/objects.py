@@ -1,4 +1,4 @@
-"""Clients held in a Python object, as rows on their way into a store."""
+"""Reads clients from a Python object, as rows for a store."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _Columns = dict[str, _Cells]
 def assigned_rows(
     data: Any, client_type: types.Type, options: DataOptions, stats: ReadStats
 ) -> Iterator[pa.RecordBatch]:
-    """The rows of a `ClientData` or of a mapping from id to data, typed and with their clients."""
+    """Yields the typed rows of a `ClientData` or a mapping from id to data, with their clients."""
     column_types = ColumnTypes(fields.declared(client_type, options.batch_size), keep_unused=False)
     takes = fields.takes(client_type)
     clients = _clients(data, ids_suffice=takes is Takes.ID)
@@ -63,7 +63,7 @@ def assigned_rows(
 
 
 def _clients(data: Any, ids_suffice: bool) -> dict[str, Callable[[], Any]]:
-    """A function for each client's data, in order of id."""
+    """Returns a function that loads each client's data, in order of id."""
     if hasattr(data, "create_tf_dataset_for_client"):
         keys, load = list(data.client_ids), data.create_tf_dataset_for_client
     elif isinstance(data, Mapping):
@@ -88,7 +88,7 @@ def _clients(data: Any, ids_suffice: bool) -> dict[str, Callable[[], Any]]:
 
 
 def _columns(value: Any, takes: Takes, positional: bool) -> _Columns:
-    """One client's data by column. With `positional`, a row that is a list holds its fields."""
+    """Splits a client's data into columns. With `positional`, a list is a row's fields in order."""
     if hasattr(value, "as_numpy_iterator"):
         return _dataset_columns(value)
     holds_records = isinstance(value, list | tuple) and any(
@@ -188,7 +188,7 @@ def _bytes(cells: _Cells) -> int:
 
 
 def _form(columns: _Columns) -> dict[str, tuple[np.dtype, int]]:
-    """What clients must share for their cells to be joined with none changed."""
+    """Returns each column's dtype and rank. Clients that share these can be joined unchanged."""
     return {
         name: (cells[0].dtype, cells[0].ndim)
         if isinstance(cells, list)
@@ -226,7 +226,7 @@ def _typed(
 def _named_for_fields(
     arrays: dict[str, pa.Array], column_types: ColumnTypes
 ) -> dict[str, pa.Array]:
-    """Columns that came from tuples take the fields' names, in order."""
+    """Renames the columns that came from tuples after the program's fields, in order."""
     if list(arrays) != [str(position) for position in range(len(column_types.fields))]:
         return arrays
     wanted = [field.name or fields.LONE_COLUMN for field in column_types.fields]
@@ -234,7 +234,7 @@ def _named_for_fields(
 
 
 def _joined(stacks: list[_Cells]) -> pa.Array:
-    """Cells end to end. A dimension in which they all agree is a list of fixed size."""
+    """Concatenates cells. A dimension in which they all agree becomes a list of fixed size."""
     arrays = [
         array
         for cells in stacks

@@ -1,4 +1,4 @@
-"""Clients from a store as the kernel's arrays, with no Python for each row or client."""
+"""Reads a store's clients as the kernel's arrays, with no Python loop over rows or clients."""
 
 from __future__ import annotations
 
@@ -59,12 +59,12 @@ class ShardReader:
             self._check_single_rows(self.store.checked(None))
 
     def read(self, indices: Indices) -> Shard:
-        """The clients at those indices, in that order. The arrays may be read-only."""
+        """Reads the clients at those indices, in that order. The arrays may be read-only."""
         chosen = self.store.checked(indices)
         return Shard(_Ids(self.store, chosen), self._leaves(chosen))
 
     def shards(self, indices: Indices, shard_bytes: int = SHARD_BYTES) -> Iterator[Shard]:
-        """As `read`, in shards of about equal size, so that memory does not grow with a cohort."""
+        """Reads clients in shards of about equal size, so memory does not grow with the cohort."""
         chosen = self.store.checked(indices)
         if not len(chosen):
             return
@@ -77,7 +77,7 @@ class ShardReader:
             yield self.read(members)
 
     def values(self, indices: Indices) -> list[Any]:
-        """The clients as the plain Python values that a computation takes. This is the slow way."""
+        """Reads clients as plain Python values for a computation. It is slower than `read`."""
         record_type = fields.record_type(self.client_type)
 
         def record(tensors: Sequence[np.ndarray]) -> Any:
@@ -123,7 +123,7 @@ class ShardReader:
 
 
 def _batches(counts: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The bounds of each client among the batches, and of each batch among the rows."""
+    """Returns where each client starts among the batches, and each batch among the rows."""
     batch_counts = -(-counts // batch_size)
     offsets, row_offsets = splits_of(batch_counts), splits_of(counts)
     within_client = np.arange(offsets[-1]) - np.repeat(offsets[:-1], batch_counts)
@@ -152,7 +152,7 @@ def _batched_column(field: Field, rows: TracedRows, splits: np.ndarray) -> Colum
 
 
 def _column(field: Field, values: np.ndarray, shapes: np.ndarray) -> Column:
-    """Tensors that lie end to end, in the layout of the field's type."""
+    """Wraps concatenated tensors as a column, in the layout of the field's type."""
     layout, (count, rank) = Layout.of(field.type), shapes.shape
     known = [size for size in field.type.shape or () if size is not None]
     if layout is Layout.STACKED:

@@ -61,7 +61,7 @@ class WrittenPart:
 
 
 def scratch(folder: str, *names: str) -> str:
-    """Where files go that the finished store does not need."""
+    """Returns a path for temporary files, which the finished store does not keep."""
     return storage.join(folder, "scratch", *names)
 
 
@@ -114,7 +114,7 @@ def plan_parts(runs: Sequence[Run], schema: pa.Schema, part_bytes: int) -> list[
 
 
 def write_part(folder: str, plan: PartPlan) -> None:
-    """Writes a part, and for `read_written` what the index needs to know of it."""
+    """Writes a part, and a summary of it for the indexes."""
     rows, counts = _sorted(_planned_rows(plan))
     bounds = splits_of(counts)
     ids = rows[schemas.CLIENT].take(bounds[:-1])
@@ -131,7 +131,7 @@ def write_part(folder: str, plan: PartPlan) -> None:
 
 
 def read_written(folder: str, number: int) -> WrittenPart:
-    """What `write_part` left."""
+    """Reads the summary that `write_part` saved for a part."""
     # Read rather than mapped, since the file is about to be deleted.
     sizes = pa.ipc.open_file(storage.read_bytes(_sizes_path(folder, number))).get_batch(0)
     summary = json.loads(sizes.schema.metadata[b"summary"])
@@ -159,7 +159,7 @@ def _planned_rows(plan: PartPlan) -> pa.RecordBatch:
 
 
 def _sorted(rows: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
-    """The rows in order of id, with each client's in their old order, and each client's count."""
+    """Sorts rows stably by client id. Also returns each client's number of rows."""
     encoded = rows[schemas.CLIENT].dictionary_encode()
     ranks = np.empty(len(encoded.dictionary), np.int64)
     ranks[pc.sort_indices(encoded.dictionary).to_numpy()] = np.arange(len(ranks))
@@ -170,7 +170,7 @@ def _sorted(rows: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
 
 
 def _digest(cut: list[pa.RecordBatch]) -> str:
-    """A hash of the cells, but not of the lines that they stood on."""
+    """Hashes the cells but not their line numbers, so that a file's layout does not matter."""
     digest = hashlib.sha256()
     for block in cut:
         columns = sorted(schemas.user_columns(block.schema))

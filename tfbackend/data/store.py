@@ -66,7 +66,7 @@ class ClientStore:
         return self.id_array(indices).to_pylist()
 
     def id_array(self, indices: Indices | None = None) -> pa.Array:
-        """As `client_ids`, with no Python object for each."""
+        """The ids of some clients, or of all, as an Arrow array."""
         return self._ids.take(self.checked(indices))
 
     def row_counts(self, indices: Indices | None = None) -> np.ndarray:
@@ -79,7 +79,7 @@ class ClientStore:
         return self._bytes[self.checked(indices)]
 
     def checked(self, indices: Indices | None) -> np.ndarray:
-        """Indices of clients as an array. `None` stands for all."""
+        """Checks that indices are in range and returns them as an array. `None` means all."""
         indices = range(len(self)) if indices is None else indices
         if isinstance(indices, range):
             indices = np.arange(indices.start, indices.stop, indices.step)
@@ -89,7 +89,7 @@ class ClientStore:
         return chosen
 
     def rows(self, indices: Indices, columns: Sequence[str] | None = None) -> pa.RecordBatch:
-        """The rows of some clients, client after client. Only the blocks with them are read."""
+        """Reads some clients' rows, client after client, from only the blocks that hold them."""
         chosen = self.checked(indices)
         counts = self.row_counts(chosen)
         offsets = splits_of(counts)

@@ -1,4 +1,4 @@
-"""A store in the making. Nothing of it counts until its manifest is written."""
+"""Builds a client store. Readers see none of it until its manifest is written."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Task:
 
 @dataclasses.dataclass(frozen=True)
 class SortedTask:
-    """What reading a task gave."""
+    """The sorted runs that a task wrote, and what it found while reading."""
 
     number: int
     runs: list[sorting.Run]
@@ -45,7 +45,7 @@ class SortedTask:
 
 @dataclasses.dataclass(frozen=True)
 class StoreBuilder:
-    """The steps of a partitioning, in order. It holds nothing of the user's, and pickles.
+    """The steps that build a store, in order. It holds no user data, so workers can be sent it.
 
     Attributes:
       path: The store's folder.
@@ -87,7 +87,7 @@ class StoreBuilder:
                     storage.delete(made)
 
     def tasks(self, files: Sequence[TableFile]) -> list[Task]:
-        """Files in groups of about equal size. The store does not depend on who runs them."""
+        """Groups files into tasks of about equal size, in the same way for every runner."""
         groups: list[list[TableFile]] = []
         size = self.part_bytes
         for share in (share for file in files for share in parquet.divide(file, self.part_bytes)):
@@ -112,7 +112,7 @@ class StoreBuilder:
         return SortedTask(task, runs, stats)
 
     def plan(self, sorted_tasks: Iterable[SortedTask]) -> list[sorting.PartPlan]:
-        """Plans the parts, and sets aside for `finish` what the tasks found."""
+        """Plans the parts, and saves what the tasks found for `finish`."""
         tasks = sorted(sorted_tasks, key=lambda task: task.number)
         found = [task.stats for task in tasks]
         runs = [run for task in tasks for run in task.runs]
@@ -219,7 +219,7 @@ def _foreign_names(path: str) -> list[str]:
 
 
 def _outermost_missing(path: str) -> str | None:
-    """The highest local folder that writing to `path` will make."""
+    """Returns the highest local folder that writing to `path` will create."""
     missing = None
     while storage.is_local(path) and not os.path.lexists(path):
         missing, path = path, os.path.dirname(path)
@@ -229,7 +229,7 @@ def _outermost_missing(path: str) -> str | None:
 
 
 def _lookalikes(ids: pa.Array) -> list[str]:
-    """Some ids that may be one client typed in several ways, if there are any."""
+    """Returns some ids that may be one client spelled in several ways, if there are any."""
     forms = pc.utf8_trim(pc.utf8_lower(pc.utf8_normalize(ids, "NFKD")), " .").dictionary_encode()
     if len(forms.dictionary) == len(ids):
         return []

@@ -1,4 +1,4 @@
-"""CSV and TSV. Every cell stays text, and every row keeps the number of its line."""
+"""Reads CSV and TSV. Every cell stays text, and every row keeps its line number."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _QUOTE_ADVICE = 'Close the quote, or give --literal_quotes if " is ordinary text
 
 
 def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
-    """The rows below the header."""
+    """Yields the rows below the header."""
     blocks = text.blocks(stream, context)
     _, first = next(blocks, (1, ""))
     header = headers.find(first, context)
@@ -76,7 +76,7 @@ def _data_rows(
 def _parse_plain(
     block: str, line: int, header: Header, context: ReadContext
 ) -> pa.RecordBatch | None:
-    """The fast way, for a block in which each line is one regular row. Otherwise `None`."""
+    """Parses a block quickly with Arrow, or returns `None` unless each line is a regular row."""
     dialect, named = header.dialect, len(header.names)
     if dialect.spaced or "\r" in block or (dialect.quoted and '"' in block):
         return None
@@ -107,7 +107,7 @@ def _parse_plain(
 def _parse_any(
     block: str, first_line: int, header: Header, context: ReadContext
 ) -> tuple[pa.RecordBatch, int]:
-    """The block's whole rows, and the line of a row that it leaves open, or 0."""
+    """Parses any block. Returns its whole rows, and the line of an unfinished row, or 0."""
     reader, width = header.dialect.reader(block, strict=True), len(header.names)
     cells: list[str] = []
     lines, widths, line, open_line = [], [], first_line, 0
@@ -164,7 +164,7 @@ def _without_blanks(rows: pa.RecordBatch) -> pa.RecordBatch:
 def _without_repeated_headers(
     rows: pa.RecordBatch, header: Header, context: ReadContext
 ) -> pa.RecordBatch:
-    """Files that were joined end to end keep each one's header."""
+    """Drops rows that repeat the header, as concatenated files have."""
     if len(header.names) < 2:
         return rows
     repeated = pa.scalar(True)
@@ -197,7 +197,7 @@ def _without_footer(
 
 
 def _check_for_totals(rows: pa.RecordBatch, context: ReadContext) -> None:
-    """A spreadsheet's row of totals would otherwise pass for one more client."""
+    """Refuses a last row of totals, which would otherwise be read as one more client."""
     column = next(column for column in rows.columns if column[-1].is_valid)
     label = column[-1].as_py()
     if names.fold(label).rstrip(":") in _TOTALS and pc.equal(column, label).true_count == 1:
@@ -226,7 +226,7 @@ def _check_widths(rows: pa.RecordBatch, header: Header, context: ReadContext) ->
 
 
 def _comma_columns(rows: pa.RecordBatch, header: Header) -> list[str]:
-    """The columns in which `1,234` is a fraction, going by numbers that read only one way."""
+    """Finds the columns with a decimal comma, from numbers that can be read only one way."""
     sample = rows.slice(0, _DECIMAL_SAMPLE_ROWS)
     columns = dict(zip(map(names.fold, sample.schema.names), sample.columns, strict=True))
     own = [name for name, cells in columns.items() if _shows_mark(",", cells)]

@@ -1,4 +1,4 @@
-"""`tf.train.Example` records as columns, without TensorFlow."""
+"""Reads `tf.train.Example` records as columns, without TensorFlow."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _ITEM_TYPES = {"bytes_list": schemas.BYTES, "float_list": pa.float32(), "int64_l
 
 
 def in_chunks(rows: Iterable[tuple[Any, ...]]) -> Iterator[list[tuple[Any, ...]]]:
-    """Groups rows whose second item is a record."""
+    """Groups rows into chunks, by the size of the record that is each row's second item."""
     group, size = [], 0
     for row in rows:
         group.append(row)
@@ -32,7 +32,7 @@ def in_chunks(rows: Iterable[tuple[Any, ...]]) -> Iterator[list[tuple[Any, ...]]
 def features(
     numbers: Iterable[int], records: tuple[bytes, ...], context: ReadContext
 ) -> Iterator[tuple[str, pa.Array]]:
-    """A column of lists for each feature. It is empty where a record lacks the feature."""
+    """Yields a column of lists for each feature. It is null where a record lacks the feature."""
     kinds: dict[str, str] = {}
     columns: dict[str, list[Any]] = {}
     for row, (number, record) in enumerate(zip(numbers, records, strict=True)):

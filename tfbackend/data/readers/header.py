@@ -1,4 +1,4 @@
-"""Finding the header of a CSV or TSV file, and the delimiter with it."""
+"""Finds the header and the delimiter of a CSV or TSV file."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def filled_width(cells: list[str]) -> int:
 
 
 def find(text: str, context: ReadContext) -> Header | None:
-    """The header in a file's first block, or `None` if that is blank."""
+    """Finds the header in a file's first block. Returns `None` if the block is blank."""
     options = context.options
     sample = text[: max(_SAMPLE_CHARACTERS, text.find("\n", _SAMPLE_CHARACTERS) + 1)]
     delimiters = [options.delimiter] if options.delimiter else _DELIMITERS

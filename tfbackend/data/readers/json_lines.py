@@ -1,4 +1,4 @@
-"""JSON Lines: an object on each line.
+"""Reads JSON Lines, which has an object on each line.
 
 Arrow's reader is not used: it turns text that looks like a date into a timestamp, refuses a key
 whose values differ in type, and cannot say on which line a value stands.
@@ -22,7 +22,7 @@ _MIXED = (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError)
 
 
 def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
-    """The objects as rows. An object within one gives columns such as `a.b`."""
+    """Yields the objects as rows. A nested object gives columns such as `a.b`."""
     source = Source(context.file.name, "line")
     decoder = json.JSONDecoder(object_pairs_hook=_object, strict=False)
     for first_line, block in text.blocks(stream, context):
@@ -82,7 +82,7 @@ def _columns(prefix: str, records: list[dict[str, Any]]) -> Iterator[tuple[str, 
 
 
 def _array(values: list[Any], kinds: set[type]) -> pa.Array:
-    """Values in their own type, or as text if they share none. Text is parsed later."""
+    """Makes an array of the values' type, or of text, to be parsed later, if their types differ."""
     uniform = len(kinds) <= 1 or kinds == {int, float}
     for spell in (None, _items_as_text) if uniform else ():
         try:

@@ -1,4 +1,4 @@
-"""Parquet: the one format whose files several workers can share."""
+"""Reads Parquet, the one format whose files several workers can share."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _PANDAS_INDEX = "__index_level_0__"
 
 
 def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
-    """The rows, in their own types."""
+    """Yields the rows, in the file's own types."""
     source = Source(context.file.name, "row")
     file = pq.ParquetFile(stream, buffer_size=1 << 20, page_checksum_verification=True)
     groups = list(context.file.row_groups or range(file.num_row_groups))
@@ -50,7 +50,7 @@ def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
 
 
 def divide(file: TableFile, task_bytes: int) -> list[TableFile]:
-    """A large Parquet file as ranges of row groups. Any other file stays whole."""
+    """Splits a large Parquet file into ranges of row groups. Any other file stays whole."""
     if file.size <= task_bytes:
         return [file]
     try:

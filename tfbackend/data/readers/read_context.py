@@ -1,4 +1,4 @@
-"""What every reader is given, and what it gives."""
+"""The types that every reader takes and returns, and the limits on their sizes."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ CHUNK_BYTES = 8 << 20
 
 @dataclasses.dataclass(frozen=True)
 class TableFile:
-    """A file to read, or some of it.
+    """A file to read, or a part of one.
 
     Attributes:
       number: Its position among all the files.
@@ -44,7 +44,7 @@ class TableFile:
 
 @dataclasses.dataclass
 class ReadContext:
-    """One pass over a file, and what is learned on the way.
+    """The file and options that a reader is given, and the notes that it collects.
 
     Attributes:
       notes: What was skipped or inferred, for the user to see.
@@ -69,7 +69,7 @@ class ReadContext:
         return self.error(problem.rstrip(), number, unit)
 
     def batch(self, columns: Iterable[tuple[str, pa.Array]]) -> pa.RecordBatch:
-        """Named columns as a batch. Two of one name are an error."""
+        """Makes a batch of named columns. Two with the same name are an error."""
         pairs = list(columns)
         name, count = next(iter(collections.Counter(n for n, _ in pairs).most_common(1)), ("", 0))
         if count > 1:

@@ -1,4 +1,4 @@
-"""TFF's SQLite datasets: a table of `tf.train.Example` records, each with its client and split."""
+"""Reads TFF's SQLite datasets: `tf.train.Example` records, each with its client and split."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def connect(path: storage.Path) -> Iterator[sqlite3.Connection]:
 
 
 def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
-    """One split's records, known by row id, with a column of lists for each feature."""
+    """Yields one split's records, numbered by row id, with a column of lists for each feature."""
     source, options = Source(context.file.name, "record"), context.options
     with _as_local_file(stream, context.file.path) as path, connect(path) as database:
         split = _split(database, context)
@@ -80,7 +80,7 @@ def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
 
 @contextlib.contextmanager
 def _as_local_file(stream: BinaryIO, path: str) -> Iterator[str]:
-    """SQLite reads only plain local files, so a remote or compressed one is copied."""
+    """Gives a local path for SQLite to open, copying a remote or compressed file first."""
     with storage.open_read(path) as stored:
         is_compressed = stored.read(len(MAGIC)) != MAGIC
     if storage.is_local(path) and not is_compressed:

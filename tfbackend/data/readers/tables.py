@@ -1,4 +1,4 @@
-"""Finding the files that a user means, and reading each in the format that it turns out to have."""
+"""Finds the files that a user names, and reads each in the format that its contents show."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def find(patterns: Sequence[storage.Path], notes: list[str]) -> list[TableFile]:
-    """The files that paths, globs and folders stand for, once each and in the order given."""
+    """Lists the files that paths, globs and folders name, once each and in the order given."""
     files: dict[str, TableFile] = {}
     for pattern in map(str, patterns):
         for name, size, constants in _expand(pattern, notes):
@@ -55,7 +55,7 @@ def is_named_as_table(path: storage.Path) -> bool:
 
 
 def read(context: ReadContext) -> Iterator[Chunk]:
-    """A file's rows. A column that one chunk has, the later ones have too."""
+    """Yields a file's rows. A column that one chunk has, the later ones have too."""
     seen: dict[str, None] = {}
     try:
         with _opened(context.file.path) as stream:
@@ -95,7 +95,7 @@ def _expand(pattern: str, notes: list[str]) -> Iterator[tuple[str, int, dict[str
 
 
 def _tables_in(folder: str, notes: list[str]) -> dict[str, int]:
-    """The files with a table's extension, or all if none has one. Hidden ones never count."""
+    """Lists the files with a table's extension, or all if none has one. It skips hidden files."""
     if manifest.is_store(folder):
         raise errors.InputError(f"{folder} is a client store already. Give it alone as --data.")
     sizes = storage.file_sizes(folder)
@@ -124,7 +124,7 @@ def _constants(name: str) -> dict[str, str | None]:
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[BinaryIO]:
-    """A file's bytes, decompressed."""
+    """Opens a file, decompressing it if need be. Arrow's streams cannot seek, as readers must."""
     with contextlib.ExitStack() as stack:
         stream = stack.enter_context(storage.open_read(path))
         head = stream.read(12)

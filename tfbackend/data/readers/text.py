@@ -1,4 +1,4 @@
-"""A text file's bytes as blocks of whole lines."""
+"""Decodes a text file into blocks of whole lines."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ def detect_encoding(head: bytes) -> str:
 
 
 def count_lines(text: str) -> int:
-    """How many line ends of any kind the text has."""
+    """Counts the line ends of any kind in the text."""
     ends = text.count("\n")
     return ends + text.count("\r") - text.count("\r\n") if "\r" in text else ends
 
 
 def blocks(stream: BinaryIO, context: ReadContext) -> Iterator[tuple[int, str]]:
-    """Each block's first line number, and its text, which ends with a line end."""
+    """Yields each block's first line number and its text, which ends with a line end."""
     newlines = io.IncrementalNewlineDecoder(None, translate=not context.options.verbatim)
     line, unfinished = 1, ""
     try:

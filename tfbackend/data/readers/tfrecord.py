@@ -1,4 +1,4 @@
-"""TFRecord files of `tf.train.Example`."""
+"""Reads TFRecord files of `tf.train.Example`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def starts_record(head: bytes) -> bool:
 
 
 def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
-    """A row for each record, with a column of lists for each feature."""
+    """Yields a row for each record, with a column of lists for each feature."""
     source = Source(context.file.name, "record")
     for group in examples.in_chunks(_records(stream, context)):
         numbers, records = zip(*group, strict=True)
