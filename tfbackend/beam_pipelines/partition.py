@@ -51,28 +51,25 @@ def partition(
     """
     options = options or DataOptions()
     paths = [tables] if isinstance(tables, str | os.PathLike) else list(tables)
-    out_path = storage.absolute(out)
     column_types = None
     if client_type is not None:
-        column_types = ColumnTypes(
-            fields.declared(client_type, options.batch_size), keep_unused=True
-        )
+        declared = fields.declared(client_type, options.batch_size)
+        column_types = ColumnTypes(declared, keep_unused=True)
     elif options.columns or options.batch_size is not None:
         raise errors.InputError(
             "--columns and --batch_size fit columns to a program. Give them together with "
             "--package, or later to `tfbackend run`."
         )
+    builder = StoreBuilder(storage.absolute(out), options, column_types)
     if pipeline_options and not runners.is_inline(pipeline_options):
         from tfbackend.beam_pipelines import partition_job
 
-        if partition_job.dry_run(
-            paths, StoreBuilder(out_path, options, column_types), pipeline_options
-        ):
+        if partition_job.dry_run(paths, builder, pipeline_options):
             return None
     found = _Tables.find(paths)
-    with StoreBuilder(out_path, options, column_types).begun() as builder:
+    with builder.begun():
         _commit(builder, _sort_tables(builder, found, pipeline_options))
-    return out_path
+    return builder.path
 
 
 def prepare_store(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import pyarrow as pa
 from tfbackend import errors
 from tfbackend.data import fields, names, schemas
 from tfbackend.data.assignment import ColumnTypes, ReadStats
-from tfbackend.data.fields import Takes
+from tfbackend.data.fields import Field, Takes
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import read_context as limits
 from tfbackend.data.rows import TracedRows
@@ -215,7 +215,7 @@ def _typed(
             ) from None
         arrays.update(schemas.stored_columns(name, array))
     if not options.columns:
-        arrays = _named_for_fields(arrays, column_types)
+        arrays = _named_for_fields(arrays, column_types.fields)
     counts = np.array([len(next(iter(columns.values()))) for columns in group.values()])
     owners = np.repeat(np.arange(len(group)), counts)
     arrays[schemas.ORIGIN] = schemas.origins(0, np.arange(len(owners)) - splits_of(counts)[owners])
@@ -223,14 +223,11 @@ def _typed(
     return column_types.apply(TracedRows(pa.record_batch(arrays), {}, options), None, table)
 
 
-def _named_for_fields(
-    arrays: dict[str, pa.Array], column_types: ColumnTypes
-) -> dict[str, pa.Array]:
+def _named_for_fields(arrays: dict[str, pa.Array], wanted: Sequence[Field]) -> dict[str, pa.Array]:
     """Renames the columns that came from tuples after the program's fields, in order."""
-    if list(arrays) != [str(position) for position in range(len(column_types.fields))]:
+    if list(arrays) != [str(position) for position in range(len(wanted))]:
         return arrays
-    wanted = [field.name or fields.LONE_COLUMN for field in column_types.fields]
-    return dict(zip(wanted, arrays.values(), strict=True))
+    return {field.name or fields.LONE_COLUMN: arrays[str(n)] for n, field in enumerate(wanted)}
 
 
 def _joined(stacks: list[_Cells]) -> pa.Array:
