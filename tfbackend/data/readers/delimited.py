@@ -15,9 +15,7 @@ import pyarrow.csv
 
 from tfbackend.data import names, numerals, schemas
 from tfbackend.data.manifest import Source
-from tfbackend.data.readers import header as headers
-from tfbackend.data.readers import read_context as limits
-from tfbackend.data.readers import text
+from tfbackend.data.readers import header as headers, read_context as limits, text
 from tfbackend.data.readers.header import Header
 from tfbackend.data.readers.read_context import Chunk, ReadContext
 

@@ -17,8 +17,15 @@ import pyarrow as pa
 
 from tfbackend import errors, storage
 from tfbackend.data import manifest, names, schemas
-from tfbackend.data.readers import delimited, json_lines, parquet, sqlite, text, tfrecord
-from tfbackend.data.readers import read_context as limits
+from tfbackend.data.readers import (
+    delimited,
+    json_lines,
+    parquet,
+    read_context as limits,
+    sqlite,
+    text,
+    tfrecord,
+)
 from tfbackend.data.readers.read_context import Chunk, ReadContext, TableFile
 
 Reader = Callable[[BinaryIO, ReadContext], Iterator[Chunk]]

@@ -11,8 +11,7 @@ import google_crc32c
 import numpy as np
 
 from tfbackend.data.manifest import Source
-from tfbackend.data.readers import examples
-from tfbackend.data.readers import read_context as limits
+from tfbackend.data.readers import examples, read_context as limits
 from tfbackend.data.readers.read_context import Chunk, ReadContext
 
 _RECORD_HEADER = struct.Struct("<QI")  # A length, and the checksum of that length.
