@@ -91,7 +91,6 @@ def test_rows_and_lines_survive_any_cut_into_blocks(load, monkeypatch, encoding)
     rows = [
         [rng.choice("abc"), str(n), "0.5", "a" if n < 20 else rng.choice(notes)] for n in range(150)
     ]
-    rows[0][3] = "café"  # The first chunk decides the encoding.
     text = saved([HEADER, *rows]).replace("\n", "\r\n")
     assert load(text.encode(encoding), ROWS) == grouped(rows)
     with pytest.raises(errors.InputError, match=f"line {text.count(chr(10)) + 1}, column 'age'"):
@@ -116,6 +115,8 @@ def test_rows_and_lines_survive_any_cut_into_blocks(load, monkeypatch, encoding)
         ("user,Age,AGE\na,1,2\n", "'age' could be any of"),
         ("role,age\nadmin,1\nuser,2\nguest,3\n", "header could be line 1 .* or line 3"),
         ("1,2\n3,4\n", "line 1: the first row holds numbers"),
+        ("user,age\nЮлия,1\n".encode("cp1251"), "not UTF-8.*--encoding"),
+        ("user,age\nZoë,1\n".encode() + b"Ren\xe9,2\n", "line 3: the byte 0xe9"),
         (gzip.compress(b"user,age\n" + b"a,1\n" * 999, mtime=0)[:-12], "cannot be read"),
         (b"PK\x03\x04rest", "Excel workbook"),
     ],

@@ -26,18 +26,53 @@ def test_a_short_unicode_table_is_read_with_no_note(load, caplog, encoding, note
     assert "read as" not in caplog.text
 
 
+WESTERN = [
+    "Zoë",
+    "café",
+    "São",
+    "Nuñez",
+    "Größe",
+    "5€",
+    "£10",
+    "“hi”",
+    "—",
+    "Conceição",
+    "Ångström",
+    "Þór",
+    "20°C",
+    "¿qué?",
+    "œuvre",
+]
+
+
+def test_western_text_is_read_and_reported_however_little_there_is(load, caplog):
+    for notes in [WESTERN, *([word] for word in WESTERN), WESTERN[:2]]:
+        assert load(table(*notes).encode("cp1252"), NOTES) == clients(*notes)
+    assert "read as Windows-1252" in caplog.text
+
+
+def test_western_text_is_read_between_control_characters(load):
+    contents = table("café").replace(",", "\x01").encode("cp1252")
+    assert load(contents, NOTES, delimiter="\x01") == clients("café")
+
+
+@pytest.mark.parametrize("plain_rows", [0, 5000])
 @pytest.mark.parametrize(
-    ("encoding", "notes"),
+    ("encoding", "note"),
     [
-        ("Windows-1252", ["São Paulo", "5 €"]),
-        ("Windows-1252", ["François", "“hi”", "Nuñez"]),
-        ("Windows-1251", ["Юлия", "Москва"]),
-        ("CP932", ["山田太郎", "さくら"]),
+        ("cp1251", "Юлия"),
+        ("cp1253", "Αθήνα"),
+        ("shift_jis", "さくら"),
+        ("gbk", "北京"),
+        ("euc-kr", "서울"),
     ],
 )
-def test_a_code_page_is_detected_and_reported(load, caplog, encoding, notes):
-    assert load(table(*notes).encode(encoding), NOTES) == clients(*notes)
-    assert f"read as {encoding}" in caplog.text
+def test_another_script_is_refused_until_its_encoding_is_named(load, encoding, note, plain_rows):
+    notes = [*["plain"] * plain_rows, note]
+    contents = table(*notes).encode(encoding)
+    with pytest.raises(errors.InputError, match="--encoding"):
+        load(contents, NOTES)
+    assert load(contents, NOTES, encoding=encoding) == clients(*notes)
 
 
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
@@ -67,10 +102,10 @@ def test_a_code_page_is_detected_far_into_the_head(load):
     assert load(table(*notes).encode("cp1252"), NOTES) == clients(*notes)
 
 
-def test_a_code_page_that_shows_only_after_the_head_is_refused(load, monkeypatch):
+def test_a_code_page_is_detected_after_the_first_chunk(load, monkeypatch):
     monkeypatch.setattr(read_context, "CHUNK_BYTES", 64)
-    with pytest.raises(errors.InputError, match=r"line 22: the byte 0xe9.*--encoding"):
-        load(table(*["plain"] * 20, "café").encode("cp1252"), NOTES)
+    notes = [*["plain"] * 20, "café"]
+    assert load(table(*notes).encode("cp1252"), NOTES) == clients(*notes)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import itertools
 import re
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -14,23 +15,15 @@ from tfbackend.data.readers import read_context as limits
 from tfbackend.data.readers.read_context import ReadContext
 
 _UNICODE = ["utf-8-sig", "utf-8", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "le", "be"))]
-# CP932 is Windows' Shift-JIS. With Windows-1250 too, chardet would misread "Nuñez".
-_CODE_PAGES = ["Windows-1252", "Windows-1251", "CP932"]
+# The only code page on offer. Given Windows-1251 too, chardet takes "Zoë, café" for Cyrillic.
+_WESTERN = "Windows-1252"
 
 
 def detect_encoding(head: bytes) -> str:
     """Returns the encoding of a file that starts with these bytes."""
-    # A full head's last three bytes may be part of a character, which is evidence of nothing.
-    first_non_ascii = head[: limits.CHUNK_BYTES - 3].decode("ascii", "replace").find("\ufffd")
-    # Stop soon after it, so that a damaged byte later on is an error and no sign of a code page.
-    end = first_non_ascii + 4096
-    # chardet may pick any code page on offer: one for ASCII, or Cyrillic for "Zoë" and "café".
-    has_word = re.search(rb"[\x80-\xff]{3}", head[first_non_ascii:end])
-    code_pages = [] if first_non_ascii < 0 else _CODE_PAGES if has_word else _CODE_PAGES[:1]
-    found = chardet.detect(
-        head, max_bytes=end, include_encodings=_UNICODE + code_pages, no_match_encoding="utf-8"
-    )
-    return found["encoding"] or "utf-8"  # Text with many control characters gets no answer.
+    # A table is mostly ASCII, which would drown the evidence. In UTF-16 and UTF-32 it has NULs.
+    sample = head if b"\0" in head else b" ".join(_non_ascii_runs(head))
+    return chardet.detect(sample, include_encodings=[*_UNICODE, _WESTERN])["encoding"] or "utf-8"
 
 
 def count_lines(text: str) -> int:
@@ -68,19 +61,31 @@ def blocks(stream: BinaryIO, context: ReadContext) -> Iterator[tuple[int, str]]:
 
 
 def _decoded(stream: BinaryIO, context: ReadContext) -> Iterator[str]:
-    head, given = stream.read(limits.CHUNK_BYTES), context.options.encoding
-    encoding = given or detect_encoding(head)
-    if not given and encoding in _CODE_PAGES:
-        context.note(f"read as {encoding}, since it is not UTF-8 (--encoding names another).")
-    extra = 4 if not given and encoding in ("utf-8", *_CODE_PAGES) else 0
-    return codecs.iterdecode(_chunks(head, stream, extra), encoding)
+    """Decodes a chunk at a time. Where chunks end is part of a store's fingerprint."""
+    chunks = iter(lambda: stream.read(limits.CHUNK_BYTES), b"")
+    head, encoding = next(chunks, b""), context.options.encoding
+    if encoding is None:
+        while head and head.isascii() and b"\0" not in head:  # It says nothing of the encoding.
+            yield head.decode()
+            head = next(chunks, b"")
+        if b"\0" not in head and not head.startswith(codecs.BOM_UTF8):
+            head += stream.read(4)  # So that its last character is whole.
+        encoding = detect_encoding(head)
+        if encoding == _WESTERN:
+            _refuse_other_scripts(head, context)
+            context.note(f"read as {_WESTERN}, since it is not UTF-8 (--encoding names another).")
+    yield from codecs.iterdecode(itertools.chain([head], chunks), encoding)
 
 
-def _chunks(data: bytes, stream: BinaryIO, extra: int) -> Iterator[bytes]:
-    # The first chunk that is not ASCII has `extra` bytes more. Keep it so: where chunks end decides
-    # a store's fingerprint, which must be the same for a stored run to resume.
-    while data:
-        if extra and not data.isascii():
-            data, extra = data + stream.read(extra), 0
-        yield data
-        data = stream.read(limits.CHUNK_BYTES)
+def _refuse_other_scripts(head: bytes, context: ReadContext) -> None:
+    """Western text has lone accents. Whole words of them are another script, misread."""
+    lengths = list(map(len, _non_ascii_runs(head)))
+    if 2 * sum(length for length in lengths if length > 2) >= sum(lengths):
+        raise context.error(
+            "it is not UTF-8, and does not look like Western European text. Name its encoding "
+            "with --encoding, such as cp1251 or shift_jis, or save it as UTF-8."
+        )
+
+
+def _non_ascii_runs(head: bytes) -> Iterator[bytes]:
+    return (run[0] for run in itertools.islice(re.finditer(rb"[\x80-\xff]+", head), 10_000))
