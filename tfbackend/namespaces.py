@@ -28,7 +28,7 @@ def publish(namespace: str, submodules: str = "", lazy: Mapping[str, str] | None
         for name, value in scope.items()
         if not (name.startswith("_") or name == "TYPE_CHECKING" or inspect.ismodule(value))
     ]
-    public = sorted([*imported, *sources, *submodules.split()])
+    public = sorted({*imported, *sources, *submodules.split()})
 
     def load(name: str) -> Any:
         if name in sources:

@@ -83,7 +83,7 @@ def test_failing_clients_are_named_or_skipped(xla):
         ("b", 1),
         ("e", 4),
     ]
-    assert runner.stages[0].report(list, folded.accumulator) == [125]
+    assert runner.stages[0].report(folded.accumulator) == [125]
 
 
 def test_a_table_is_filled_outside_the_loop_over_clients():

@@ -76,11 +76,14 @@ def test_a_run_of_one_task_gives_the_result_of_a_call(name, tmp_path, monkeypatc
     assert tuple(run.output()) == functools.reduce(accumulate, map(sum, CLIENTS), ZERO)
 
 
-@pytest.mark.parametrize("options", [INLINE, None], ids=["inline", "beam"])
-def test_the_zero_of_a_sum_counts_once_among_many_tasks(options, tmp_path):
-    accumulate = SHARED_OUT["sum_and_count"]
-    run = run_rounds(aggregated(accumulate), BY_ID, 1, tmp_path, pipeline_options=options, shards=4)
-    assert tuple(run.output()) == functools.reduce(accumulate, map(sum, CLIENTS), ZERO)
+def test_a_sum_of_work_with_no_loop_starts_from_its_zero():
+    local = tff.tensorflow.computation
+    add, same = local(lambda a, b: a + b), local(lambda a: a)
+    total = tff.federated_computation(
+        lambda values: tff.federated_aggregate(values, np.float32(1e8), add, add, same),
+        tff.FederatedType(np.float32, tff.CLIENTS),
+    )
+    assert total([-1e8, 1.0, 1.0]) == 2  # In any other order, rounding loses the ones.
 
 
 def test_the_order_is_kept_only_in_the_stage_that_needs_it():

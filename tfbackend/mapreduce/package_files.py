@@ -1,4 +1,4 @@
-"""Writes and reads a package's files, with their checksums. No link leads a read outside it."""
+"""Writes and reads a package's files, with their checksums. Links out of it are refused."""
 
 from __future__ import annotations
 

@@ -38,13 +38,13 @@ class RoundContext:
         key: Keys the clients' random work.
         started: The time at which the round began.
         counters: The cohort's size, and the failures so far.
-        pending: In an evaluation, the result of the round whose model it evaluates.
+        trained: In an evaluation, the result of the round whose model it evaluates.
     """
 
     key: bytes
     started: float
     counters: Counters
-    pending: PendingResult | None = None
+    trained: PendingResult | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +68,11 @@ class PendingServer:
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """Clients for one worker. Results are merged in order of `place`, which starts with a slot."""
+    """Clients for one worker.
+
+    Results are merged in order of `place`: the task's slot, which is its key in Beam's shuffle, and
+    then its first client's id, which orders the tasks that are made from a `PCollection`.
+    """
 
     place: tuple[int, str]
     key: bytes

@@ -113,20 +113,20 @@ class Round:
     def merge(self, stage: int, partials: Iterable[Partial]) -> Partial:
         """Joins results in the order of their tasks, whatever the order in which they came."""
         ordered = sorted(partials, key=lambda partial: partial.place)
-        accumulator, counters, clients = self._join(stage, ordered)
-        assert accumulator is not None
-        return Partial(ordered[0].place, self.wrap(accumulator), counters, clients)
+        accumulator = self._merged(stage, ordered)
+        return Partial(ordered[0].place, self.wrap(accumulator), *_counters_and_clients(ordered))
 
     def gather(self, stage: int, pending: PendingServer, partials: Iterable[Partial]) -> Server:
         """Ends a stage with the last merge and the report."""
         ordered = sorted(partials, key=lambda partial: partial.place)
-        accumulator, counters, clients = self._join(stage, ordered)
+        counters, clients = _counters_and_clients(ordered)
         if stage:  # Later stages meet the same clients again, and add only their failures.
             counters = pending.context.counters + dataclasses.replace(counters, clients=0, rows=0)
         self._check_failures(counters)
-        reported = self.program.runner.stages[stage].report(pending.message.open, accumulator)
+        fold = self.program.runner.stages[stage]
+        total = self._merged(stage, ordered) if ordered else fold.zero(pending.message.open())
         context = dataclasses.replace(pending.context, counters=counters)
-        return Server(context, pending.kept.open(), reported, clients)
+        return Server(context, pending.kept.open(), fold.report(total), clients)
 
     def finish(self, server: Server) -> Result:
         """Runs the server's update."""
@@ -151,15 +151,8 @@ class Round:
                 self.check_fence()
                 yield loaded
 
-    def _join(
-        self, stage: int, ordered: Sequence[Partial]
-    ) -> tuple[Leaves | None, Counters, list[ClientSlice]]:
-        accumulators = (partial.accumulator.open() for partial in ordered)
-        return (
-            self.program.runner.stages[stage].merge(accumulators) if ordered else None,
-            sum((partial.counters for partial in ordered), Counters()),
-            [client_slice for partial in ordered for client_slice in partial.clients],
-        )
+    def _merged(self, stage: int, ordered: Sequence[Partial]) -> Leaves:
+        return self.program.runner.stages[stage].merge(p.accumulator.open() for p in ordered)
 
     def _check_failures(self, counters: Counters) -> None:
         if counters.failed and counters.failed / counters.clients > self.max_failed_fraction:
@@ -167,3 +160,8 @@ class Round:
                 f"{counters.failed:,} of {counters.clients:,} clients failed, which is over "
                 f"--max_failed_fraction={self.max_failed_fraction:g}. {counters.failures[0]}"
             )
+
+
+def _counters_and_clients(ordered: Sequence[Partial]) -> tuple[Counters, list[ClientSlice]]:
+    counters = sum((partial.counters for partial in ordered), Counters())
+    return counters, [client_slice for partial in ordered for client_slice in partial.clients]

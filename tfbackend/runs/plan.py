@@ -45,7 +45,7 @@ class RunPlan:
         discarded: int = 0,
     ) -> None:
         self.folder, self.config, self._target, self._run = folder, config, target, run
-        # The stored package is the one that runs, though the one given differs only in its weights.
+        # The stored package is the one that runs. The given one may have other first weights.
         package = run.package if run else config.package
         store = run.store if run else self._unopened_store(config.data)
         path = folder.file(directory.PACKAGE)

@@ -51,7 +51,7 @@ class BeginEvaluation(ServerStep):
         pending = PendingResult(state, output, trained.context, trained.seconds)
         # A client that is in both sets of data must not draw the same numbers twice.
         key = hashlib.shake_256(b"evaluation" + server.context.key).digest(len(server.context.key))
-        context = dataclasses.replace(server.context, key=key, pending=pending)
+        context = dataclasses.replace(server.context, key=key, trained=pending)
         return dataclasses.replace(server, context=context)
 
 
@@ -59,7 +59,7 @@ class EndEvaluation(ServerStep):
     """Returns the result that was set aside, with its evaluation."""
 
     def __call__(self, evaluated: Result) -> Result:
-        trained = evaluated.context.pending
+        trained = evaluated.context.trained
         assert trained is not None
         state, output = trained.state.open(), trained.output.open()
         return Result(state, output, trained.context, trained.seconds, evaluated)

@@ -1,12 +1,9 @@
 """Folds a stage's clients into one value. Calls and runs both do it here, under one rule.
 
-| The stage's aggregates          | Threads in a task       | Groups are joined by            |
-|---------------------------------|-------------------------|---------------------------------|
-| Only the library's              | One for each group      | `merge`                         |
-| A user's own, which only adds   | Likewise, if work loops | Addition; `zero` is added once  |
-| Any other of a user's own       | One, in client order    | The user's `merge`, among tasks |
-
-So a careless `zero` or `merge` never makes a result depend on the number of cores.
+Within a task, threads share the clients if all the stage's aggregates are the library's. They also
+do if its `accumulate` only adds and its work loops: their sums are then added, and `zero` counts
+once. Any other stage is folded in order. So a user's careless `zero` or `merge` never makes a
+result depend on the number of cores. Tasks are always joined by `merge`.
 """
 
 from __future__ import annotations
@@ -21,7 +18,6 @@ import numpy as np
 
 from tfbackend.compiler import staged
 from tfbackend.graphs import additive, columns
-from tfbackend.language import leaves
 from tfbackend.runtime import cores
 from tfbackend.runtime.kernel import Folded, Kernel
 from tfbackend.runtime.server_function import Leaves, ServerFunction
@@ -42,14 +38,19 @@ _T = TypeVar("_T")
 
 
 class StageFold:
-    """Runs the graphs of one stage. Each is loaded on first use, and threads may share it."""
+    """Runs the graphs of one stage. Each is loaded on first use, and threads may share it.
+
+    Attributes:
+        zero: From the message to an accumulator of no clients.
+        report: From the accumulator of all clients to the stage's result.
+    """
 
     def __init__(self, stage: staged.Stage, index: int, config: Any, xla: bool | None) -> None:
         self._stage = stage
         self._prepare = ServerFunction(stage.prepare, config)
-        self._zero = ServerFunction(stage.zero, config)
+        self.zero = ServerFunction(stage.zero, config)
         self._merge = ServerFunction(stage.merge, config)
-        self._report = ServerFunction(stage.report, config)
+        self.report = ServerFunction(stage.report, config)
         self._load_kernel = functools.cache(functools.partial(Kernel, stage, index, config, xla))
         self._lock = threading.Lock()
 
@@ -58,13 +59,16 @@ class StageFold:
         with self._lock:
             return self._load_kernel()
 
-    @property
+    @functools.cached_property
     def is_ordered(self) -> bool:
         """Whether `fold` takes all clients in order, on one thread.
 
         Regrouping a user's sum changes its rounding, which is worth it only when clients loop.
         """
-        return self._stage.has_custom_aggregate and not (self._only_adds and self.kernel.has_loop)
+        stage = self._stage
+        return stage.has_custom_aggregate and not (
+            self.kernel.has_loop and additive.only_adds(stage.accumulate)
+        )
 
     def prepare(self, kept: Leaves, reported: Leaves) -> tuple[Leaves, Leaves]:
         """Runs the server's work before the stage. Returns what it keeps, and its message."""
@@ -90,11 +94,10 @@ class StageFold:
         Returns:
             The accumulator, and for each group what `keep` returned for each batch.
         """
-        kernel, start = self.kernel, self._zeros() if self._only_adds else self._zero(message)
+        kernel, zero = self.kernel, self.zero(message)
         results: list[list[_T]] = [[] for _ in groups]
 
-        def fold_groups(indices: Iterable[int]) -> Leaves:
-            accumulator = start
+        def fold_groups(indices: Iterable[int], accumulator: Leaves) -> Leaves:
             for index in indices:
                 for batch in groups[index]:
                     folded = kernel.fold(
@@ -104,33 +107,16 @@ class StageFold:
                     results[index].append(keep(batch, folded))
             return accumulator
 
-        indices = range(len(groups))
-        by_thread = [indices] if self.is_ordered else [[index] for index in indices]
-        return self.merge(_map_on_threads(fold_groups, by_thread)), results
+        if self.is_ordered:
+            return fold_groups(range(len(groups)), zero), results
+        is_users_sum = self._stage.has_custom_aggregate
+        later_start = list(map(np.zeros_like, zero)) if is_users_sum else zero
+        totals = _on_threads(lambda n: fold_groups([n], later_start if n else zero), len(groups))
+        return functools.reduce(_add, totals) if is_users_sum else self.merge(totals), results
 
     def merge(self, accumulators: Iterable[Leaves]) -> Leaves:
         """Joins one or more accumulators, from left to right."""
-        if self._only_adds:
-            return functools.reduce(_add, accumulators)
         return functools.reduce(lambda left, right: self._merge([*left, *right]), accumulators)
-
-    def report(self, read_message: Callable[[], Leaves], accumulator: Leaves | None) -> Leaves:
-        """The stage's result from the merged accumulator, which is None if there was no task.
-
-        The message may be a model in a file, so it is read only if `zero` is needed.
-        """
-        if accumulator is None or self._only_adds:
-            zero = self._zero(read_message())
-            accumulator = zero if accumulator is None else _add(zero, accumulator)
-        return self._report(accumulator)
-
-    @functools.cached_property
-    def _only_adds(self) -> bool:
-        return self._stage.has_custom_aggregate and additive.only_adds(self._stage.accumulate)
-
-    def _zeros(self) -> Leaves:
-        totals: list[Any] = leaves.leaf_types(self._stage.accumulate.type_signature.result)
-        return [np.zeros(total.shape, columns.host_dtype(total)) for total in totals]
 
 
 def _add(left: Leaves, right: Leaves) -> Leaves:
@@ -138,11 +124,11 @@ def _add(left: Leaves, right: Leaves) -> Leaves:
         return [np.asarray(np.add(*pair)) for pair in zip(left, right, strict=True)]
 
 
-def _map_on_threads(function: Callable[[Any], _T], arguments: Sequence[Any]) -> list[_T]:
-    """Calls `function` on each argument, the first in this thread. Raises the earliest error."""
-    others = [_threads().submit(function, argument) for argument in arguments[1:]]
+def _on_threads(function: Callable[[int], _T], count: int) -> list[_T]:
+    """Calls `function` on each number below `count`, 0 in this thread. Raises the first error."""
+    others = [_threads().submit(function, number) for number in range(1, count)]
     try:
-        return [function(arguments[0]), *(future.result() for future in others)]
+        return [function(0), *(future.result() for future in others)]
     finally:
         for future in others:
             future.cancel()

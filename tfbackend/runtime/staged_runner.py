@@ -51,7 +51,7 @@ class StagedRunner:
             kept, message = stage.prepare(kept, reported)
             keep = _without_data if stage is self.stages[-1] else _with_data
             accumulator, batches = stage.fold(message, key, batches, keep)
-            reported = stage.report(message.copy, accumulator)
+            reported = stage.report(accumulator)
             carried = [batch.carried for group in batches for batch in group]
         by_leaf = zip(*carried, strict=True)
         return Outcome(self.update([*kept, *reported]), list(map(columns.concatenate, by_leaf)))

@@ -115,7 +115,7 @@ def test_rows_and_lines_survive_any_cut_into_blocks(load, monkeypatch, encoding)
         ("user,Age,AGE\na,1,2\n", "'age' could be any of"),
         ("role,age\nadmin,1\nuser,2\nguest,3\n", "header could be line 1 .* or line 3"),
         ("1,2\n3,4\n", "line 1: the first row holds numbers"),
-        ("user,age\nЮлия,1\n".encode("cp1251"), "not UTF-8.*--encoding"),
+        ("user,age\nЮлия,1\n".encode("cp1251"), "line 2: the byte 0xde.*--encoding"),
         ("user,age\nZoë,1\n".encode() + b"Ren\xe9,2\n", "line 3: the byte 0xe9"),
         (gzip.compress(b"user,age\n" + b"a,1\n" * 999, mtime=0)[:-12], "cannot be read"),
         (b"PK\x03\x04rest", "Excel workbook"),

@@ -114,6 +114,20 @@ def test_a_damaged_byte_far_into_utf8_is_refused_with_its_line(load, encoding):
         load(table(*["Zoë"] * 1000).encode(encoding) + b"a,Ren\xe9\n", NOTES)
 
 
+@pytest.mark.parametrize("before", [0, 1, 50])
+def test_a_damaged_byte_anywhere_in_utf8_is_refused_with_its_line(load, before):
+    contents = table(*["café"] * before).encode() + b"a,it\x92s\n" + "a,café\n".encode() * 50
+    with pytest.raises(errors.InputError, match=f"line {before + 2}: the byte 0x92"):
+        load(contents, NOTES)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("first", ["x\0y", "ÿþ"])
+def test_bytes_that_suggest_utf16_do_not_change_the_encoding(load, encoding, first):
+    notes = [first, *["plain text"] * 20_000, "café"]
+    assert load(table(*notes).encode(encoding), NOTES) == clients(*notes)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_an_empty_file_has_no_rows(load, encoding):
     with pytest.raises(errors.InputError, match="no rows"):

@@ -21,9 +21,10 @@ _WESTERN = "Windows-1252"
 
 def detect_encoding(head: bytes) -> str:
     """Returns the encoding of a file that starts with these bytes."""
-    # A table is mostly ASCII, which would drown the evidence. In UTF-16 and UTF-32 it has NULs.
-    sample = head if b"\0" in head else b" ".join(_non_ascii_runs(head))
-    return chardet.detect(sample, include_encodings=[*_UNICODE, _WESTERN])["encoding"] or "utf-8"
+    found = chardet.detect(head, max_bytes=len(head) or 1, include_encodings=[*_UNICODE, _WESTERN])
+    encoding = found["encoding"] or _WESTERN
+    # Nearly any bytes decode as Windows-1252. As UTF-8, the wrong ones are refused with their line.
+    return "utf-8" if encoding == _WESTERN and not _has_lone_accents(head) else encoding
 
 
 def count_lines(text: str) -> int:
@@ -65,27 +66,22 @@ def _decoded(stream: BinaryIO, context: ReadContext) -> Iterator[str]:
     chunks = iter(lambda: stream.read(limits.CHUNK_BYTES), b"")
     head, encoding = next(chunks, b""), context.options.encoding
     if encoding is None:
-        while head and head.isascii() and b"\0" not in head:  # It says nothing of the encoding.
+        while head and head.isascii() and b"\0" not in head:  # ASCII fits UTF-8 and code pages.
             yield head.decode()
             head = next(chunks, b"")
         if b"\0" not in head and not head.startswith(codecs.BOM_UTF8):
             head += stream.read(4)  # So that its last character is whole.
         encoding = detect_encoding(head)
         if encoding == _WESTERN:
-            _refuse_other_scripts(head, context)
             context.note(f"read as {_WESTERN}, since it is not UTF-8 (--encoding names another).")
     yield from codecs.iterdecode(itertools.chain([head], chunks), encoding)
 
 
-def _refuse_other_scripts(head: bytes, context: ReadContext) -> None:
-    """Western text has lone accents. Whole words of them are another script, misread."""
-    lengths = list(map(len, _non_ascii_runs(head)))
-    if 2 * sum(length for length in lengths if length > 2) >= sum(lengths):
-        raise context.error(
-            "it is not UTF-8, and does not look like Western European text. Name its encoding "
-            "with --encoding, such as cp1251 or shift_jis, or save it as UTF-8."
-        )
-
-
-def _non_ascii_runs(head: bytes) -> Iterator[bytes]:
-    return (run[0] for run in itertools.islice(re.finditer(rb"[\x80-\xff]+", head), 10_000))
+def _has_lone_accents(head: bytes) -> bool:
+    """Whether the bytes beyond ASCII are neither damaged UTF-8 nor words of another script."""
+    as_utf8 = head.decode("utf-8", "ignore")
+    valid = len(as_utf8) - len(as_utf8.encode("ascii", "ignore"))
+    if 4 * valid >= len(head) - len(as_utf8.encode()):
+        return False
+    runs = list(map(len, re.findall(rb"[\x80-\xff]+", head)))
+    return 2 * sum(length for length in runs if length > 2) < sum(runs)
