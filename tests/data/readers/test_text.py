@@ -123,8 +123,9 @@ def test_a_damaged_byte_anywhere_in_utf8_is_refused_with_its_line(load, before):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("first", ["x\0y", "ÿþ"])
-def test_bytes_that_suggest_utf16_do_not_change_the_encoding(load, encoding, first):
-    notes = [first, *["plain text"] * 20_000, "café"]
+@pytest.mark.parametrize("rows", [0, 1, 20_000])
+def test_bytes_that_suggest_utf16_do_not_change_the_encoding(load, encoding, first, rows):
+    notes = [first, *["plain text"] * rows, "café"]
     assert load(table(*notes).encode(encoding), NOTES) == clients(*notes)
 
 

@@ -23,8 +23,12 @@ def detect_encoding(head: bytes) -> str:
     """Returns the encoding of a file that starts with these bytes."""
     found = chardet.detect(head, max_bytes=len(head) or 1, include_encodings=[*_UNICODE, _WESTERN])
     encoding = found["encoding"] or _WESTERN
+    # NULs that pad cells look like UTF-16 with no mark, in which the header would have them too.
+    is_padded = encoding.endswith(("-le", "-be")) and b"\0" not in head[:8]
+    if encoding != _WESTERN and not is_padded:
+        return encoding
     # Nearly any bytes decode as Windows-1252. As UTF-8, the wrong ones are refused with their line.
-    return "utf-8" if encoding == _WESTERN and not _has_lone_accents(head) else encoding
+    return _WESTERN if _has_lone_accents(head) else "utf-8"
 
 
 def count_lines(text: str) -> int:
