@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 
 import grpc
 import numpy as np
@@ -12,7 +13,7 @@ import tfbackend as tff
 from tests.runtime import programs
 from tests.runtime.programs import installed, total
 from tfbackend import errors
-from tfbackend.executors.remote import server
+from tfbackend.executors.remote import server, stubs
 from tfbackend.protos import executor_pb2
 
 fw = tff.framework
@@ -93,6 +94,23 @@ def test_dropped_values_and_executors_are_freed_on_the_server(stub):
     ]
     executor.close()
     assert status(executor_id, kept.reference) == "FAILED_PRECONDITION"
+
+
+def test_closing_an_executor_does_not_wait_for_a_stalled_server(monkeypatch):
+    monkeypatch.setattr(stubs, "_DISPOSE_WAIT_SECONDS", 0.1)
+    released, answered = threading.Event(), threading.Event()
+
+    def stall(factory, cardinalities):
+        released.wait(30)
+        answered.set()
+
+    monkeypatch.setattr(type(fw.local_cpp_executor_factory()), "clean_up_executor", stall)
+    with serving() as port, connected(port) as own_stub:
+        executor = fw.RemoteExecutor(own_stub)
+        executor.set_cardinalities({})
+        executor.close()
+        assert not answered.is_set()
+        released.set()
 
 
 def test_a_call_survives_a_restart_of_the_server():

@@ -12,6 +12,8 @@ from tfbackend.protos import executor_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["ExecutorGroup"]
 _READY_WAIT_SECONDS = 0.5
+# The garbage collector closes executors on any thread, even the one that a local server needs.
+_DISPOSE_WAIT_SECONDS = 3.0
 # By the protocol, the second means that the server does not know the executor: it has restarted.
 _RETRYABLE_CODES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.FAILED_PRECONDITION)
 
@@ -92,9 +94,9 @@ class RemoteExecutorGrpcStub(RemoteExecutorStub):
                 response_deserializer=response_class.FromString,
             )
 
-    def _request(self, method: str, request: Any) -> Any:
+    def _request(self, method: str, request: Any, timeout: float | None = None) -> Any:
         try:
-            return self._methods[method](request)
+            return self._methods[method](request, timeout)
         except grpc.RpcError as error:
             if error.code() in _RETRYABLE_CODES:
                 raise RetryableGrpcError(error.code(), error.details()) from None
@@ -122,7 +124,7 @@ class RemoteExecutorGrpcStub(RemoteExecutorStub):
         return self._request("Dispose", request)
 
     def dispose_executor(self, request: pb.DisposeExecutorRequest) -> pb.DisposeExecutorResponse:
-        return self._request("DisposeExecutor", request)
+        return self._request("DisposeExecutor", request, _DISPOSE_WAIT_SECONDS)
 
     @property
     def is_ready(self) -> bool:
