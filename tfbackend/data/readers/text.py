@@ -21,7 +21,9 @@ _WESTERN = "Windows-1252"
 
 def detect_encoding(head: bytes) -> str:
     """Returns the encoding of a file that starts with these bytes."""
-    found = chardet.detect(head, max_bytes=len(head) or 1, include_encodings=[*_UNICODE, _WESTERN])
+    if _is_plain_ascii(head):  # Most files are, and they need not wait for chardet's models.
+        return "utf-8"
+    found = chardet.detect(head, max_bytes=len(head), include_encodings=[*_UNICODE, _WESTERN])
     encoding = found["encoding"] or _WESTERN
     # NULs that pad cells look like UTF-16 with no mark, in which the header would have them too.
     is_padded = encoding.endswith(("-le", "-be")) and b"\0" not in head[:8]
@@ -70,7 +72,7 @@ def _decoded(stream: BinaryIO, context: ReadContext) -> Iterator[str]:
     chunks = iter(lambda: stream.read(limits.CHUNK_BYTES), b"")
     head, encoding = next(chunks, b""), context.options.encoding
     if encoding is None:
-        while head and head.isascii() and b"\0" not in head:  # ASCII fits UTF-8 and code pages.
+        while head and _is_plain_ascii(head):  # ASCII fits UTF-8 and code pages.
             yield head.decode()
             head = next(chunks, b"")
         if b"\0" not in head and not head.startswith(codecs.BOM_UTF8):
@@ -79,6 +81,11 @@ def _decoded(stream: BinaryIO, context: ReadContext) -> Iterator[str]:
         if encoding == _WESTERN:
             context.note(f"read as {_WESTERN}, since it is not UTF-8 (--encoding names another).")
     yield from codecs.iterdecode(itertools.chain([head], chunks), encoding)
+
+
+def _is_plain_ascii(head: bytes) -> bool:
+    """Whether the bytes are ASCII with no NUL, which UTF-16 and UTF-32 would have."""
+    return head.isascii() and b"\0" not in head
 
 
 def _has_lone_accents(head: bytes) -> bool:
