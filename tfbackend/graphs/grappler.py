@@ -10,6 +10,7 @@ from google.protobuf import text_format
 
 from tfbackend import errors
 from tfbackend.graphs import bindings, canonical, private, purify
+from tfbackend.graphs.fences import editing
 from tfbackend.language import blocks
 
 ConfigProto = tf.compat.v1.ConfigProto
@@ -63,6 +64,13 @@ def parse_config(text: str) -> Any:
     return config
 
 
+def bypass_config() -> Any:
+    """A new `ConfigProto` that turns Grappler off."""
+    config = ConfigProto()
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return config
+
+
 def is_bypassed(config: Any) -> bool:
     return bool(config.graph_options.rewrite_options.disable_meta_optimizer)
 
@@ -86,13 +94,16 @@ def run_time_config(config: Any, graph_def: Any) -> Any:
 
 
 def optimise(computation: blocks.CompiledComputation, config: Any) -> blocks.CompiledComputation:
-    """The computation after Grappler with a merged config, or itself if that is bypassed."""
+    """The computation after Grappler with a merged config, or itself if that is bypassed.
+
+    The result has no fences. Whatever gives it to Grappler again must add its own.
+    """
     if is_bypassed(config):
         return computation
     graph = purify.local_graph(computation)
     if not graph.outputs:
         return computation
-    meta_graph = tf.compat.v1.MetaGraphDef(graph_def=graph.graph_def)
+    meta_graph = tf.compat.v1.MetaGraphDef(graph_def=editing.fenced(graph).graph_def)
     kept = map(purify.node_name, graph.outputs + graph.inputs)
     meta_graph.collection_def["train_op"].node_list.value.extend(kept)
     call_config = ConfigProto(graph_options=config.graph_options)
@@ -104,6 +115,7 @@ def optimise(computation: blocks.CompiledComputation, config: Any) -> blocks.Com
             f"Grappler failed: {error}\nTurn off the pass at fault in the Grappler config, or all "
             "of them with disable_meta_optimizer."
         ) from error
+    editing.remove_fences(graph._replace(graph_def=graph_def))
     names = canonical.canonicalise(graph_def, graph.inputs + graph.outputs)
     optimised = bindings.Graph(graph_def, names[: len(graph.inputs)], names[len(graph.inputs) :])
     return bindings.write_graph(optimised, computation.type_signature, computation.source_line)

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfbackend.graphs import bindings, grappler, inspection, private, purify
+from tfbackend.graphs.fences import editing
 from tfbackend.language import arrays
 
 # The single-threaded executor cannot run these.
 _NEED_FULL_EXECUTOR = frozenset({"Enter", "Merge", "Switch"}) | inspection.PYTHON_OPERATIONS
 _NODE_NAMES = re.compile(r"\s*\[\[.*?\]\]|\{\{.*?\}\} ?|\s*\[Op:.*?\]")
+_C_LIBRARY = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
+_FloatEnvironment = ctypes.c_uint64 * 16  # Room for any platform's `fenv_t`.
 
 
 class LoadedGraph:
@@ -31,7 +37,8 @@ class LoadedGraph:
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """An input that the graph only passes on is returned itself. Raises `tf.errors.OpError`."""
-        results = iter(self._run(*inputs))
+        with _rounding_as_in_eager_mode():
+            results = iter(self._run(*inputs))
         return [
             inputs[source] if isinstance(source, int) else arrays.to_host(next(results))
             for source in self._sources
@@ -54,7 +61,31 @@ def _sources_of_outputs(graph: bindings.Graph) -> list[int | str]:
     return [positions.get(copies.get(purify.node_name(name), ""), name) for name in graph.outputs]
 
 
+@contextlib.contextmanager
+def _rounding_as_in_eager_mode() -> Iterator[None]:
+    """TensorFlow flushes subnormal floats to zero, except when a session runs on our thread."""
+    ours = _FloatEnvironment()
+    _C_LIBRARY.fegetenv(ours)
+    _C_LIBRARY.fesetenv(_eager_float_environment())
+    try:
+        yield
+    finally:
+        _C_LIBRARY.fesetenv(ours)
+
+
+@functools.cache
+def _eager_float_environment() -> Any:
+    """The processor's floating-point settings while an eager op runs."""
+    environment = _FloatEnvironment()
+    with tf.init_scope(), private.context.eager_mode():
+        tf.py_function(lambda: _C_LIBRARY.fegetenv(environment), [], tf.int32)
+    return environment
+
+
 def _make_callable(graph: bindings.Graph, config: Any) -> Any:
+    has_tf_data = any(map(inspection.is_tf_data, inspection.graph_operations(graph.graph_def)))
+    if has_tf_data or not grappler.is_bypassed(config):  # tf.data runs Grappler by itself.
+        graph = editing.fenced(graph)
     session_config = grappler.run_time_config(config, graph.graph_def)
     session_config.allow_soft_placement = True
     if has_gpu():

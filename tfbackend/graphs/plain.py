@@ -21,9 +21,7 @@ class PlainGraph:
     def __init__(self, computation: blocks.CompiledComputation) -> None:
         source = bindings.read_graph(computation)
         signature = computation.type_signature
-        bypass = grappler.ConfigProto()
-        bypass.graph_options.rewrite_options.disable_meta_optimizer = True
-        self._config = grappler.run_time_config(bypass, source.graph_def)
+        self._config = grappler.run_time_config(grappler.bypass_config(), source.graph_def)
         dataset_graphs.name_resources(source.graph_def)
         has_state = False
         for node in canonical.all_nodes(source.graph_def):

@@ -7,7 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, canonical, inspection, purify
+from tfbackend.graphs import bindings, canonical, function_names, inspection, purify
+from tfbackend.graphs.fences import editing
 from tfbackend.graphs.lowering import building
 from tfbackend.language import blocks
 from tfbackend.mapreduce.named_tensors import NamedTensors
@@ -27,7 +28,9 @@ def build(
     input_specs = {key: spec for group in inputs for key, spec in group.specs.items()}
     output_specs = {key: spec for group in outputs for key, spec in group.specs.items()}
     flat_specs = [*(tf.TensorSpec(v.shape, v.dtype) for v in variables), *input_specs.values()]
-    graph = _lowered(computation, inputs, outputs, flat_specs, len(variables))
+    # Whoever loads the model runs Grappler on it, with settings of their own.
+    graph = editing.fenced(_lowered(computation, inputs, outputs, flat_specs, len(variables)))
+    function_names.rename_by_content(graph.graph_def)
     _name_variables(graph, name)
     # Unlike a `tf.function`, this leaves the order of side effects as the graph has it.
     call = tf.compat.v1.wrap_function(
