@@ -150,7 +150,12 @@ def _tensor_at(
         corner = tf.pad([start], [[0, len(shape) - 1]])
         padded = private.xla.dynamic_slice(column.values, corner, tf.constant(shape, tf.int64))
         padded.set_shape(shape)
-        return padded if bounds.is_uniform else buffers.first_rows(padded, stop - start)
+        if bounds.is_uniform:
+            return padded
+        # The rows that follow may be another client's, which no fault of XLA's must expose.
+        numbers = tf.reshape(tf.range(shape[0], dtype=tf.int64), [-1] + [1] * (len(shape) - 1))
+        own = tf.where(numbers < stop - start, padded, tf.zeros([], padded.dtype))
+        return buffers.first_rows(own, stop - start)
     rows = column.values[start:stop]
     if column.shapes is not None:
         rows = tf.reshape(rows, _tensor_at(columns.SHAPE_TYPE, column.shapes, index, None, 0))

@@ -10,7 +10,7 @@ from google.protobuf import text_format
 
 from tfbackend import errors
 from tfbackend.graphs import bindings, canonical, private, purify
-from tfbackend.graphs.fences import editing
+from tfbackend.graphs.fences import for_grappler
 from tfbackend.language import blocks
 
 ConfigProto = tf.compat.v1.ConfigProto
@@ -103,7 +103,7 @@ def optimise(computation: blocks.CompiledComputation, config: Any) -> blocks.Com
     graph = purify.local_graph(computation)
     if not graph.outputs:
         return computation
-    meta_graph = tf.compat.v1.MetaGraphDef(graph_def=editing.fenced(graph).graph_def)
+    meta_graph = tf.compat.v1.MetaGraphDef(graph_def=for_grappler.fenced(graph).graph_def)
     kept = map(purify.node_name, graph.outputs + graph.inputs)
     meta_graph.collection_def["train_op"].node_list.value.extend(kept)
     call_config = ConfigProto(graph_options=config.graph_options)
@@ -115,7 +115,7 @@ def optimise(computation: blocks.CompiledComputation, config: Any) -> blocks.Com
             f"Grappler failed: {error}\nTurn off the pass at fault in the Grappler config, or all "
             "of them with disable_meta_optimizer."
         ) from error
-    editing.remove_fences(graph._replace(graph_def=graph_def))
+    for_grappler.remove_fences(graph._replace(graph_def=graph_def))
     names = canonical.canonicalise(graph_def, graph.inputs + graph.outputs)
     optimised = bindings.Graph(graph_def, names[: len(graph.inputs)], names[len(graph.inputs) :])
     return bindings.write_graph(optimised, computation.type_signature, computation.source_line)

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend.graphs import bindings, grappler, inspection, private, purify
-from tfbackend.graphs.fences import editing
+from tfbackend.graphs.fences import for_grappler
 from tfbackend.language import arrays
 
 # The single-threaded executor cannot run these.
@@ -85,7 +85,7 @@ def _eager_float_environment() -> Any:
 def _make_callable(graph: bindings.Graph, config: Any) -> Any:
     has_tf_data = any(map(inspection.is_tf_data, inspection.graph_operations(graph.graph_def)))
     if has_tf_data or not grappler.is_bypassed(config):  # tf.data runs Grappler by itself.
-        graph = editing.fenced(graph)
+        graph = for_grappler.fenced(graph)
     session_config = grappler.run_time_config(config, graph.graph_def)
     session_config.allow_soft_placement = True
     if has_gpu():

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfbackend.graphs import bindings, canonical, function_names, inspection, purify
-from tfbackend.graphs.fences import editing
+from tfbackend.graphs.fences import for_grappler
 from tfbackend.graphs.lowering import building
 from tfbackend.language import blocks
 from tfbackend.mapreduce.named_tensors import NamedTensors
@@ -29,7 +29,7 @@ def build(
     output_specs = {key: spec for group in outputs for key, spec in group.specs.items()}
     flat_specs = [*(tf.TensorSpec(v.shape, v.dtype) for v in variables), *input_specs.values()]
     # Whoever loads the model runs Grappler on it, with settings of their own.
-    graph = editing.fenced(_lowered(computation, inputs, outputs, flat_specs, len(variables)))
+    graph = for_grappler.fenced(_lowered(computation, inputs, outputs, flat_specs, len(variables)))
     function_names.rename_by_content(graph.graph_def)
     _name_variables(graph, name)
     # Unlike a `tf.function`, this leaves the order of side effects as the graph has it.

@@ -68,7 +68,7 @@ class Kernel:
         self.has_loop = self._graph.has_loop
         self._lock = threading.Lock()
         self._plain: loading.LoadedGraph | None = None
-        self.xla_kernel = xla_kernel.XlaKernel(self._graph, config)
+        self.xla_kernel = xla_kernel.XlaKernel(self._graph)
         self.xla_blocker: str | None = None
         if grappler.is_bypassed(config):
             self.xla_blocker = "disable_meta_optimizer"

@@ -9,11 +9,10 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from tfbackend.graphs import column_tensors, columns, loading
+from tfbackend.graphs import column_tensors, columns, grappler, loading
 from tfbackend.runtime import kernel_graph, row_blocks
 
 _BUFFER_BYTES = 8 << 20  # Small enough to be in the processor's cache when the kernel reads it.
@@ -32,7 +31,6 @@ class Program:
     def __init__(
         self,
         graph: kernel_graph.KernelGraph,
-        config: Any,
         rows: list[tuple[int, ...]],
         is_uniform: bool,
         longest: int,
@@ -47,15 +45,15 @@ class Program:
 
         bounds = [column_tensors.Bounds(leaf, is_uniform, use_longest) for leaf in rows]
         self.graph = graph.for_xla(bounds)
-        self.run = loading.LoadedGraph(self.graph, config)
+        # XLA does its own optimising, so Grappler would add only its hazards.
+        self.run = loading.LoadedGraph(self.graph, grappler.bypass_config())
 
 
 class XlaKernel:
     """Thread-safe."""
 
-    def __init__(self, graph: kernel_graph.KernelGraph, config: Any) -> None:
+    def __init__(self, graph: kernel_graph.KernelGraph) -> None:
         self._graph = graph
-        self._config = config
         self._lock = threading.Lock()
         self._program: Program | None = None
         self._capacities: list[int] = []
@@ -123,7 +121,7 @@ class XlaKernel:
         return old if longest == old.longest else self._replace(rows, old.is_uniform, longest)
 
     def _replace(self, rows: list[tuple[int, ...]], is_uniform: bool, longest: int) -> Program:
-        self._program = Program(self._graph, self._config, rows, is_uniform, longest)
+        self._program = Program(self._graph, rows, is_uniform, longest)
         self._capacities = []
         return self._program
 

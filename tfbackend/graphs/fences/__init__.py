@@ -1,5 +1,4 @@
-"""Fences: copies, put where one of Grappler's rewrites would change a value.
+"""Fences: ops that change nothing, put where an optimiser's rewrite would change a value.
 
-`hazards.py` lists those rewrites, `provenance.py` finds where one could apply, and `editing.py`
-adds and removes the fences.
+`hazards.py` lists Grappler's such rewrites, and `provenance.py` finds where one could apply.
 """

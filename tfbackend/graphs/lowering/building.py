@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from tfbackend.graphs import bindings, flat_tracing, function_names, inspection, purify
+from tfbackend.graphs.fences import for_xla
 from tfbackend.graphs.lowering import randomness, rules
 from tfbackend.graphs.lowering.scope import CannotLower, Scope, Value, as_tensor
 
@@ -101,4 +102,6 @@ def build_for_xla(fn: Build, input_specs: Sequence[tf.TensorSpec]) -> bindings.G
         assert scope.passed is not None
         return [scope.passed.value, *outputs]
 
-    return flat_tracing.trace_graph(lambda inputs: compiled(*inputs), input_specs)
+    graph = flat_tracing.trace_graph(lambda inputs: compiled(*inputs), input_specs)
+    for_xla.add_fences(graph.graph_def)
+    return graph

@@ -8,9 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfbackend.graphs import canonical
-from tfbackend.graphs.lowering import philox, xla_constants
+from tfbackend.graphs.lowering import philox
 from tfbackend.graphs.lowering.replay import Call, Rule, static_value
 from tfbackend.graphs.lowering.scope import CannotLower, Cell, Refused, Scope, Value
+from tfbackend.graphs.lowering.xla import constants as xla_constants
 
 KEY_SPEC = tf.TensorSpec([2], tf.int64)
 _AUTOMATIC_ALGORITHM = 3  # On a CPU or a GPU, Philox.

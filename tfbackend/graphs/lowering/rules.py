@@ -18,9 +18,9 @@ from tfbackend.graphs.lowering import (
     shuffling,
     sources,
     transformations,
-    xla_safety,
 )
 from tfbackend.graphs.lowering.scope import Refused, Scope, Value
+from tfbackend.graphs.lowering.xla import ops as xla_ops
 
 _RULES = {
     **control_flow.RULES,
@@ -31,7 +31,7 @@ _RULES = {
     **shuffling.RULES,
     **consumers.RULES,
 }
-_XLA_RULES = {**_RULES, **xla_safety.RULES, **randomness.XLA_RULES}
+_XLA_RULES = {**_RULES, **randomness.XLA_RULES}
 
 
 def lower(
@@ -62,4 +62,4 @@ def _as_it_is(call: replay.Call) -> Sequence[Value]:
         return refused[:1]
     if inspection.is_tf_data(call.node.op):
         return datasets.on_tf_data(call)
-    return xla_safety.emit(call) if call.scope.xla else call.emit()
+    return xla_ops.emit(call) if call.scope.xla else call.emit()

@@ -1,0 +1,1 @@
+"""Lowers ops for XLA, so that they give what eager TensorFlow gives or clear the program's flag."""
