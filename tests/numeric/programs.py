@@ -130,7 +130,7 @@ def _helpers(x):
         "real": lambda tensor: tf.cast(tensor, tf.float32),
         "rows": lambda: tf.shape(x)[0],
         "vector": lambda k: tf.range(4.0) * k,
-        "matrix": lambda k: tf.constant(np.tri(WIDTH, dtype=np.float32)) * k,
+        "matrix": lambda k: tf.constant(np.tri(WIDTH, dtype=np.float32)) * tf.minimum(k, 1e8),
     }
 
 

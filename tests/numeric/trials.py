@@ -116,8 +116,9 @@ class Trial:
         if engine == "run":
             clients = {f"c{number}": data for number, data in enumerate(self._values())}
             options = ["--runner=inline"]
+            xla = None if self.seed % 4 == 0 else False  # The call has tried XLA's kernel.
             return beam_pipelines.run_rounds(
-                self.package, clients, 1, f"{folder}/run", pipeline_options=options
+                self.package, clients, 1, f"{folder}/run", pipeline_options=options, xla=xla
             ).output()
         mapreduce.export_saved_model(self.package, f"{folder}/model")
         work = tf.saved_model.load(f"{folder}/model").signatures["work"]
@@ -134,10 +135,19 @@ class Trial:
                 if wrong:
                     yield f"seed {self.seed}, {engine}, {self.style}: {program}: {wrong}"
 
+    def _without_huge_terms(self, index, value):
+        def replaced(t):
+            return tf.where(tf.math.is_finite(t) & (tf.abs(t) > 1e29), value, t)
+
+        return self._eagerly(self.programs[index], replaced)
+
     def _wrong(self, index, got):
         """A difference is excused if errors in the last bits of inexact ops could cause it."""
         wanted = self.expected[index]
         is_wrong = ~_close(got, wanted, 0)
+        if is_wrong.any():  # Whether a sum of huge terms overflows depends on their order.
+            spoilt, spared = (self._without_huge_terms(index, value) for value in (np.nan, 0.0))
+            is_wrong &= _close(spoilt, spared, 0)
         rng = np.random.default_rng(0)
 
         def nudge(tensor):

@@ -64,7 +64,7 @@ def _add_fences(
 ) -> None:
     """Nodes that the roots do not need get no fence, which would keep them from being pruned."""
     known = dict(given)
-    fences: dict[str, str] = {}
+    fences: dict[tuple[str, str], str] = {}
     for node in list(_needed_in_order(nodes, roots)):
         references = [name for name in node.input if name[0] != "^"]
         # Only the edge that closes a TensorFlow 1 loop is not known yet.
@@ -72,13 +72,13 @@ def _add_fences(
         if known.setdefault(node.name, provenance.of_node(node, inputs)).kind is Kind.CONSTANT:
             continue
         for position in _inputs_at_risk(node, inputs):
-            reference = references[position]
-            if reference not in fences:
-                fence = nodes.add(name=f"fence/{len(nodes)}", op="Identity", input=[reference])
+            op, reference = key = hazards.HAZARDS[node.op].fence, references[position]
+            if key not in fences:
+                fence = nodes.add(name=f"fence/{len(nodes)}", op=op, input=[reference])
                 fence.attr["T"].type = _input_dtype(node, position)
                 fence.attr[_KEEP].b = True
-                fences[reference] = fence.name + output_suffix
-            node.input[position] = fences[reference]
+                fences[key] = fence.name + output_suffix
+            node.input[position] = fences[key]
 
 
 def _inputs_at_risk(node: Any, inputs: Sequence[Provenance]) -> Iterator[int]:
@@ -120,7 +120,7 @@ def _needed_in_order(nodes: Any, roots: Sequence[str]) -> Iterator[Any]:
 
 
 def _remove(nodes: Any, roots: Sequence[str]) -> None:
-    """A fence that is a root, waits or is waited for stays, as a plain `Identity`."""
+    """A fence that is a root, waits or is waited for stays, as a plain copy."""
     awaited = (name for node in nodes for name in node.input if name[0] == "^")
     pinned = set(map(purify.node_name, [*roots, *awaited]))
     fences = [node for node in nodes if _KEEP in node.attr]
@@ -129,7 +129,8 @@ def _remove(nodes: Any, roots: Sequence[str]) -> None:
     sources = {}
     for fence in fences:
         del fence.attr[_KEEP]
-        if fence.op == "Identity" and fence.name not in pinned and len(fence.input) == 1:
+        is_copy = fence.op in ("Identity", "Snapshot")
+        if is_copy and fence.name not in pinned and len(fence.input) == 1:
             sources[fence.name] = fence.input[0]
     for node in nodes:
         for position, reference in enumerate(node.input):

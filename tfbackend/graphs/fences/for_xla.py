@@ -38,9 +38,13 @@ class _Editor:
         self._nodes = nodes
         self._by_name = {node.name: node for node in nodes}
         self._hidden: dict[str, str] = {}
+        self._repeating: set[str] = set()  # The nodes that XLA may reduce to a broadcast.
 
     def fence_all(self) -> None:
-        for node in self._by_name.values():
+        for node in self._by_name.values():  # As traced, so each comes after its inputs.
+            inherits = not self._repeating.isdisjoint(map(purify.node_name, node.input))
+            if _may_repeat_values(node) or (inherits and node.op not in _OPAQUE):
+                self._repeating.add(node.name)
             key = "SrcT" if node.op == "Cast" else "T"
             if node.op in _REWRITTEN and (dtype := tf.as_dtype(node.attr[key].type)).is_floating:
                 self._fence_inputs(node, dtype)
@@ -49,8 +53,11 @@ class _Editor:
         inputs = [name for name in node.input if name[0] != "^"]
         for position, name in enumerate(inputs):
             producer = self._by_name.get(purify.node_name(name))  # None for an argument.
-            is_added_zero = node.op in ("Add", "AddV2", "Sub") and _may_be_zeros(producer)
-            if is_added_zero or (node.op in _DIVISIONS and position == 1):
+            if node.op in _DIVISIONS and position == 1:
+                node.input[1] = self._varying_with(name, inputs[0], dtype)
+                if node.name in self._repeating:
+                    node.input[1] = self._stored(node.input[1], dtype)
+            elif node.op in ("Add", "AddV2", "Sub") and _may_be_zeros(producer):
                 node.input[position] = self._varying_with(name, inputs[1 - position], dtype)
             elif producer is not None and producer.op not in _OPAQUE:
                 node.input[position] = self._hiding_producer(name, dtype)
@@ -65,16 +72,31 @@ class _Editor:
         return self._hidden[tensor]
 
     def _varying_with(self, tensor: str, other: str, dtype: tf.DType) -> str:
-        """The tensor, seeming to be neither a constant nor a broadcast."""
+        """The tensor, broadcast against the other, and seeming to be no constant."""
         both = [self._add(op, "z", [tensor, other], T=dtype) for op in ("Less", "Greater")]
         never = self._add("LogicalAnd", "z", both)
         return self._add("SelectV2", "output", [never, other, tensor], T=dtype)
+
+    def _stored(self, tensor: str, dtype: tf.DType) -> str:
+        """The tensor as a whole array, which XLA cannot find to be a broadcast after all."""
+        stored = self._add("XlaOptimizationBarrier", "output", [tensor])
+        self._nodes[-1].attr["T"].list.type.append(dtype.as_datatype_enum)
+        return stored
 
     def _add(self, op: str, output: str, inputs: list[str], **dtypes: tf.DType) -> str:
         node = self._nodes.add(name=f"fence/{len(self._nodes)}", op=op, input=inputs)
         for key, dtype in dtypes.items():
             node.attr[key].type = dtype.as_datatype_enum
         return f"{node.name}:{output}:0"
+
+
+def _may_repeat_values(node: Any) -> bool:
+    if node.op == "Const":
+        tensor = node.attr["value"].tensor
+        return bool(tensor.tensor_shape.dim) and tf.as_dtype(tensor.dtype).is_floating
+    if node.op in ("ConcatV2", "Pack"):
+        return bool(tf.as_dtype(node.attr["T"].type).is_floating)
+    return node.op in ("BroadcastTo", "Fill", "Tile", "ZerosLike")
 
 
 def _may_be_zeros(node: Any) -> bool:

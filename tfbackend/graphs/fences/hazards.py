@@ -47,11 +47,13 @@ class Hazard:
         constants: Tells, from its position and value, whether a constant input must be hidden.
             None if no constant need be.
         floats_only: The rewrite is exact on integers.
+        fence: The op that makes the fence.
     """
 
     producers: frozenset[str] = frozenset()
     constants: Callable[[int, np.ndarray], bool] | None = None
     floats_only: bool = True
+    fence: str = "Identity"
 
 
 def _is_zero(_: int, value: np.ndarray) -> bool:
@@ -93,8 +95,9 @@ HAZARDS: dict[str, Hazard] = {
     # oneDNN takes `maximum(x, 2 * x)` for a leaky ReLU, and its fused ReLU turns NaN into 0.
     "Maximum": Hazard(ARITHMETIC),
     **_each(names("Relu Relu6"), Hazard(SUMS | _BATCH_NORMS)),
-    # Scales before it subtracts the mean, which cancels badly when the mean is large.
-    **_each(_BATCH_NORMS, Hazard(constants=_is_any)),
+    # Scales before it subtracts the mean, which cancels badly when the mean is large. This one
+    # asks shape inference for the constants, which follows them through an `Identity`.
+    **_each(_BATCH_NORMS, Hazard(constants=_is_any, fence="Snapshot")),
     # Takes these for casts, which may change places with a rearrangement.
     **_each(names("Bucketize HistogramFixedWidth"), Hazard(REARRANGEMENTS, floats_only=False)),
     # Joins two into one, which has another shape.
