@@ -35,7 +35,7 @@ class Trial:
         rng = random.Random(seed)
         self.seed = seed
         self.style = ("reduce", "tensor", "map", "reduce", "loop")[seed % 5]
-        reach = Reach.NEVER if self.style == "tensor" else rng.choice([*Reach, Reach.ALWAYS])
+        reach = Reach.NEVER if self.style == "tensor" else rng.choice([*Reach, Reach.NEVER])
         self.batch_size = rng.choice([2, 3, 5])
         lengths = [self.batch_size] * 3 if self.style == "tensor" else [1, 7, 0, rng.randint(2, 6)]
         self.total = sum(lengths)

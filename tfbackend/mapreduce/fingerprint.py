@@ -20,6 +20,10 @@ from tfbackend.language import blocks, leaves
 from tfbackend.runtime import keys
 from tfbackend.runtime.server_function import ServerFunction
 
+# Raise this with any change that gives some program other graphs or another initial state. Runs
+# that were started before it then resume after a trial: see `runs/same_program.py`.
+_REVISION = 2
+
 
 def fingerprint(
     unoptimised: StagedComputation, graphs: Mapping[str, blocks.CompiledComputation], config: Any
@@ -28,7 +32,12 @@ def fingerprint(
     digest = hashlib.sha256()
     for part in _parts(unoptimised, graphs, config):
         digest.update(hashlib.sha256(part).digest())
-    return digest.hexdigest()
+    return f"{digest.hexdigest()}.{_REVISION}"
+
+
+def revision_of(fingerprint: str) -> str:
+    """Names the compiler. Fingerprints can be compared only if theirs is the same."""
+    return fingerprint.partition(".")[2]
 
 
 def _parts(
@@ -38,6 +47,13 @@ def _parts(
     yield text_format.MessageToString(config).encode()
     for graph in unoptimised.pieces().values():
         yield graph.proto.SerializeToString(deterministic=True)
+    yield from settings_in_state(graphs, config)
+
+
+def settings_in_state(
+    graphs: Mapping[str, blocks.CompiledComputation], config: Any
+) -> Iterator[bytes]:
+    """The initial state less its weights, as bytes."""
     if "initialize" in graphs:
         for leaf in _state_without_weights(graphs, config):
             yield repr(leaf.shape).encode()

@@ -45,10 +45,10 @@ class RunPlan:
         discarded: int = 0,
     ) -> None:
         self.folder, self.config, self._target, self._run = folder, config, target, run
-        # The stored package is the one that runs. The given one may have other first weights.
+        # The open run has chosen between the stored package and the given one.
         package = run.package if run else config.package
         store = run.store if run else self._unopened_store(config.data)
-        path = folder.file(directory.PACKAGE)
+        path = run.package_path if run else folder.file(directory.PACKAGE)
         self._training = self._rounds(package, path, store, config.sampling)
         self._evaluation = None
         if config.eval_package is not None:

@@ -15,7 +15,7 @@ from tfbackend.data.shards import ShardReader
 from tfbackend.mapreduce.package import Package
 from tfbackend.rounds import worker_cache
 from tfbackend.rounds.values import Leaves, to_leaves
-from tfbackend.runs import directory, settings, weights
+from tfbackend.runs import directory, same_program, settings, weights
 from tfbackend.runs.config import RunConfig
 from tfbackend.runs.directory import RunFolder
 from tfbackend.runs.lease import Lease, hold
@@ -40,7 +40,8 @@ class OpenRun:
 
     Attributes:
         lease: The right to write to it.
-        package: Its program, as stored.
+        package: The program to run.
+        package_path: Where workers find it.
         settings: What it was started with.
         store: The path of the clients' store.
         eval_store: That of the held-out clients' store, if this launch evaluates.
@@ -48,6 +49,7 @@ class OpenRun:
 
     lease: Lease
     package: Package
+    package_path: str
     settings: settings.Settings
     store: str
     eval_store: str | None
@@ -111,14 +113,17 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
             _delete(folder, (*_MADE_BY_A_LAUNCH, *_STORES, directory.UNFINISHED))
         raise
     storage.delete(folder.file(directory.UNFINISHED))
-    return OpenRun(lease, package, started, reader.store.path, eval_store)
+    return OpenRun(
+        lease, package, folder.file(directory.PACKAGE), started, reader.store.path, eval_store
+    )
 
 
 def _resume(lease: Lease, config: RunConfig) -> OpenRun:
     folder = lease.folder
     started = settings.Settings.read(folder)
-    package = Package.load(folder.file(directory.PACKAGE))
-    if package.fingerprint != config.package.fingerprint:
+    path = folder.file(directory.PACKAGE)
+    package = Package.load(path)
+    if not same_program.could_be_same(package, config.package):
         raise _refusal(folder, "another program, or with other Grappler options")
     was = {"seed": started.seed, "clients_per_round": started.clients_per_round, **started.reading}
     now = {
@@ -136,12 +141,19 @@ def _resume(lease: Lease, config: RunConfig) -> OpenRun:
 
     own_store = folder.file(directory.DATA)
     had_own_store = storage.exists(own_store)
-    store = _prepare(config.data, own_store, package, config, replace=False).store
+    clients = _prepare(config.data, own_store, package, config, replace=False)
+    store = clients.store
     if store.fingerprint != started.data_fingerprint:
         if not had_own_store:
             storage.delete(own_store)
         raise _refusal(folder, f"other data: the {started.population:,} clients of {started.data}")
-    return OpenRun(lease, package, started, store.path, _prepare_evaluation(folder, config))
+    if package.fingerprint != config.package.fingerprint:
+        if not same_program.rounds_agree(package, config.package, folder, clients):
+            raise _refusal_after_trial(folder)
+        # This release's graphs run. The stored ones stay, so that a kill cannot spoil them.
+        package, path = config.package, storage.join(lease.scratch, directory.PACKAGE)
+        package.save(path)
+    return OpenRun(lease, package, path, started, store.path, _prepare_evaluation(folder, config))
 
 
 def _initial_state(config: RunConfig) -> Leaves:
@@ -180,6 +192,16 @@ def _refusal(folder: RunFolder, difference: str) -> errors.InputError:
         f"Cannot resume {folder.path}: it was started with {difference}.\n"
         "Repeat its command, or choose another --out. To go on from its model in a new run, "
         f"add --initial_state {folder.path}."
+    )
+
+
+def _refusal_after_trial(folder: RunFolder) -> errors.InputError:
+    return errors.InputError(
+        f"Cannot resume {folder.path}: another release started it, and this program gives another "
+        "result than the one stored. Either it is another program, or this release mends its "
+        "result (see CHANGELOG.md).\n"
+        f"To go on from its model in a new run, add --initial_state {folder.path} and choose "
+        f"another --out. To go on as before, run {folder.file(directory.PACKAGE)} as the program."
     )
 
 

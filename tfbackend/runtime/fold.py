@@ -70,9 +70,11 @@ class StageFold:
             self.kernel.has_loop and additive.only_adds(stage.accumulate)
         )
 
-    def prepare(self, kept: Leaves, reported: Leaves) -> tuple[Leaves, Leaves]:
+    def prepare(
+        self, kept: Leaves, reported: Leaves, key: bytes | None = None
+    ) -> tuple[Leaves, Leaves]:
         """Runs the server's work before the stage. Returns what it keeps, and its message."""
-        return staged.split_pair(self._prepare([*kept, *reported]), self._stage.prepare)
+        return staged.split_pair(self._prepare([*kept, *reported], key), self._stage.prepare)
 
     def fold(
         self,

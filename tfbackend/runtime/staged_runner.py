@@ -39,22 +39,31 @@ class StagedRunner:
         self.stages = [StageFold(s, n, config, xla) for n, s in enumerate(computation.stages)]
         self.update = ServerFunction(computation.update, config)
 
-    def run(self, server: Leaves, groups: Sequence[Iterable[columns.Shard]], key: bytes) -> Outcome:
+    def run(
+        self,
+        server: Leaves,
+        groups: Sequence[Iterable[columns.Shard]],
+        key: bytes,
+        server_key: bytes | None = None,
+    ) -> Outcome:
         """Runs every stage as one task, over one or more groups of shards.
 
         Each shard is read once, since a dataset may give other elements when it is read again.
+        A `server_key` fixes privacy noise too, so it is only for results that are never released.
         """
         kept, reported = server, Leaves()
         batches: Sequence[Iterable[_Batch]] = [map(_Batch, group) for group in groups]
         carried: list[Sequence[columns.Packed]] = []
         for stage in self.stages:
-            kept, message = stage.prepare(kept, reported)
+            kept, message = stage.prepare(kept, reported, server_key)
             keep = _without_data if stage is self.stages[-1] else _with_data
             accumulator, batches = stage.fold(message, key, batches, keep)
-            reported = stage.report(accumulator)
+            reported = stage.report(accumulator, server_key)
             carried = [batch.carried for group in batches for batch in group]
         by_leaf = zip(*carried, strict=True)
-        return Outcome(self.update([*kept, *reported]), list(map(columns.concatenate, by_leaf)))
+        return Outcome(
+            self.update([*kept, *reported], server_key), list(map(columns.concatenate, by_leaf))
+        )
 
 
 def _with_data(batch: _Batch, folded: Folded) -> _Batch:

@@ -18,8 +18,8 @@ from tfbackend.language import blocks, leaves, types
 from tfbackend.mapreduce.local_graphs import located
 from tfbackend.mapreduce.package import Package
 from tfbackend.mapreduce.package_contents import role_of
+from tfbackend.runtime import comparison
 from tfbackend.runtime.server_function import Leaves
-from tfbackend.verify import comparison
 from tfbackend.verify.round_dependence import RoundDependence
 
 _RANDOM_GROUPINGS = 2

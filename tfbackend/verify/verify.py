@@ -22,9 +22,9 @@ from tfbackend.rounds import arguments, cohorts
 from tfbackend.rounds.values import to_leaves
 from tfbackend.runs import driver, settings
 from tfbackend.runs.reader import Run
-from tfbackend.runtime import keys, reference, reference_values, staged_runner
+from tfbackend.runtime import comparison, keys, reference, reference_values, staged_runner
 from tfbackend.runtime.server_function import Leaves
-from tfbackend.verify import comparison, piece_checks
+from tfbackend.verify import piece_checks
 from tfbackend.verify.piece_checks import Disagreement
 
 _BEAM_TASKS = 3

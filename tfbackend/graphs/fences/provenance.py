@@ -107,9 +107,18 @@ def of_node(node: Any, inputs: Sequence[Provenance]) -> Provenance:
     passed = _passed_inputs(node, inputs)
     producers = _union([frozenset({op}), *(each.producers for each in passed)])
     if (size := _folded_size(op, inputs)) is not None:
-        return Provenance(Kind.CONSTANT, producers, size)
+        literal = _cast(inputs[0].value, node) if op == "Cast" else None
+        return Provenance(Kind.CONSTANT, producers, size, literal)
     is_data = _is_data(node, inputs, passed, signature.is_stateful)
     return Provenance(Kind.DATA if is_data else Kind.MAYBE_CONSTANT, producers)
+
+
+def _cast(value: np.ndarray | None, node: Any) -> Any:
+    """Python's integers reach float ops through a cast, as in `tf.range(5.0)`."""
+    dtype = tf.as_dtype(node.attr["DstT"].type)
+    if value is None or value.dtype.kind != "i" or dtype not in (tf.float32, tf.float64, tf.int64):
+        return None
+    return tf.make_tensor_proto(value.astype(dtype.as_numpy_dtype))
 
 
 def _passed_inputs(node: Any, inputs: Sequence[Provenance]) -> Sequence[Provenance]:

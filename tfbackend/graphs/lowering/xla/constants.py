@@ -46,7 +46,7 @@ _SIZE_INPUTS = {
 }
 _KEEP_PRODUCTS = names(
     """Cast ConcatV2 DynamicStitch ExpandDims GatherV2 Identity Maximum Mul Pack Prod
-    Reshape Squeeze StridedSlice Unpack"""
+    Reshape Slice Squeeze StridedSlice Unpack"""
 )
 _CONTROL_FLOW = names("Case If StatelessCase StatelessIf StatelessWhile While")
 
@@ -81,7 +81,7 @@ def dependence(tensors: Sequence[tf.Tensor]) -> Dependence:
             continue
         seen.add((op, if_dynamic))
         if op.type in ("Shape", "ShapeN", "Size"):
-            if not op.inputs[tensor.value_index].shape.is_fully_defined():
+            if _may_change_shape(op.inputs[tensor.value_index]):
                 found = max(found, if_dynamic)
             continue
         captured = [outer for outer, inner in op.graph.captures if inner is tensor]
@@ -93,3 +93,10 @@ def dependence(tensors: Sequence[tf.Tensor]) -> Dependence:
             if_dynamic = Dependence.SIZES
         pending += [(source, if_dynamic) for source in op.inputs or captured]
     return found
+
+
+def _may_change_shape(tensor: tf.Tensor) -> bool:
+    """A rank that is unknown while tracing is still fixed once XLA compiles."""
+    if tensor.shape.is_fully_defined() or tensor.op.type == "Shape":
+        return False
+    return not tensor.dtype.is_integer or dependence([tensor]) is not Dependence.CONSTANTS

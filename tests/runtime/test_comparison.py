@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfbackend.verify import comparison
+from tfbackend.runtime import comparison
 
 BFLOAT16 = tf.bfloat16.as_numpy_dtype
 

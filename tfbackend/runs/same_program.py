@@ -1,0 +1,72 @@
+"""Decides whether a launch's program is the one that a run was started with.
+
+Fingerprints settle it, unless the two were compiled by releases that make different graphs of one
+program. Then both are tried on a few of the run's clients.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tfbackend import errors
+from tfbackend.data.shards import ShardReader
+from tfbackend.mapreduce import fingerprint
+from tfbackend.mapreduce.package import Package
+from tfbackend.rounds.values import Leaves
+from tfbackend.runs.directory import RunFolder
+from tfbackend.runtime import comparison, keys
+from tfbackend.runtime.staged_runner import StagedRunner
+
+_TRIAL_CLIENTS = 8
+
+
+def could_be_same(stored: Package, given: Package) -> bool:
+    """Whether all that can be compared without data agrees."""
+    if fingerprint.revision_of(stored.fingerprint) == fingerprint.revision_of(given.fingerprint):
+        return stored.fingerprint == given.fingerprint
+    return _outline(stored) == _outline(given)
+
+
+def rounds_agree(stored: Package, given: Package, folder: RunFolder, clients: ShardReader) -> bool:
+    """Whether both give the same round, with the same draws, from the run's newest sound state."""
+    state = _newest_state(folder)
+    population = len(clients.store)
+    spread = np.linspace(0, population, min(population, _TRIAL_CLIENTS), endpoint=False)
+    positions = [int(position) for position in spread]
+    (expected, failed), (found, failed_now) = (
+        _trial_round(package, state, clients, positions) for package in (stored, given)
+    )
+    skipped = [False] * len(expected)
+    return failed == failed_now and not comparison.first_difference(expected, found, skipped)
+
+
+def _outline(package: Package) -> tuple[object, ...]:
+    graphs, config = package.contents.graphs, package.grappler_config
+    settings = list(fingerprint.settings_in_state(graphs, config))
+    return str(package.contents.round_type), config, package.privacy, settings
+
+
+def _newest_state(folder: RunFolder) -> Leaves:
+    for commit in reversed(folder.read_commits()):
+        if commit.checkpoint is not None:
+            try:
+                return folder.read_tensors(commit.checkpoint)
+            except errors.DamageError:
+                continue
+    raise errors.DamageError(
+        f"No checkpoint in {folder.path} is sound. Restore it from a copy, or choose another --out."
+    )
+
+
+def _trial_round(
+    package: Package, state: Leaves, clients: ShardReader, positions: list[int]
+) -> tuple[Leaves, list[int]]:
+    """The round's result, and the positions of the clients that failed and were left out."""
+    runner, key = StagedRunner(package.staged, xla=False), keys.round_key(0, 0)
+    remaining, failed = list(positions), []
+    while True:
+        shard = clients.read(np.array(remaining, np.int64))
+        try:
+            return runner.run(state, [[shard]], key, server_key=key).server, failed
+        except errors.ClientError as error:
+            failed.append(remaining.pop(list(shard.ids).index(error.client_id)))
