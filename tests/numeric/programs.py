@@ -37,8 +37,8 @@ TEMPLATES = {
         tf.maximum({a}, {b}); tf.minimum({a}, {k}); tf.maximum({a}, {k} * {a});
         tf.nn.relu({a}); tf.nn.relu6({a}); tf.nn.leaky_relu({a}); tf.math.divide_no_nan({a}, {b});
         near(tf.sqrt({a})); near(tf.math.rsqrt({a})); near(tf.math.reciprocal({a}));
-        near(tf.exp({a})); near(tf.math.log({a})); near(tf.tanh({a})); near(tf.sigmoid({a}));
-        near(tf.nn.softplus({a})); near(tf.nn.softmax(full({a}))); near(tf.pow({a}, {k}));
+        near(tf.exp({a})); near(tf.math.log({a})); tanh({a}); sigmoid({a});
+        near(tf.nn.softplus({a})); softmax(full({a})); near(tf.pow({a}, {k}));
         real({a} < {b}); real({a} >= {k}); real({a} == {b}); real(~({a} >= {k}));
         real(~({a} < {b})); real(({a} > {k}) & ~({b} <= {k})); real(tf.math.is_nan({a}));
         real(tf.math.is_finite({a})); real({a} > {k}) * {b}; tf.where({a} > {k}, {b}, {c});
@@ -82,15 +82,15 @@ class Program:
     def __str__(self):
         return "; ".join(self.lines) + (", and its gradient" if self.is_gradient else "")
 
-    def __call__(self, x, nudge=lambda tensor: tensor):
-        """`nudge` is applied wherever rounding may differ."""
-        names = {**_helpers(x), "near": nudge, "terms": nudge}
+    def __call__(self, x, nudge=None):
+        """`nudge`, if given, is applied wherever rounding may differ."""
+        names = {**_helpers(x), **_inexact_ops(nudge)}
         with tf.GradientTape() as tape:
             if self.is_gradient:
                 tape.watch(x)
             for index, code in enumerate(map(_compiled, self.lines)):
                 exec(code, names)
-                if self.is_gradient:  # A gradient is a sum over the uses of a value.
+                if self.is_gradient and nudge:  # A gradient is a sum over the uses of a value.
                     names[f"v{index}"] = _nudge_gradient(names[f"v{index}"], nudge)
             result = names["full"](names[f"v{len(self.lines) - 1}"])
         if not self.is_gradient:
@@ -105,9 +105,27 @@ def _compiled(line):
 
 
 def _nudge_gradient(tensor, nudge):
-    if not tf.executing_eagerly():
-        return tensor
     return tf.custom_gradient(lambda t: (tf.identity(t), nudge))(tensor)
+
+
+def _inexact_ops(nudge):
+    """The gradients of some ops are made from their results, and so must see the nudge."""
+
+    def saturating(function, gradient):
+        def nudged(x):
+            y = nudge(function(x))
+            return y, lambda dy: gradient(y, dy)
+
+        return tf.custom_gradient(nudged) if nudge else function
+
+    return {
+        **dict.fromkeys(("near", "terms"), nudge or (lambda tensor: tensor)),
+        "tanh": saturating(tf.tanh, lambda y, dy: dy * (1 - y * y)),
+        "sigmoid": saturating(tf.sigmoid, lambda y, dy: dy * (y * (1 - y))),
+        "softmax": saturating(
+            tf.nn.softmax, lambda y, dy: (dy - tf.reduce_sum(dy * y, 1, True)) * y
+        ),
+    }
 
 
 def _helpers(x):

@@ -53,7 +53,7 @@ class Trial:
                 continue
             self.programs.append(program)
 
-    def _eagerly(self, program, nudge=lambda tensor: tensor):
+    def _eagerly(self, program, nudge=None):
         batches = (
             client["x"][start : start + self.batch_size]
             for client in self.clients

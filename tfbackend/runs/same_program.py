@@ -63,7 +63,8 @@ def _trial_round(
 ) -> tuple[Leaves, list[int]]:
     """The round's result, and the positions of the clients that failed and were left out."""
     runner, key = StagedRunner(package.staged, xla=False), keys.round_key(0, 0)
-    remaining, failed = list(positions), []
+    remaining = list(positions)
+    failed: list[int] = []
     while True:
         shard = clients.read(np.array(remaining, np.int64))
         try:

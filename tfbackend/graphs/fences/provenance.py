@@ -158,6 +158,7 @@ def _folded_size(op: str, inputs: Sequence[Provenance]) -> int | None:
     if not inputs or any(each.kind is not Kind.CONSTANT for each in inputs):
         return None
     sizes = [each.size for each in inputs]
+    size: float
     if op in _NO_LARGER_THAN_FIRST_INPUT:
         size = sizes[0]
     elif op in _JOINS:
