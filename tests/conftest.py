@@ -33,3 +33,9 @@ def loopback_only():
         for name in ("connect", "connect_ex"):
             patch.setattr(socket.socket, name, guarded(getattr(socket.socket, name)))
         yield
+
+
+@pytest.fixture
+def unfenced(monkeypatch):
+    """Lets Grappler change values, so that a result shows whether it ran."""
+    monkeypatch.setattr("tfbackend.graphs.fences.for_grappler.fenced", lambda graph: graph)

@@ -128,7 +128,7 @@ def absorbing():
     return total
 
 
-def test_the_bypass_of_grappler_holds_on_beam():
+def test_the_bypass_of_grappler_holds_on_beam(unfenced):
     config = tf.compat.v1.ConfigProto()
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     bypassed = programs.Package.from_process(absorbing(), config)

@@ -100,7 +100,7 @@ def test_a_seed_repeats_the_clients_draws_in_a_new_context():
     assert len(set(draws(1))) == 3
 
 
-def test_a_context_takes_a_grappler_config():
+def test_a_context_takes_a_grappler_config(unfenced):
     cancel = tff.tensorflow.computation(lambda x: (x + 1e8) - 1e8, np.float32)
     bypass = tf.compat.v1.ConfigProto()
     bypass.graph_options.rewrite_options.disable_meta_optimizer = True

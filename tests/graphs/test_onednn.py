@@ -93,6 +93,18 @@ def test_the_reference_executor_agrees():
     assert_same(summed(clients), expected)
 
 
+def test_pooling_over_a_nan_gives_its_gradient_to_the_entry_that_the_plain_kernel_does():
+    def gradient(x):
+        y = tf.nn.max_pool2d(x, 2, 2, "VALID")
+        window = {"ksize": [1, 2, 2, 1], "strides": [1, 2, 2, 1], "padding": "VALID"}
+        return tf.raw_ops.MaxPoolGrad(orig_input=x, orig_output=y, grad=tf.ones_like(y), **window)
+
+    images = np.float32([np.roll([np.nan, 1, 3, 2], n) for n in range(4)]).reshape(4, 2, 2, 1)
+    summed = Summed(gradient, tff.TensorType(np.float32, images.shape))
+    assert "MaxPoolGrad" in onednn_operations(summed)
+    assert_same(summed([images]), gradient(tf.constant(images, tf.float64)))
+
+
 def test_grouped_and_dilated_convolutions_train():
     """TensorFlow's plain kernels have no gradient for either, so the answer is built otherwise."""
 

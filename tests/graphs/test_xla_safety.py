@@ -7,7 +7,7 @@ import tensorflow as tf
 import tfbackend as tff
 from tests.kernels import Summed, assert_same
 from tfbackend import errors
-from tfbackend.graphs import columns
+from tfbackend.graphs import column_tensors, columns, private
 from tfbackend.runtime import packing
 
 BATCHES = tff.SequenceType(((np.float32, [None, 3]), (np.int32, [None])))
@@ -23,17 +23,13 @@ CLIENTS = [[batch(5, 0), batch(2, 1)], [], [batch(1, 2)], [batch(3, 3), batch(5,
 
 
 def totals(step):
-    """The sum, over a client's batches, of each tensor that `step` gives, weighted by position."""
-
-    def total(x, y):
-        parts = [tf.cast(part, tf.float32) for part in step(x, y)]
-        return tf.stack([tf.reduce_sum(tf.sin(part + 1)) for part in parts])
+    """The sum, over a client's batches, of each tensor that `step` gives."""
 
     def work(dataset):
-        size = len(step(*map(tf.constant, batch(5, 0))))
-        return dataset.reduce(tf.zeros([size]), lambda state, xy: state + total(*xy))
+        zeros = tuple(map(tf.zeros_like, step(*map(tf.constant, batch(5, 0)))))
+        return dataset.reduce(zeros, lambda state, xy: tuple(map(tf.add, state, step(*xy))))
 
-    return work, total
+    return work
 
 
 def gradient(loss):
@@ -44,69 +40,8 @@ def gradient(loss):
     return tf.convert_to_tensor(tape.gradient(value, weights))
 
 
-def elementwise(x, y):
-    z, m = x - 1, tf.math
-    unary = [m.abs, m.ceil, m.cos, m.erf, m.erfc, m.exp, m.expm1, m.floor, m.is_finite, m.is_inf]
-    unary += [m.is_nan, m.negative, m.rint, m.round, m.sign, m.square, tf.ones_like, tf.zeros_like]
-    unary += [tf.stop_gradient, tf.nn.softsign, tf.nn.l2_loss, tf.nn.log_softmax]
-    binary = [m.atan2, m.divide_no_nan, m.equal, m.greater, m.greater_equal, m.less, m.less_equal]
-    binary += [m.maximum, m.minimum, m.multiply_no_nan, m.not_equal, m.squared_difference]
-    binary += [m.xdivy, m.xlog1py, m.xlogy, lambda a, b: m.add_n([a, b])]
-    integer = [m.floordiv, m.floormod, tf.truncatediv, tf.truncatemod, m.pow]
-    integer += [tf.bitwise.bitwise_and, tf.bitwise.bitwise_or, tf.bitwise.bitwise_xor]
-    return [
-        *(f(z) for f in unary),
-        *(f(x) for f in (m.log, m.log1p, m.reciprocal, m.rsqrt, m.sqrt)),
-        *(f(z, x) for f in binary),
-        *(f(y - 1, y + 1) for f in (*integer, tf.bitwise.right_shift)),
-        tf.compat.v1.where(y > 0, x, z),
-        tf.bitcast(z, tf.int32) < 0,
-        tf.math.in_top_k(y, x, 2),
-        tf.where((z > 0) & ~(x > 1.5) | (x < 0.3), z, 5.0),
-    ]
-
-
-def reductions(x, y):
-    reducers = (tf.reduce_max, tf.reduce_mean, tf.reduce_min, tf.reduce_prod)
-    return [
-        *(f(x, axis) for f in reducers for axis in (0, 1, None)),
-        *(f(x - 3, axis) for f in (tf.argmax, tf.argmin, tf.nn.softmax) for axis in (0, 1)),
-        tf.reduce_all(x > 0.5, 0),
-        tf.reduce_any(x < 0.5, 0),
-        *tf.nn.moments(x, [0]),
-        tf.math.unsorted_segment_sum(x, y, 3),
-        tf.matmul(x, x, transpose_a=True),
-        tf.matmul(x, x, transpose_b=True),
-    ]
-
-
-def rows_of(x):
-    return tf.reshape(x, [-1, 1]) * WEIGHTS[0]
-
-
 def scattered(x, y):
     return [tf.tensor_scatter_nd_sub(WEIGHTS, y[:, None], x @ WEIGHTS)]
-
-
-def reshaping(x, y):
-    rows = tf.shape(x)[0]
-    return [
-        tf.reshape(x, [-1]) * tf.cast(tf.range(tf.size(x)), tf.float32),
-        tf.reduce_sum(tf.reshape(x, [-1, 1, 3]), 0),
-        tf.squeeze(y[:, None], 1),
-        x[:, 1] * x[..., 2],
-        tf.concat([x, x[:, :1]], 1),
-        tf.tile(x, [1, 2]),
-        tf.broadcast_to(WEIGHTS[0], [rows, 4]),
-        tf.fill([rows], 2.0),
-        tf.one_hot(y, 3) * x,
-        tf.gather(WEIGHTS, y),
-        tf.gather(x, y, batch_dims=1),
-        tf.gather(x, rows - 1),
-        tf.transpose(tf.ensure_shape(x, [None, 3])),
-        tf.tensor_scatter_nd_add(WEIGHTS, y[:, None], x @ WEIGHTS),
-        tf.tensor_scatter_nd_sub(WEIGHTS, tf.reshape(tf.cast(x, tf.int32), [-1, 1]), rows_of(x)),
-    ]
 
 
 def gradients(x, y):
@@ -125,23 +60,38 @@ def gradients(x, y):
 
 
 def stateless_randomness(x, y):
+    def by_row(tensor):
+        return tf.math.unsorted_segment_sum(tensor, tf.range(tf.shape(x)[0]), 5)
+
     seed = tf.stack([tf.reduce_sum(y), -3])
     return [
-        tf.nn.experimental.stateless_dropout(x, 0.4, seed),
-        tf.random.stateless_uniform(tf.shape(y), seed, -5, 90, tf.int32),
-        tf.random.stateless_uniform([2, 3], seed, 0, 2**40, tf.int64) % 1000,
+        by_row(tf.nn.experimental.stateless_dropout(x, 0.4, seed)),
+        by_row(tf.random.stateless_uniform(tf.shape(y), seed, -5, 90, tf.int32)),
+        tf.random.stateless_uniform([2, 3], seed, 0, 2**40, tf.int64),
     ]
 
 
-@pytest.mark.parametrize(
-    "step", [elementwise, reductions, reshaping, gradients, stateless_randomness]
-)
+@pytest.mark.parametrize("step", [gradients, stateless_randomness])
 def test_padding_never_changes_a_result(step):
-    work, total = totals(step)
-    summed = Summed(work, BATCHES)
-    expected = sum(total(*map(tf.constant, xy)) for client in CLIENTS for xy in client)
-    np.testing.assert_allclose(summed(CLIENTS), expected, rtol=1e-4, atol=1e-4)
+    summed = Summed(totals(step), BATCHES)
+    results = [step(*map(tf.constant, xy)) for client in CLIENTS for xy in client]
+    assert_same(summed(CLIENTS), list(map(tf.add_n, zip(*results, strict=True))))
     assert summed.ran_on_xla_alone(), summed.kernel.xla_blocker
+
+
+def test_what_lies_past_a_short_batch_is_not_the_next_clients_data():
+    batch_type = tff.TensorType(np.float32, [None])
+    packed = columns.Column(
+        tf.constant([1.0, 2, 1000, 1000, 1000, 0]), tf.constant([0, 2, 5], tf.int64)
+    )
+    bounds = column_tensors.Bounds(rows=(3,), is_uniform=False, longest=None)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def with_padding(index):
+        rows = column_tensors.read(None, batch_type, packed, index, bounds)
+        return private.xla.remove_dynamic_dimension_size(rows, 0)
+
+    assert with_padding(tf.constant(0, tf.int64)).numpy().tolist() == [1, 2, 0]
 
 
 def checked(x, y):

@@ -87,7 +87,7 @@ def test_the_package_records_the_users_config_over_the_defaults(tmp_path):
 
 
 @pytest.mark.parametrize("runner", ["inline", "FnApiRunner"])
-def test_the_bypass_holds_at_run_time(runner, tmp_path):
+def test_the_bypass_holds_at_run_time(runner, tmp_path, unfenced):
     cancel = local(lambda x: (x + 1e8) - 1e8, np.float32)
 
     @tff.federated_computation(at_clients(np.float32))

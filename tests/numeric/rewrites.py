@@ -61,6 +61,7 @@ GRAPPLER = {
     "guard behind a reshape": lambda x: tf.reshape(tf.identity(1 - x), [4, 8]) + 1e-8,
     "guard behind a product with one": lambda x: (1 - x) * 1 + 1e-8,
     "guard in a function": lambda x: in_function(tf.add, 1 - x, tf.constant(1e-8)),
+    "guard in add_n": lambda x: tf.add_n([tf.ones_like(x), -x, tf.fill(x.shape, 1e-8)]),
     "timestamps": lambda x: (x - 1.7e9) + 30,
     "sums of several shapes": lambda x: ((x + x[3, 7]) + x[0]) + -x[3, 7],
     "common factor": lambda x: x * Y + x * tf.sign(x),

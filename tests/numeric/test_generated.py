@@ -3,7 +3,7 @@
 import pytest
 
 from tests.numeric.trials import Trial
-from tfbackend.graphs.fences import for_grappler, for_xla
+from tfbackend.graphs.fences import for_xla
 
 UNDER_XLA, ON_TENSORS = 0, 1
 
@@ -22,8 +22,7 @@ def test_more_programs_agree_with_eager_tensorflow(seed):
 
 
 @pytest.mark.slow
-def test_the_programs_find_a_lack_of_fences_for_grappler(monkeypatch):
-    monkeypatch.setattr(for_grappler, "fenced", lambda graph: graph)
+def test_the_programs_find_a_lack_of_fences_for_grappler(unfenced):
     assert any(any(Trial(seed).disagreements(["form"])) for seed in range(1, 100, 5))
 
 

@@ -104,8 +104,7 @@ def test_grappler_changes_no_value_with_onednn_turned_on():
 
 
 @pytest.mark.slow
-def test_without_its_fences_grappler_changes_values(monkeypatch):
-    monkeypatch.setattr(for_grappler, "fenced", lambda graph: graph)
+def test_without_its_fences_grappler_changes_values(unfenced):
     wrong = wrong_ones(rewrites.GRAPPLER, results_of("form", rewrites.GRAPPLER, None))
     assert {"guard", "quotient", "times zero", "negated comparison"} <= set(wrong)
 

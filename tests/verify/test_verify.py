@@ -60,7 +60,7 @@ def test_random_work_does_not_hide_a_bad_zero():
     assert verify(program).disagreement.piece == "zero"
 
 
-def test_an_answer_that_grappler_changes_is_traced_to_its_graph():
+def test_an_answer_that_grappler_changes_is_traced_to_its_graph(unfenced):
     program, _ = aggregating(work=lambda x: (x + 1e8) - 1e8)
     disagreement = verify(program).disagreement
     assert (disagreement.piece, disagreement.leaf.partition(",")[0]) == ("work", "output.total")

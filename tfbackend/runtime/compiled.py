@@ -26,8 +26,8 @@ _FIRST_SHARD_CLIENTS = 16
 class CompiledEngine:
     """Compiles each computation once, and runs it on the kernel. Threads may share an engine.
 
-    Without a `grappler_config`, graphs get only the passes that any `tf.function` gets, since the
-    aggressive ones may turn `NaN * 0` into 0. With a `seed`, the clients' draws follow from it and
+    Without a `grappler_config`, graphs get only the passes that any `tf.function` gets, and only
+    as they are loaded, which starts sooner. With a `seed`, the clients' draws follow from it and
     from the number of earlier calls that reached the clients.
     """
 

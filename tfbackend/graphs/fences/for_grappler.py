@@ -17,6 +17,7 @@ from tfbackend.graphs.fences import hazards, provenance
 from tfbackend.graphs.fences.provenance import Kind, Provenance
 
 _KEEP = "_grappler_do_not_remove"
+_MAX_SHORT_SUM = 8  # Up to here, eager `add_n` goes from left to right.
 
 
 def fenced(graph: bindings.Graph) -> bindings.Graph:
@@ -63,6 +64,7 @@ def _add_fences(
     nodes: Any, given: Mapping[str, Provenance], roots: Sequence[str], output_suffix: str
 ) -> None:
     """Nodes that the roots do not need get no fence, which would keep them from being pruned."""
+    _pair_up_short_sums(nodes, output_suffix.replace("output", "sum"))
     known = dict(given)
     fences: dict[tuple[str, str], str] = {}
     for node in list(_needed_in_order(nodes, roots)):
@@ -79,6 +81,16 @@ def _add_fences(
                 fence.attr[_KEEP].b = True
                 fences[key] = fence.name + output_suffix
             node.input[position] = fences[key]
+
+
+def _pair_up_short_sums(nodes: Any, output_suffix: str) -> None:
+    """Grappler sorts the terms of an `AddN`, which could lose a guard. Two have no order."""
+    for node in [node for node in nodes if node.op == "AddN" and provenance.is_inexact(node)]:
+        while 2 < node.attr["N"].i <= _MAX_SHORT_SUM:
+            pair = nodes.add(name=f"pair/{len(nodes)}", op="AddN", input=node.input[:2])
+            pair.attr["T"].type, pair.attr["N"].i = node.attr["T"].type, 2
+            node.input[:2] = [pair.name + output_suffix]
+            node.attr["N"].i -= 1
 
 
 def _inputs_at_risk(node: Any, inputs: Sequence[Provenance]) -> Iterator[int]:

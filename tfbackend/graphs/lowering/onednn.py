@@ -90,7 +90,8 @@ def _pooling_gradient(call: Call) -> Sequence[Value] | None:
         return _create("MaxPoolGrad", [images, again, gradient, workspace], attrs)[0]
 
     fits = tf.reduce_all(tf.shape(gradient) == tf.shape(pooled))  # Only the plain op checks.
-    return [_unless_empty(plain, with_workspace, lambda: call.emit()[0], fits)]
+    is_ordered = ~tf.math.is_nan(tf.reduce_sum(images))  # The two rank NaN differently.
+    return [_unless_empty(plain, with_workspace, lambda: call.emit()[0], fits, is_ordered)]
 
 
 def _slides_over_fixed_images(call: Call) -> bool:

@@ -74,6 +74,14 @@ def _add_all(call: Call) -> Sequence[Value]:
     return [functools.reduce(tf.add, others, first)]
 
 
+def _axis_from_the_start(call: Call) -> Sequence[Value] | None:
+    """Gradients compute `axis % rank`, which other rules need to know."""
+    axis, rank = map(static_value, call.inputs)
+    if axis is None or rank is None or rank.shape or not call.attr("T").is_integer or rank <= 0:
+        return None
+    return [tf.constant(axis % rank, call.attr("T"))]
+
+
 def _range(call: Call) -> Sequence[Value] | None:
     """Floats are stepped by TensorFlow's own kernel, whose rounding decides how many there are."""
     if not call.attr("Tidx").is_floating:
@@ -93,6 +101,7 @@ def _rule(formula: Callable[..., tf.Tensor]) -> Rule:
 RULES: dict[str, Rule] = {
     **{op: _rule(formula) for op, formula in _ELEMENTWISE.items()},
     "AddN": _add_all,
+    "FloorMod": _axis_from_the_start,
     "Maximum": _keeping_nan,
     "Minimum": _keeping_nan,
     "Mean": _mean,
