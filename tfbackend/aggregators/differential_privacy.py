@@ -167,12 +167,13 @@ class DifferentiallyPrivateFactory(UnweightedAggregationFactory):
         def clip(value: Any, bound: tf.Tensor) -> tuple[Any, tf.Tensor]:
             return tensors.clip(value, value_type, bound)
 
-        @tensorflow_computation(value_type, np.float32)
+        @tensorflow_computation(tensors.widened_type(value_type), np.float32)
         def release(total: Any, bound: tf.Tensor) -> Any:
             stddev, cohort = query.noise_multiplier * bound, query.privacy.clients_per_round
-            return tensors.map_leaves(
+            mean = tensors.map_leaves(
                 lambda x: tensors.noisy_mean(x, stddev, cohort), total, value_type
             )
+            return tensors.narrowed(mean, value_type)
 
         def start() -> DPAggregatorState:
             return DPAggregatorState(query.clip.start(), operators.federated_value((), SERVER))
@@ -183,9 +184,10 @@ class DifferentiallyPrivateFactory(UnweightedAggregationFactory):
                 clip, (value, operators.federated_broadcast(bound))
             )
             query_state, metrics = query.clip.advance(state.query_state, norms)
+            total = operators.federated_sum(tensors.widened_at_clients(clipped))
             return (
                 DPAggregatorState(query_state, state.agg_state),
-                operators.federated_map(release, (operators.federated_sum(clipped), bound)),
+                operators.federated_map(release, (total, bound)),
                 OrderedDict(dp_query_metrics=metrics, dp=operators.federated_value((), SERVER)),
             )
 

@@ -1,4 +1,7 @@
-"""Means, as the quotient of two sums that other factories may compute."""
+"""Means, as the quotient of two sums that other factories may compute.
+
+Those are given float32 for 16-bit floats, whose total may overflow where their mean does not.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -7,14 +10,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.aggregators import checks, privacy
+from tfbackend.aggregators import checks, privacy, tensors
 from tfbackend.aggregators.factory import (
     UnweightedAggregationFactory,
     WeightedAggregationFactory,
     build_process,
 )
 from tfbackend.aggregators.sum import sum_by_default
-from tfbackend.aggregators.tensors import map_leaves
 from tfbackend.language import types
 from tfbackend.language.placements import CLIENTS
 from tfbackend.templates.aggregation import AggregationProcess
@@ -50,8 +52,8 @@ class MeanFactory(WeightedAggregationFactory):
                 "MeanFactory needs the type of one client's weight, with no placement, such as "
                 f"TensorType(np.float32); got {weight_type}."
             )
-        value_sum = self._value_sum.create(value_type)
-        weight_sum = self._weight_sum.create(weight_type)
+        value_sum = self._value_sum.create(tensors.widened_type(value_type))
+        weight_sum = self._weight_sum.create(tensors.widened_type(weight_type))
 
         def start() -> Any:
             return OrderedDict(
@@ -59,12 +61,13 @@ class MeanFactory(WeightedAggregationFactory):
             )
 
         def step(state: Any, value: Any, weight: Any) -> tuple[Any, Any, Any]:
-            weighted = _scale(tf.math.multiply, value, weight)
+            value, weight = tensors.widened_at_clients(value), tensors.widened_at_clients(weight)
+            weighted = _scale(tf.math.multiply, value, weight, value.type_signature.member)
             values = value_sum.next(state.value_sum_process, weighted)
             weights = weight_sum.next(state.weight_sum_process, weight)
             return (
                 OrderedDict(value_sum_process=values.state, weight_sum_process=weights.state),
-                _scale(self._divide, values.result, weights.result),
+                _scale(self._divide, values.result, weights.result, value_type),
                 OrderedDict(mean_value=values.measurements, mean_weight=weights.measurements),
             )
 
@@ -92,18 +95,18 @@ class UnweightedMeanFactory(UnweightedAggregationFactory):
 
     def create(self, value_type: types.Type) -> AggregationProcess:
         checks.check_floats(value_type, "UnweightedMeanFactory")
-        value_sum = self._value_sum.create(value_type)
+        value_sum = self._value_sum.create(tensors.widened_type(value_type))
         count_sum = self._count_sum.create(types.TensorType(np.int32))
 
         def start() -> Any:
             return value_sum.initialize(), count_sum.initialize()
 
         def step(state: Any, value: Any) -> tuple[Any, Any, Any]:
-            values = value_sum.next(state[0], value)
+            values = value_sum.next(state[0], tensors.widened_at_clients(value))
             counts = count_sum.next(state[1], operators.federated_value(1, CLIENTS))
             return (
                 (values.state, counts.state),
-                _scale(tf.math.divide, values.result, counts.result),
+                _scale(tf.math.divide, values.result, counts.result, value_type),
                 OrderedDict(mean_value=values.measurements, mean_count=counts.measurements),
             )
 
@@ -111,12 +114,15 @@ class UnweightedMeanFactory(UnweightedAggregationFactory):
         return build_process(start, step, value_type, privacy=mechanism)
 
 
-def _scale(operation: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], value: Any, factor: Any) -> Any:
+def _scale(operation: Callable[..., tf.Tensor], value: Any, factor: Any, result: types.Type) -> Any:
     """Multiplies or divides every tensor of a placed value by a factor at the same place."""
     value_type = value.type_signature.member
 
     @tensorflow_computation(value_type, factor.type_signature.member)
     def scale(value: Any, factor: tf.Tensor) -> Any:
-        return map_leaves(lambda x: operation(x, tf.cast(factor, x.dtype)), value, value_type)
+        scaled = tensors.map_leaves(
+            lambda x: operation(x, tf.cast(factor, x.dtype)), value, value_type
+        )
+        return tensors.narrowed(scaled, result)
 
     return operators.federated_map(scale, (value, factor))

@@ -4,9 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from tfbackend.graphs import specs
 from tfbackend.language import leaves, types
+from tfbackend.tracing import operators
+from tfbackend.tracing.tensorflow import tensorflow_computation
 
 
 def map_leaves(fn: Callable[[tf.Tensor], tf.Tensor], value: Any, value_type: types.Type) -> Any:
@@ -17,7 +21,36 @@ def map_leaves(fn: Callable[[tf.Tensor], tf.Tensor], value: Any, value_type: typ
 
 def widened(tensor: tf.Tensor) -> tf.Tensor:
     """Casts 16-bit floats, whose sums and squares overflow early, to float32."""
-    return tf.cast(tensor, tf.float32) if tensor.dtype.size < 4 else tensor
+    return tf.cast(tensor, tf.float32) if _is_half(tensor.dtype) else tensor
+
+
+def widened_type(value_type: types.Type) -> types.Type:
+    """The type of a value once each of its tensors is `widened`."""
+
+    def wide(leaf: Any) -> types.Type:
+        return types.TensorType(np.float32, leaf.shape) if _is_half(specs.tf_dtype(leaf)) else leaf
+
+    return leaves.map_types(wide, value_type)
+
+
+def widened_at_clients(value: Any) -> Any:
+    """A value at the clients, with each of its tensors `widened`."""
+    member = value.type_signature.member
+    if widened_type(member) == member:
+        return value
+    widen = tensorflow_computation(lambda parts: map_leaves(widened, parts, member), member)
+    return operators.federated_map(widen, value)
+
+
+def narrowed(value: Any, value_type: types.Type) -> Any:
+    """A value of the `widened_type`, back in `value_type`."""
+    leaf_types: list[Any] = leaves.leaf_types(value_type)
+    pairs = zip(leaves.flatten_value(value, value_type), leaf_types, strict=True)
+    return leaves.pack_value([tf.cast(x, specs.tf_dtype(leaf)) for x, leaf in pairs], value_type)
+
+
+def _is_half(dtype: tf.DType) -> bool:
+    return dtype.is_floating and dtype.size < 4
 
 
 def global_norm(tensors: Sequence[tf.Tensor], order: float) -> tf.Tensor:
@@ -68,7 +101,6 @@ def clip(value: Any, value_type: types.Type, bound: tf.Tensor) -> tuple[Any, tf.
 
 def noisy_mean(total: tf.Tensor, stddev: tf.Tensor | float, denominator: float) -> tf.Tensor:
     """Adds Gaussian noise to a sum and divides it by a number that no client can change."""
-    wide = widened(total)
     # The op has no seed on purpose: the server then draws from the operating system's entropy.
-    noise = tf.random.normal(tf.shape(wide), dtype=wide.dtype) * tf.cast(stddev, wide.dtype)
-    return tf.cast((wide + noise) / denominator, total.dtype)
+    noise = tf.random.normal(tf.shape(total), dtype=total.dtype) * tf.cast(stddev, total.dtype)
+    return (total + noise) / denominator

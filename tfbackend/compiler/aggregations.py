@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.compiler import local_steps, plan
+from tfbackend.compiler import local_steps, plan, totals
 from tfbackend.graphs import flat_tracing, specs
 from tfbackend.language import dtypes, leaves, placements, types
 
@@ -17,9 +17,6 @@ Vars = Sequence[plan.Var]
 Tensors = Sequence[tf.Tensor]
 
 _COUNT = types.TensorType(np.int64)
-# A float32 total stops growing long before a million clients, so small ones are kept in float64.
-# For a model's weights that would cost more than it gains.
-_MAX_WIDENED_VALUES = 1024
 
 
 class Fold(abc.ABC):
@@ -86,16 +83,21 @@ class TracedFold(Fold):
         return local_steps.apply(fn, arguments, self.accumulator_types, placements.SERVER)
 
 
-class Reduction(TracedFold):
-    """A sum, minimum or maximum. The accumulator is a count of clients, then a total per leaf."""
+class _Reduction(TracedFold):
+    """The accumulator is a count of clients, then tensors that `combine` joins one by one."""
 
-    def __init__(self, step: plan.Aggregate, combine: Callable[..., tf.Tensor] = tf.add) -> None:
+    def __init__(
+        self,
+        step: plan.Aggregate,
+        combine: Callable[..., tf.Tensor],
+        total_types: Sequence[Any],
+    ) -> None:
         super().__init__(step)
         self.upload = step.values
         self._combine = combine
-        self._result_types: list[Any] = [var.type for var in step.outputs]
-        self._total_types = [_widened(leaf) for leaf in self._result_types]
-        self.accumulator_types = [_COUNT, *self._total_types]
+        self._result_types = _result_types(step)
+        self._total_types = total_types
+        self.accumulator_types = [_COUNT, *total_types]
 
     def _zero(self, settings: Tensors) -> Tensors:
         return [tf.zeros([], tf.int64), *map(self._identity, self._total_types)]
@@ -114,28 +116,47 @@ class Reduction(TracedFold):
         return [tf.ones([], tf.int64), *_cast(upload, self._total_types)]
 
     def _merge(self, left: Tensors, right: Tensors) -> Tensors:
-        totals = zip(self._total_types, left[1:], right[1:], strict=True)
+        pairs = zip(self._total_types, left[1:], right[1:], strict=True)
         return [
             left[0] + right[0],
-            *(combine_leaf(self._combine, leaf, a, b, left[0], right[0]) for leaf, a, b in totals),
+            *(combine_leaf(self._combine, leaf, a, b, left[0], right[0]) for leaf, a, b in pairs),
         ]
 
     def _report(self, accumulator: Tensors) -> Tensors:
         return _cast(accumulator[1:], self._result_types)
 
 
-class Mean(Reduction):
+class Extreme(_Reduction):
+    """A minimum or a maximum."""
+
+    def __init__(self, step: plan.Aggregate, combine: Callable[..., tf.Tensor]) -> None:
+        super().__init__(step, combine, _result_types(step))
+
+
+class Sum(_Reduction):
+    """Only `report` looks for an overflow, so that no grouping matters and no client is blamed."""
+
+    def __init__(self, step: plan.Aggregate) -> None:
+        super().__init__(step, tf.add, totals.part_types(_result_types(step)))
+
+    def _of_one(self, accumulator: Tensors, upload: Tensors) -> Tensors:
+        return [tf.ones([], tf.int64), *totals.terms(upload, self._result_types)]
+
+    def _report(self, accumulator: Tensors) -> Tensors:
+        return totals.results(accumulator[1:], self._result_types, self.step.intrinsic.uri)
+
+
+class Mean(Sum):
     def _report(self, accumulator: Tensors) -> Tensors:
         return _divide(accumulator[1:], accumulator[0], self._result_types)
 
 
-class WeightedMean(Reduction):
+class WeightedMean(_Reduction):
     """Sums the weighted leaves, and the weights as one more."""
 
     def __init__(self, step: plan.Aggregate) -> None:
-        super().__init__(step)
-        self._total_types.append(types.TensorType(np.float64))
-        self.accumulator_types = [_COUNT, *self._total_types]
+        weight = types.TensorType(np.float64)
+        super().__init__(step, tf.add, [*totals.part_types(_result_types(step)), weight])
 
     def _of_one(self, accumulator: Tensors, upload: Tensors) -> Tensors:
         one, *values, weight = super()._of_one(accumulator, upload)
@@ -207,16 +228,13 @@ def combine_leaf(
     )
 
 
-def _widened(leaf: types.TensorType) -> types.TensorType:
-    size = dtypes.num_elements_in_shape(leaf.shape)
-    if specs.tf_dtype(leaf).is_floating and size is not None and size <= _MAX_WIDENED_VALUES:
-        return types.TensorType(np.float64, leaf.shape)
-    return leaf
+def _result_types(step: plan.Aggregate) -> list[Any]:
+    return [var.type for var in step.outputs]
 
 
 def _cast(tensors: Tensors, leaf_types: Sequence[types.TensorType]) -> list[tf.Tensor]:
     return [tf.cast(t, specs.tf_dtype(leaf)) for t, leaf in zip(tensors, leaf_types, strict=True)]
 
 
-def _divide(totals: Tensors, by: tf.Tensor, leaf_types: Sequence[types.TensorType]) -> Tensors:
-    return _cast([total / tf.cast(by, total.dtype) for total in totals], leaf_types)
+def _divide(sums: Tensors, by: tf.Tensor, leaf_types: Sequence[types.TensorType]) -> Tensors:
+    return _cast([total / tf.cast(by, total.dtype) for total in sums], leaf_types)

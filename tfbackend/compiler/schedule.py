@@ -47,13 +47,13 @@ class StageBoundary:
 # A new aggregation is a row here, beside its row in the table of intrinsics.
 _FOLDS: dict[intrinsics.IntrinsicDef, Callable[[plan.Aggregate], aggregations.Fold]] = {
     intrinsics.FEDERATED_AGGREGATE: aggregations.CustomFold,
-    intrinsics.FEDERATED_MAX: functools.partial(aggregations.Reduction, combine=tf.maximum),
+    intrinsics.FEDERATED_MAX: functools.partial(aggregations.Extreme, combine=tf.maximum),
     intrinsics.FEDERATED_MEAN: aggregations.Mean,
-    intrinsics.FEDERATED_MIN: functools.partial(aggregations.Reduction, combine=tf.minimum),
+    intrinsics.FEDERATED_MIN: functools.partial(aggregations.Extreme, combine=tf.minimum),
     intrinsics.FEDERATED_SECURE_MODULAR_SUM: secure_sums.ModularSum,
     intrinsics.FEDERATED_SECURE_SUM: secure_sums.BoundedSum,
     intrinsics.FEDERATED_SECURE_SUM_BITWIDTH: secure_sums.BitwidthSum,
-    intrinsics.FEDERATED_SUM: aggregations.Reduction,
+    intrinsics.FEDERATED_SUM: aggregations.Sum,
     intrinsics.FEDERATED_WEIGHTED_MEAN: aggregations.WeightedMean,
 }
 

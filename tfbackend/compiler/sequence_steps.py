@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.compiler import local_steps, plan
+from tfbackend.compiler import local_steps, plan, totals
 from tfbackend.graphs import boundary, components, flat_tracing, purify, specs
 from tfbackend.language import leaves, placements, types
 
@@ -55,17 +55,18 @@ def reduce_elements(
 def sum_elements(
     sequence: plan.Var, placement: placements.PlacementLiteral
 ) -> tuple[plan.Var, ...]:
-    leaf_types = leaves.leaf_types(_element_type(sequence))
-    leaf_specs = [specs.leaf_spec(leaf) for leaf in leaf_types]
-    if not all(spec.shape.is_fully_defined() for spec in leaf_specs):
+    leaf_types: list[Any] = leaves.leaf_types(_element_type(sequence))
+    part_specs = [specs.leaf_spec(part) for part in totals.part_types(leaf_types)]
+    if not all(spec.shape.is_fully_defined() for spec in part_specs):
         raise plan.CannotStage("`sequence_sum` is compiled only for elements of a known shape.")
 
-    def add(totals: Tensors, parts: Tensors) -> tuple[tf.Tensor, ...]:
-        return tuple(map(tf.add, totals, _in_leaf_order(parts, sequence)))
+    def add(sums: Tensors, parts: Tensors) -> tuple[tf.Tensor, ...]:
+        return tuple(map(tf.add, sums, totals.terms(_in_leaf_order(parts, sequence), leaf_types)))
 
     def summed(tensors: Tensors) -> Tensors:
-        zeros = tuple(tf.zeros(spec.shape, spec.dtype) for spec in leaf_specs)
-        return _components(tensors[0], sequence).reduce(zeros, _no_autograph(add))
+        zeros = tuple(tf.zeros(spec.shape, spec.dtype) for spec in part_specs)
+        sums = _components(tensors[0], sequence).reduce(zeros, _no_autograph(add))
+        return totals.results(sums, leaf_types, "sequence_sum")
 
     return local_steps.apply(summed, [sequence], leaf_types, placement)
 

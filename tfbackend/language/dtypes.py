@@ -102,3 +102,12 @@ def num_elements_in_shape(shape: ArrayShape) -> int | None:
     if shape is None or None in shape:
         return None
     return math.prod(size or 0 for size in shape)
+
+
+def overflow_message(operator: str, dtype: np.dtype) -> str:
+    """What every engine says of a sum of integers that does not fit their dtype."""
+    wider = "float64" if dtype.itemsize == 8 else "int64"
+    return (
+        f"The total of a {operator} overflows {dtype.name}. Cast the values to {wider} before "
+        "the sum."
+    )

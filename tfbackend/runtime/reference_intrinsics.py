@@ -122,6 +122,21 @@ def _total(tensors: Sequence[np.ndarray], leaf: Any) -> np.ndarray:
     return _fold(np.add, 0, tensors, leaf)
 
 
+def _widest(dtype: np.dtype) -> Any:
+    """The dtype in which an answer owes as little as it can to rounding, and cannot wrap."""
+    return {"c": np.complex128, "f": np.float64}.get(dtypes.kind(dtype), object)
+
+
+def _true_total(operator: str, tensors: Sequence[np.ndarray], leaf: Any) -> np.ndarray:
+    wide = _widest(leaf.dtype)
+    total = np.asarray(_total([tensor.astype(wide) for tensor in tensors], leaf), wide)
+    if leaf.dtype.kind in "iu":
+        lowest, highest = _limits(leaf.dtype)
+        if np.any((total < lowest) | (total > highest)):
+            raise ValueError(dtypes.overflow_message(operator, leaf.dtype))
+    return total.astype(leaf.dtype)
+
+
 def _limits(dtype: np.dtype) -> tuple[Any, Any]:
     if dtypes.kind(dtype) == "f":
         return -np.inf, np.inf
@@ -141,7 +156,12 @@ def _over_clients(reduce: _Reduce, setting: Setting, value: Same | Each) -> Same
 
 
 def _sequence_sum(setting: Setting, sequence: SequenceValue) -> Any:
-    return _leafwise(_total, sequence.elements(), setting.result_type)
+    total = functools.partial(_true_total, "sequence_sum")
+    return _leafwise(total, sequence.elements(), setting.result_type)
+
+
+def _sum(setting: Setting, value: Same | Each) -> Same:
+    return _over_clients(functools.partial(_true_total, "federated_sum"), setting, value)
 
 
 def _weighted_mean(setting: Setting, argument: tuple[Same | Each, Same | Each]) -> Same:
@@ -149,8 +169,7 @@ def _weighted_mean(setting: Setting, argument: tuple[Same | Each, Same | Each]) 
     weights = setting.members(weight)
 
     def mean(tensors: Sequence[np.ndarray], leaf: Any) -> np.ndarray:
-        # The widest dtype, so that this answer owes as little as it can to rounding.
-        wide = np.complex128 if leaf.dtype.kind == "c" else np.float64
+        wide = _widest(leaf.dtype)
         weighted = [t.astype(wide) * w.astype(wide) for t, w in zip(tensors, weights, strict=True)]
         total = _total(weighted, types.TensorType(wide, leaf.shape))
         return np.asarray(total / np.sum(np.array(weights, wide))).astype(leaf.dtype)
@@ -228,7 +247,7 @@ MEANINGS: dict[str, Callable[[Setting, Any], Any]] = {
     intrinsics.FEDERATED_SECURE_SUM.uri: functools.partial(_secure, _bounded_total),
     intrinsics.FEDERATED_SECURE_SUM_BITWIDTH.uri: functools.partial(_secure, _bitwidth_total),
     intrinsics.FEDERATED_SELECT.uri: _select,
-    intrinsics.FEDERATED_SUM.uri: functools.partial(_over_clients, _total),
+    intrinsics.FEDERATED_SUM.uri: _sum,
     intrinsics.FEDERATED_VALUE_AT_CLIENTS.uri: _same,
     intrinsics.FEDERATED_VALUE_AT_SERVER.uri: _same,
     intrinsics.FEDERATED_WEIGHTED_MEAN.uri: _weighted_mean,
