@@ -29,14 +29,19 @@ FILE_OPERATIONS = frozenset(
 # These touch a file only when given a name for one.
 _CACHES = frozenset({"CacheDataset", "CacheDatasetV2"})
 
+# Every op of TensorFlow's that draws from a seed of its own, or from entropy where it has none.
 RANDOM_OPERATIONS = frozenset(
     {
+        "AnonymousRandomSeedGenerator", "AnonymousSeedGenerator", "ExperimentalRandomDataset",
+        "FixedUnigramCandidateSampler", "FractionalAvgPool", "FractionalMaxPool",
+        "GlobalShuffleDataset", "LearnedUnigramCandidateSampler", "LogUniformCandidateSampler",
         "Multinomial", "NonDeterministicInts", "ParameterizedTruncatedNormal", "RandomDataset",
         "RandomDatasetV2", "RandomGamma", "RandomPoisson", "RandomPoissonV2", "RandomShuffle",
-        "RandomStandardNormal", "RandomUniform", "RandomUniformInt", "SamplingDataset",
-        "ShuffleAndRepeatDataset", "ShuffleAndRepeatDatasetV2", "ShuffleDataset",
-        "ShuffleDatasetV2", "ShuffleDatasetV3", "Timestamp", "TruncatedNormal",
-        "UniformCandidateSampler", "LogUniformCandidateSampler", "SampleDistortedBoundingBoxV2",
+        "RandomShuffleQueue", "RandomShuffleQueueV2", "RandomStandardNormal", "RandomUniform",
+        "RandomUniformInt", "SampleDistortedBoundingBox", "SampleDistortedBoundingBoxV2",
+        "SamplingDataset", "ShuffleAndRepeatDataset", "ShuffleAndRepeatDatasetV2", "ShuffleDataset",
+        "ShuffleDatasetV2", "ShuffleDatasetV3", "ThreadUnsafeUnigramCandidateSampler", "Timestamp",
+        "TruncatedNormal", "UniformCandidateSampler",
     }
 )  # fmt: skip
 
@@ -83,6 +88,12 @@ def file_operations(computation: blocks.CompiledComputation) -> set[str]:
 def is_random(computation: blocks.CompiledComputation) -> bool:
     """Whether two calls with one argument may give different results."""
     return not operations(computation).isdisjoint(RANDOM_OPERATIONS | PYTHON_OPERATIONS)
+
+
+def has_own_seed(node: Any) -> bool:
+    """Whether the node is a random op with a seed among its attributes."""
+    seeds = (node.attr[name].i for name in ("seed", "seed2") if name in node.attr)
+    return node.op in RANDOM_OPERATIONS and any(seeds)
 
 
 def is_tf_data(operation: str) -> bool:

@@ -6,13 +6,20 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfbackend.graphs.lowering import buffers, datasets, sequences
+from tfbackend.graphs.lowering import buffers, datasets, passes, sequences
 from tfbackend.graphs.lowering.replay import Call, Rule, hint_shape, static_value
 from tfbackend.graphs.lowering.scope import CannotLower, as_tensor
-from tfbackend.graphs.lowering.sequences import Dataset, Element, Proceed, View, Visit
-
-# A batch size above this is likely to mean "everything", so XLA pads only to the longest client.
-_LARGEST_ORDINARY_BATCH = 256
+from tfbackend.graphs.lowering.sequences import (
+    Dataset,
+    Element,
+    Fetch,
+    Fetched,
+    Mode,
+    Proceed,
+    Reader,
+    View,
+    Visit,
+)
 
 # From the parent, its view, the index of a batch's first element and the number of its elements.
 _MakeBatch = Callable[[Dataset, View, tf.Tensor, tf.Tensor], Element]
@@ -20,33 +27,59 @@ _MakeBatch = Callable[[Dataset, View, tf.Tensor, tf.Tensor], Element]
 
 def _batches(call: Call, parent: Dataset, make_batch: _MakeBatch) -> Dataset | None:
     known, drops_remainder = static_value(call.inputs[1]), static_value(call.inputs[-1])
-    if drops_remainder is None or (known is None and not parent.can_open):
+    if drops_remainder is None:
         return None
-    least_size = max(int(known or 1), 1)
+    scope, least_size = call.scope, max(int(known or 1), 1)
     size = as_tensor(call.inputs[1])
-    call.scope.check(size > 0, "A batch size must be positive, not", size)
+    scope.check(size > 0, "A batch size must be positive, not", size)
     size = tf.maximum(size, 1)
+    variant = datasets.variant_of(call)
 
     def batched(parent: Dataset) -> Dataset:
+        def batch_at(source: View, start: tf.Tensor) -> Element:
+            batch = make_batch(parent, source, start, tf.minimum(size, source.length - start))
+            for component, shape in zip(batch, call.shapes("output_shapes"), strict=True):
+                hint_shape(component, shape)
+            return batch
+
         def view() -> View:
             source = parent.open()
+            length = source.length // size if drops_remainder else -(-source.length // size)
+            return View(length, lambda index: batch_at(source, index * size))
 
-            def at(index: tf.Tensor) -> Element:
-                start = index * size
-                batch = make_batch(parent, source, start, tf.minimum(size, source.length - start))
-                for component, shape in zip(batch, call.shapes("output_shapes"), strict=True):
-                    hint_shape(component, shape)
-                return batch
+        def fetcher() -> Fetch:
+            source = parent.read(Mode.PAUSED)
 
-            return View(source.length // size if drops_remainder else -(-source.length // size), at)
+            def fetch() -> Fetched:
+                rows = sequences.gathered(
+                    parent, source, lambda: parent.bound_of_first(least_size), size
+                )
+                has_value = rows.length >= (size if drops_remainder else 1)
+                return Fetched(has_value, lambda: batch_at(rows, datasets.int64(0)))
 
-        return datasets.derived(
-            call, parent, view=view, bound=lambda: -(-parent.bound() // least_size)
+            return fetch
+
+        def reader(_: Mode) -> Reader:
+            if parent.is_plain:
+                return sequences.fetching(scope, fetcher())
+            return datasets.left_on_tf_data(call, result)
+
+        def head(count: int) -> Dataset:
+            return batched(sequences.first(parent, min(count * least_size, sequences.ENDLESS)))
+
+        result = datasets.derived(
+            call,
+            parent,
+            variant=variant,
+            view=view if parent.can_open else None,
+            reader=reader,
+            fetcher=fetcher if parent.is_plain else None,
+            head=None if known is None else head,
+            bound=lambda: -(-parent.bound() // least_size),
         )
+        return result
 
-    if parent.can_open:
-        return batched(parent)
-    return datasets.wanting_an_end(call, lambda n: batched(sequences.first(parent, n * least_size)))
+    return batched(parent)
 
 
 def _batch(call: Call, parent: Dataset) -> Dataset | None:
@@ -62,7 +95,7 @@ def _batch(call: Call, parent: Dataset) -> Dataset | None:
         if size is None or size <= 0:
             raise CannotLower(f"{call.node.op}, with a batch size that is not a constant")
         rows = int(size)
-        if rows > _LARGEST_ORDINARY_BATCH and not is_full:
+        if rows > sequences.LARGEST_ORDINARY_COUNT and not is_full:
             rows = min(rows, parent.bound())
         if source.gather is not None:
             padded = source.gather(start + tf.minimum(tf.range(rows, dtype=tf.int64), count - 1))
@@ -134,17 +167,41 @@ def _stack_each(
 def _unbatch(call: Call, parent: Dataset) -> Dataset:
     if parent.unbatched is not None:
         return datasets.derived(call, parent, is_counted=False, **parent.unbatched._asdict())
+    scope = call.scope
 
-    def stream(visit: Visit, proceed: Proceed) -> None:
-        def rows(batch: Element) -> None:
-            count = datasets.common_length(call.scope, batch)
-            call.scope.repeat(
-                count, lambda i: visit([tf.gather(part, i) for part in batch]), proceed
-            )
+    def reader(mode: Mode) -> Reader:
+        source = parent.read(mode)
+        if mode is Mode.PAUSED:
+            return _rows_one_by_one(parent, source)
 
-        parent.for_each(rows, proceed)
+        def run(visit: Visit, proceed: Proceed) -> None:
+            def rows(batch: Element) -> None:
+                count = datasets.common_length(scope, batch)
+                scope.repeat(count, lambda i: visit([tf.gather(p, i) for p in batch]), proceed)
 
-    return datasets.derived(call, parent, stream=stream, bound=sequences.unbounded)
+            source(rows, proceed)
+
+        return run
+
+    return datasets.derived(call, parent, reader=reader, bound=sequences.unbounded)
+
+
+def _rows_one_by_one(parent: Dataset, batches: Reader) -> Reader:
+    """A reader that can pause inside a batch."""
+    scope, held = parent.scope, passes.Held(parent.scope, parent.specs)
+    size, given = scope.cell(datasets.int64(0)), scope.cell(datasets.int64(0))
+
+    def hold(batch: Element) -> None:
+        held.put(batch)
+        size.value, given.value = datasets.common_length(scope, batch), datasets.int64(0)
+
+    def fetch() -> Fetched:
+        batches(hold, lambda: given.value >= size.value)
+        batch, index = held.get(), given.value
+        given.value += 1
+        return Fetched(index < size.value, lambda: [tf.gather(part, index) for part in batch])
+
+    return sequences.fetching(scope, fetch)
 
 
 RULES: dict[str, Rule] = {

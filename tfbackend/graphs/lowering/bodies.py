@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, function_names, private, purify
+from tfbackend.graphs import bindings, canonical, function_names, inspection, private, purify
 from tfbackend.graphs.lowering.scope import CannotLower
 
 _UNSTRUCTURED_CONTROL_FLOW = frozenset({"Enter", "Exit", "Merge", "NextIteration", "Switch"})
+_TABLE_READS = frozenset({"LookupTableFindV2", "LookupTableSizeV2", "LookupTableExportV2"})
+_OUTSIDE_EFFECTS = frozenset({"EagerPyFunc", "PyFunc", "Print", "PrintV2", "Timestamp"})
 
 
 class Output(NamedTuple):
@@ -98,6 +100,39 @@ class Library:
             recorded = attrs["_output_shapes"].list.shape if "_output_shapes" in attrs else ()
             shapes.append(tf.TensorShape(recorded[0] if recorded else None))
         return shapes
+
+    def parameter_specs(self, name: str) -> list[tf.TensorSpec]:
+        dtypes = (tf.as_dtype(each.type) for each in self._functions[name].signature.input_arg)
+        return list(map(tf.TensorSpec, self.parameter_shapes(name), dtypes))
+
+    @functools.cached_property
+    def all_nodes(self) -> list[Any]:
+        return list(canonical.all_nodes(self._graph.graph_def))
+
+    @functools.cached_property
+    def all_operations(self) -> set[str]:
+        return {node.op for node in self.all_nodes}
+
+    def draws(self, name: str) -> bool:
+        """Whether the function, or one that it calls, may draw numbers that no seed fixes."""
+        reached = (self._functions[each] for each in self.operations(name) if each in self)
+        return any(
+            node.op in inspection.RANDOM_OPERATIONS and not inspection.has_own_seed(node)
+            for function in reached
+            for node in function.node_def
+        )
+
+    def has_effects(self, name: str) -> bool:
+        """Whether the function reads or changes what can change between its calls."""
+        operations = {op for op in self.operations(name) if op not in self and "Dataset" not in op}
+        if not any("Mutable" in op for op in self.all_operations):
+            operations -= _TABLE_READS
+        resource = tf.resource.as_datatype_enum
+        return not operations.isdisjoint(_OUTSIDE_EFFECTS | inspection.FILE_OPERATIONS) or any(
+            argument.type == resource
+            for op in operations
+            for argument in self._signature(op).input_arg
+        )
 
     def operations(self, name: str) -> set[str]:
         """The kinds of op in a function and in those it calls."""

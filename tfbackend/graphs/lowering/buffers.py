@@ -25,6 +25,14 @@ class ListBuffer:
             input_handle=self._cell.value, tensor=tensor
         )
 
+    def put(self, tensor: tf.Tensor, position: tf.Tensor) -> None:
+        self._cell.value = tf.raw_ops.TensorListSetItem(
+            input_handle=self._cell.value,
+            index=tf.cast(position, tf.int32),
+            item=tensor,
+            resize_if_index_out_of_bounds=True,
+        )
+
     def at(self, index: tf.Tensor) -> tf.Tensor:
         item = tf.raw_ops.TensorListGetItem(index=tf.cast(index, tf.int32), **self._arguments())
         item.set_shape(self._spec.shape)
@@ -71,6 +79,8 @@ class FixedBuffer:
         rows = self._cell.value
         corner = tf.pad([position], [[0, rows.shape.rank - 1]])
         self._cell.value = private.xla.dynamic_update_slice(rows, tensor[None], corner)
+
+    put = append
 
     def at(self, index: tf.Tensor) -> tf.Tensor:
         return tf.gather(self._cell.value, index)

@@ -44,14 +44,14 @@ class Built:
 
 
 def build(fn: Build, input_specs: Sequence[tf.TensorSpec], portable: bool = True) -> Built:
-    """Tries with variables as values, then with real ones, then with the graphs untouched.
+    """Tries with variables as values, then real ones, then real datasets, then untouched graphs.
 
     A graph that need not be `portable` may use ops that only this machine has kernels for.
     """
     blockers = []
-    for keep_resources in (False, True):
+    for keep_resources, keep_datasets in ((False, False), (True, False), (True, True)):
         try:
-            built = _build(fn, input_specs, portable, keep_resources=keep_resources, lowers=True)
+            built = _build(fn, input_specs, portable, keep_resources, True, keep_datasets)
             break
         except CannotLower as obstacle:
             blockers.append(str(obstacle))
@@ -66,12 +66,13 @@ def _build(
     portable: bool,
     keep_resources: bool,
     lowers: bool,
+    keep_datasets: bool = False,
 ) -> Built:
     called: list[bindings.Graph] = []
     blockers: list[str] = []
 
     def traced(inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
-        scope = Scope(keep_resources=keep_resources, portable=portable)
+        scope = Scope(keep_resources=keep_resources, keep_datasets=keep_datasets, portable=portable)
         outputs = fn(Builder(scope, called, lowers), inputs)
         blockers.extend(scope.blockers)
         return outputs

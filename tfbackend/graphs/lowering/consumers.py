@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tfbackend.graphs.lowering import sequences
+from tfbackend.graphs.lowering import passes, sequences
 from tfbackend.graphs.lowering.replay import Call, Rule
 from tfbackend.graphs.lowering.scope import CannotLower, Symbolic, Value, as_tensor
 from tfbackend.graphs.lowering.sequences import Dataset, Element
@@ -23,11 +23,11 @@ class _Optional(Symbolic):
 
 
 class _Iterator(Symbolic):
-    """Gets its `advance` from the `MakeIterator` that follows its creation."""
+    """Gets its `fetch` from the `MakeIterator` that follows its creation."""
 
     def __init__(self) -> None:
         self.graph = tf.compat.v1.get_default_graph()
-        self.advance: Callable[[], _Optional] | None = None
+        self.fetch: sequences.Fetch | None = None
 
     def tensor(self) -> tf.Tensor:
         raise CannotLower("an iterator, used by an op that needs a real one")
@@ -59,10 +59,13 @@ def _cardinality(call: Call) -> Sequence[Value] | None:
 
 def _single_element(call: Call) -> Sequence[Value] | None:
     dataset = call.inputs[0]
-    if not (isinstance(dataset, Dataset) and dataset.can_open):
+    if not isinstance(dataset, Dataset):
         return None
-    view = dataset.open()
-    call.scope.check(view.length == 1, "The dataset must have one element, but has", view.length)
+    # tf.data asks for a second element, to see that there is none.
+    head = sequences.first(dataset, 2)
+    with call.scope.new_iterator():
+        view = head.open()
+    call.scope.check(view.length == 1, "The dataset must have one element, not none or several.")
     with tf.control_dependencies(call.scope.pending_checks()):
         return view.at(tf.identity(tf.zeros([], tf.int64)))
 
@@ -78,39 +81,18 @@ def _start_iterator(call: Call) -> Sequence[Value] | None:
     if not isinstance(dataset, Dataset) or iterator.graph is not tf.compat.v1.get_default_graph():
         iterator.tensor()
     assert isinstance(dataset, Dataset)
-    iterator.advance = _over_view(dataset) if dataset.can_open else _over_tf_data(dataset)
+    with call.scope.new_iterator():
+        iterator.fetch = passes.iterate(dataset)
     return []
-
-
-def _over_view(dataset: Dataset) -> Callable[[], _Optional]:
-    view = dataset.open()
-    position = dataset.scope.cell(tf.zeros([], tf.int64))
-
-    def advance() -> _Optional:
-        index = position.value
-        position.value += 1
-        return _Optional(index < view.length, lambda: view.at(tf.identity(index)))
-
-    return advance
-
-
-def _over_tf_data(dataset: Dataset) -> Callable[[], _Optional]:
-    iterator = sequences.iterate(dataset.tensor(), dataset.specs)
-
-    def advance() -> _Optional:
-        optional = iterator.get_next_as_optional()
-        return _Optional(optional.has_value(), lambda: list(optional.get_value()))
-
-    return advance
 
 
 def _next_optional(call: Call) -> Sequence[Value] | None:
     iterator = call.inputs[0]
     if not isinstance(iterator, _Iterator):
         return None
-    if iterator.advance is None:
+    if iterator.fetch is None:
         raise CannotLower(f"{call.node.op}, on an iterator that was never started")
-    return [iterator.advance()]
+    return [_Optional(*iterator.fetch())]
 
 
 def _next(call: Call) -> Sequence[Value] | None:

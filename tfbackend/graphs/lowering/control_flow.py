@@ -21,6 +21,15 @@ def _identity(call: Call) -> Sequence[Value] | None:
     return call.inputs
 
 
+def _call(call: Call, name: str, arguments: Sequence[Value]) -> list[Value]:
+    with call.scope.within(call.node.name):
+        return call.replay.call(name, arguments)
+
+
+def _inlined(call: Call) -> Sequence[Value]:
+    return _call(call, call.attr("f").name, call.inputs)
+
+
 def _while(call: Call) -> Sequence[Value]:
     scope = call.scope
     invariant = call.replay.library.function(call.attr("body").name).passed_through
@@ -38,11 +47,11 @@ def _while(call: Call) -> Sequence[Value]:
             return [cells[i].value if i in cells else value for i, value in enumerate(call.inputs)]
 
         def step() -> None:
-            results = call.function("body")(state())
+            results = _call(call, call.attr("body").name, state())
             for index, cell in cells.items():
                 cell.value = as_tensor(results[index])
 
-        scope.loop(lambda: _truth(call, call.function("cond")(state())[0]), step)
+        scope.loop(lambda: _truth(call, _call(call, call.attr("cond").name, state())[0]), step)
         return state()
 
 
@@ -50,7 +59,7 @@ def _if(call: Call) -> Sequence[Value]:
     names = [call.attr("then_branch").name, call.attr("else_branch").name]
     known = static_value(call.inputs[0])
     if known is not None and known.shape == ():
-        return call.replay.call(names[0 if known else 1], call.inputs[1:])
+        return _call(call, names[0 if known else 1], call.inputs[1:])
     return _choose(call, _truth(call, call.inputs[0]), names)
 
 
@@ -61,7 +70,7 @@ def _case(call: Call) -> Sequence[Value]:
 
 def _choose(call: Call, selector: tf.Tensor, names: list[str]) -> Sequence[Value]:
     def run(name: str) -> list[tf.Tensor]:
-        return [as_tensor(value) for value in call.replay.call(name, call.inputs[1:])]
+        return [as_tensor(value) for value in _call(call, name, call.inputs[1:])]
 
     results = call.scope.branch(selector, [functools.partial(run, name) for name in names])
     for result, shape in zip(results, call.shapes("output_shapes"), strict=False):
@@ -80,8 +89,8 @@ RULES: dict[str, Rule] = {
     "NoOp": lambda call: [],
     "Identity": _identity,
     "IdentityN": _identity,
-    "PartitionedCall": lambda call: call.function("f")(call.inputs),
-    "StatefulPartitionedCall": lambda call: call.function("f")(call.inputs),
+    "PartitionedCall": _inlined,
+    "StatefulPartitionedCall": _inlined,
     "While": _while,
     "StatelessWhile": _while,
     "If": _if,

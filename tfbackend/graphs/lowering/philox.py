@@ -39,6 +39,14 @@ def words(stream: Stream, indices: tf.Tensor) -> tf.Tensor:
     return tf.where(is_late, late, early)
 
 
+def new_keys(seed: tf.Tensor, seed2: tf.Tensor, count: int) -> tf.Tensor:
+    """Rows of two int64, unrelated to each other and to those of other seeds. Not for XLA."""
+    stream = Stream.of_seeds(seed, seed2)
+    return tf.raw_ops.StatelessRandomUniformFullIntV2(
+        shape=[count, 2], key=stream.key, counter=stream.counter, alg=ALGORITHM, dtype=tf.int64
+    )
+
+
 def stream_of_stateless_seed(seed: tf.Tensor) -> Stream:
     seed = tf.cast(tf.cast(seed, tf.int64), tf.uint64)
     mixed = _block(_uint64(_SEED_SCRAMBLING_KEY), seed[0], seed[1])

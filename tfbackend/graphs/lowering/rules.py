@@ -8,9 +8,11 @@ from tfbackend.graphs import bindings, inspection
 from tfbackend.graphs.lowering import (
     batching,
     bodies,
+    combining,
     consumers,
     control_flow,
     datasets,
+    keyed_datasets,
     onednn,
     randomness,
     replay,
@@ -27,6 +29,7 @@ _RULES = {
     **resources.RULES,
     **sources.RULES,
     **transformations.RULES,
+    **combining.RULES,
     **batching.RULES,
     **shuffling.RULES,
     **consumers.RULES,
@@ -50,9 +53,11 @@ def lower(
     rules = _XLA_RULES if scope.xla else _RULES
     if not scope.portable:
         rules = {**rules, **onednn.rules()}
-    if rng is not None:
-        rules = {**rules, **rng.rules(graph.graph_def), **shuffling.rules(rng)}
     library = bodies.Library(graph, bare_asserts=scope.xla)
+    if rng is not None:
+        if randomness.not_reproduced(library):
+            return keyed_datasets.with_new_kernels(library, arguments, scope, rng)
+        rules = {**rules, **rng.rules(library), **keyed_datasets.rules(rng, library, rules)}
     return replay.Replay(library, scope, rules, _as_it_is).run(library.main(), arguments)
 
 

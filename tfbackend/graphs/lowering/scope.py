@@ -5,8 +5,8 @@ from __future__ import annotations
 import abc
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
@@ -53,6 +53,21 @@ class Cell:
     shape: tf.TensorShape
 
 
+class Site(NamedTuple):
+    """Which kernel TensorFlow would run an op on, since a seeded one has a stream for each.
+
+    Attributes:
+        positions: A vector with the place in its stream of each kernel of the current iterator, or
+            of the graph itself outside any. None if no op has a seed.
+        slots: The entry of `positions` for each kernel met so far.
+        path: The calls, and the inputs of datasets, that led to the op.
+    """
+
+    positions: Cell | None
+    slots: dict[Hashable, int]
+    path: tuple[Hashable, ...] = ()
+
+
 class Scope:
     """One graph being built.
 
@@ -60,19 +75,26 @@ class Scope:
         xla: XLA will compile it. Every shape needs a static bound, and since XLA raises no errors,
             a failed check clears `passed` instead.
         keep_resources: Variables and iterators stay as they are.
+        keep_datasets: Datasets stay on tf.data.
         portable: It may run elsewhere, so it keeps to ops that every TensorFlow has.
         blockers: The ops that were left on tf.data.
-        depth: How many loops of the replayed graph enclose the current op.
+        site: That of the current op.
     """
 
     def __init__(
-        self, *, xla: bool = False, keep_resources: bool = False, portable: bool = True
+        self,
+        *,
+        xla: bool = False,
+        keep_resources: bool = False,
+        keep_datasets: bool = False,
+        portable: bool = True,
     ) -> None:
         self.xla = xla
         self.keep_resources = keep_resources
+        self.keep_datasets = keep_datasets
         self.portable = portable
         self.blockers: list[str] = []
-        self.depth = 0
+        self.site = Site(None, {})
         self.root = tf.compat.v1.get_default_graph()
         self._cells: list[Cell] = []
         self._last_check: Any = None
@@ -99,6 +121,46 @@ class Scope:
             yield
         for cell, value in before:
             cell.value = value
+
+    @contextlib.contextmanager
+    def undone_unless(self, condition: tf.Tensor) -> Iterator[None]:
+        """As `undone` if the condition is false, except that new cells last."""
+        before = [(cell, cell.value) for cell in self._cells]
+        yield
+        if tf.get_static_value(condition):
+            return
+        for cell, value in before:
+            if cell.value is not value:
+                cell.value = tf.where(condition, cell.value, value)
+
+    @contextlib.contextmanager
+    def new_cells(self) -> Iterator[list[Cell]]:
+        """Gives a list that, on leaving, is filled with the lasting cells made inside."""
+        size, made = len(self._cells), list[Cell]()
+        yield made
+        made += self._cells[size:]
+
+    @contextlib.contextmanager
+    def at(self, site: Site) -> Iterator[None]:
+        earlier, self.site = self.site, site
+        try:
+            yield
+        finally:
+            self.site = earlier
+
+    def within(self, *steps: Hashable) -> contextlib.AbstractContextManager[None]:
+        return self.at(self.site._replace(path=(*self.site.path, *steps)))
+
+    def new_iterator(self) -> contextlib.AbstractContextManager[None]:
+        """tf.data makes new kernels for each iterator, so its seeded ops start afresh."""
+        positions = self.site.positions
+        if positions is not None:
+            positions = self.cell(tf.zeros(positions.shape, tf.int64))
+        return self.at(Site(positions, {}))
+
+    @property
+    def has_seeded_ops(self) -> bool:
+        return self.site.positions is not None
 
     def check(self, condition: tf.Tensor, *message: Any) -> None:
         if self.passed is not None:
@@ -127,7 +189,6 @@ class Scope:
                 # Here rather than in the loop's condition, which could not write to cells.
                 return [tf.reshape(proceed(), []), *state.leave()]
 
-        self.depth += 1
         results = tf.while_loop(
             lambda go, *_: go,
             body,
@@ -135,7 +196,6 @@ class Scope:
             shape_invariants=[tf.TensorShape([]), *(cell.shape for cell in state.cells)],
             parallel_iterations=1,
         )
-        self.depth -= 1
         state.finish(results[1:])
 
     def repeat(

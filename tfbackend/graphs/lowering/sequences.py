@@ -1,12 +1,14 @@
 """A dataset as a recipe for a loop.
 
-Most have a `View`: a length, and the element at any index. The rest, such as a filter, can only
-stream their elements in order, and are gathered into a buffer when an op needs a view.
+Most have a `View`: a length, and the element at any index. The rest, such as a filter, have a
+`Reader`, which computes each element when tf.data would. An op that needs a view of such a dataset
+may gather it into a buffer first, but only where no program could tell.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import enum
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,8 +20,24 @@ from tfbackend.graphs.lowering.scope import CannotLower, Scope, Symbolic, Value
 Element = list[tf.Tensor]
 Visit = Callable[[Element], None]
 Proceed = Callable[[], tf.Tensor] | None
+# Visits elements in order until there are no more, or until `proceed()` is false.
+Reader = Callable[[Visit, Proceed], None]
 
 ENDLESS = 2**62
+# A count above this is likely to mean "everything", so XLA makes room only for the longest client.
+LARGEST_ORDINARY_COUNT = 256
+
+
+class Mode(enum.Enum):
+    """What the owner of a `Reader` will do with it."""
+
+    WHOLE = "Call it once, and take every element."
+    ONCE = "Call it once, and perhaps stop early."
+    PAUSED = "Call it many times, to go on from where it stopped."
+
+    def stopping(self) -> Mode:
+        """The mode for an input that may be left before its end."""
+        return Mode.ONCE if self is Mode.WHOLE else self
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +58,16 @@ class View:
         )
 
 
+class Fetched(NamedTuple):
+    """An iterator's next element. `value` may be called only where there is one."""
+
+    has_value: tf.Tensor
+    value: Callable[[], Element]
+
+
+Fetch = Callable[[], Fetched]
+
+
 class Unbatched(NamedTuple):
     """The `view` and `bound` of a dataset's rows."""
 
@@ -53,15 +81,21 @@ def unbounded() -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Dataset(Symbolic):
-    """Has `view` or `stream`. Each call of either is one pass over the data.
+    """Each call of `view`, `reader` or `fetcher` begins a pass over the data.
 
     Attributes:
         variant: Builds the same dataset from tf.data ops, for a consumer that has no rule.
+        reader: May be missing if `is_direct`.
+        fetcher: For an iterator over batches, whose sizes XLA cannot carry out of a `reader`.
+        is_direct: `view` reads nothing ahead. If it does, it serves only to read every element.
+        is_plain: A paused pass needs no tf.data, and all that sets it apart is in its cells.
         bound: The most elements there can be, which XLA needs in order to store them.
-        is_finite: Known to end, so that it is safe to gather.
+        is_finite: Known to end.
+        is_endless: Known never to end.
         is_counted: tf.data would know its cardinality.
         varies: Two passes may differ.
-        head: If this is on tf.data only for want of an end: its first n elements, as plain loops.
+        has_effects: It matters when an element is computed, as it does if a variable is read.
+        head: A dataset that starts with the same n elements, and reads ahead only what they need.
         unbatched: If these are batches whose rows can be read without going through them.
     """
 
@@ -69,11 +103,16 @@ class Dataset(Symbolic):
     specs: list[tf.TensorSpec]
     variant: Callable[[], tf.Tensor]
     view: Callable[[], View] | None = None
-    stream: Callable[[Visit, Proceed], None] | None = None
+    reader: Callable[[Mode], Reader] | None = None
+    fetcher: Callable[[], Fetch] | None = None
+    is_direct: bool = True
+    is_plain: bool = True
     bound: Callable[[], int] = unbounded
     is_finite: bool = True
+    is_endless: bool = False
     is_counted: bool = True
     varies: bool = False
+    has_effects: bool = False
     head: Callable[[int], Dataset] | None = None
     unbatched: Unbatched | None = None
 
@@ -84,64 +123,126 @@ class Dataset(Symbolic):
 
     @property
     def can_open(self) -> bool:
-        return self.view is not None or self.is_finite
+        return self.view is not None or (self.is_finite and not self.has_effects)
 
-    def for_each(self, visit: Visit, proceed: Proceed = None) -> None:
-        """Visits each element in order, for as long as `proceed()` holds."""
-        with self.scope.block():
-            if self.stream is not None:
-                self.stream(visit, proceed)
-            else:
-                view = self.open()
-                self.scope.repeat(view.length, lambda index: visit(view.at(index)), proceed)
+    def for_each(self, visit: Visit) -> None:
+        """Visits each element in order, as a consumer with an iterator of its own does."""
+        with self.scope.block(), self.scope.new_iterator():
+            self.read(Mode.WHOLE)(visit, None)
+
+    def read(self, mode: Mode) -> Reader:
+        """Begins a pass, whose state lasts to the end of the enclosing block."""
+        scope, own_site = self.scope, self.scope.site
+        if self.view is not None and (self.is_direct or mode is Mode.WHOLE):
+            reader = _in_order(scope, self.view())
+        else:
+            assert self.reader is not None
+            reader = self.reader(mode)
+
+        def run(visit: Visit, proceed: Proceed) -> None:
+            callers_site = scope.site
+
+            def visit_as_caller(element: Element) -> None:
+                with scope.at(callers_site):
+                    visit(element)
+
+            with scope.block(), scope.at(own_site):
+                reader(visit_as_caller, proceed)
+
+        return run
 
     def open(self) -> View:
         if self.view is not None:
             return self.view()
-        stores = [buffers.new_buffer(self.scope, spec, self.bound) for spec in self.specs]
-        count = self.scope.cell(tf.zeros([], tf.int64))
+        with self.scope.block():
+            return gathered(self, self.read(Mode.WHOLE), self.bound)
+
+    def bound_of_first(self, count: int) -> int:
+        if count <= LARGEST_ORDINARY_COUNT or not self.is_finite:
+            return count
+        return min(count, self.bound())
+
+
+def _in_order(scope: Scope, view: View) -> Reader:
+    position = scope.cell(tf.zeros([], tf.int64))
+
+    def run(visit: Visit, proceed: Proceed) -> None:
+        def step() -> None:
+            visit(view.at(position.value))
+            position.value += 1
+
+        scope.loop(both(lambda: position.value < view.length, proceed), step)
+
+    return run
+
+
+def gathered(
+    dataset: Dataset, reader: Reader, bound: Callable[[], int], limit: tf.Tensor | None = None
+) -> View:
+    """The next `limit` elements of a pass over the dataset, or all of them, in buffers."""
+    scope = dataset.scope
+    with scope.block():
+        stores = [buffers.new_buffer(scope, spec, bound) for spec in dataset.specs]
+        count = scope.cell(tf.zeros([], tf.int64))
 
         def store(element: Element) -> None:
             for buffer, component in zip(stores, element, strict=True):
                 buffer.append(component, count.value)
             count.value += 1
 
-        self.for_each(store)
-        return View(
-            count.value,
-            lambda index: [buffer.at(index) for buffer in stores],
-            lambda indices: [buffer.gather(indices) for buffer in stores],
-        )
+        reader(store, None if limit is None else lambda: count.value < limit)
+    return View(
+        count.value,
+        lambda index: [buffer.at(index) for buffer in stores],
+        lambda indices: [buffer.gather(indices) for buffer in stores],
+    )
 
 
 def first(dataset: Dataset, count: int) -> Dataset:
     """As `taken`, for a count that is known while tracing."""
-    if dataset.head is not None:
-        dataset = dataset.head(count)
-    limited = taken(dataset, tf.constant(count, tf.int64))
-    bound = dataset.bound if dataset.is_finite else lambda: count
-    return dataclasses.replace(limited, is_finite=True, bound=bound)
+    limit = tf.constant(count, tf.int64)
+    if dataset.head is None or dataset.is_direct or not count:
+        limited = taken(dataset, limit)
+    else:
+        limited = taken(dataset.head(count), limit, is_head=True)
+    return dataclasses.replace(
+        limited, is_finite=True, bound=lambda: max(dataset.bound_of_first(count), 1)
+    )
 
 
-def taken(dataset: Dataset, count: tf.Tensor) -> Dataset:
+def taken(dataset: Dataset, count: tf.Tensor, is_head: bool = False) -> Dataset:
     """The first `count` elements. `variant` is still that of them all."""
+    scope = dataset.scope
 
     def view() -> View:
-        source = dataset.open()
+        with scope.undone_unless(count > 0):
+            source = dataset.open()
         return dataclasses.replace(source, length=tf.minimum(source.length, count))
 
-    def stream(visit: Visit, proceed: Proceed) -> None:
-        so_far = dataset.scope.cell(tf.zeros([], tf.int64))
+    def reader(mode: Mode) -> Reader:
+        with scope.undone_unless(count > 0):
+            source = dataset.read(mode if is_head else mode.stopping())
+        so_far = scope.cell(tf.zeros([], tf.int64))
 
-        def take(element: Element) -> None:
-            so_far.value += 1
-            visit(element)
+        def run(visit: Visit, proceed: Proceed) -> None:
+            def take(element: Element) -> None:
+                so_far.value += 1
+                visit(element)
 
-        dataset.for_each(take, both(lambda: so_far.value < count, proceed))
+            source(take, both(lambda: so_far.value < count, proceed))
 
-    if dataset.view is None:
-        return dataclasses.replace(dataset, stream=stream, head=None)
-    return dataclasses.replace(dataset, view=view, unbatched=None)
+        return run
+
+    has_view = dataset.view is not None and (dataset.is_direct or is_head)
+    return dataclasses.replace(
+        dataset,
+        view=view if has_view else None,
+        reader=reader,
+        fetcher=dataset.fetcher if is_head else None,
+        is_endless=False,
+        head=None,
+        unbatched=None,
+    )
 
 
 def both(condition: Callable[[], tf.Tensor], proceed: Proceed) -> Callable[[], tf.Tensor]:
@@ -162,36 +263,50 @@ def of_view(
 
 def of_variant(scope: Scope, specs: list[tf.TensorSpec], variant: Value) -> Dataset:
     """A dataset that stays on tf.data, read through an iterator."""
-    return variant if isinstance(variant, Dataset) else on_demand(scope, specs, lambda: variant)
-
-
-def on_demand(
-    scope: Scope, specs: list[tf.TensorSpec], variant: Callable[[], tf.Tensor]
-) -> Dataset:
-    """As `of_variant`, with the tf.data ops made only if the dataset is read as it is."""
-
-    def stream(visit: Visit, proceed: Proceed) -> None:
-        iterator = iterate(dataset.tensor(), specs)
-        more = scope.cell(tf.constant(True))
-
-        def step() -> None:
-            optional = iterator.get_next_as_optional()
-            more.value = optional.has_value()
-            scope.when(more.value, lambda: visit(list(optional.get_value())))
-
-        scope.loop(both(lambda: more.value, proceed), step)
-
+    if isinstance(variant, Dataset):
+        return variant
     dataset = Dataset(
-        scope, specs, variant, stream=stream, is_finite=False, is_counted=False, varies=True
+        scope,
+        specs,
+        lambda: variant,
+        reader=lambda _: through_tf_data(dataset),
+        is_direct=False,
+        is_plain=False,
+        is_finite=False,
+        is_counted=False,
+        varies=True,
+        has_effects=True,
     )
     return dataset
 
 
-def iterate(variant: tf.Tensor, specs: list[tf.TensorSpec]) -> tf.data.Iterator:
+def through_tf_data(dataset: Dataset) -> Reader:
+    """Begins a pass over the dataset's `variant`."""
     # Tuning and rewriting a pipeline cost more than running it over one client's data.
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
     options.experimental_optimization.inject_prefetch = False
-    dataset = tf.data.experimental.from_variant(variant, tuple(specs))
-    return iter(dataset.with_options(options))
+    # Any rewrite copies a map that is used twice, and each copy starts its seeded ops afresh.
+    options.experimental_optimization.noop_elimination = dataset.scope.has_seeded_ops
+    real = tf.data.experimental.from_variant(dataset.tensor(), tuple(dataset.specs))
+    iterator = iter(real.with_options(options))
+
+    def fetch() -> Fetched:
+        optional = iterator.get_next_as_optional()
+        return Fetched(optional.has_value(), lambda: list(optional.get_value()))
+
+    return fetching(dataset.scope, fetch)
+
+
+def fetching(scope: Scope, fetch: Fetch) -> Reader:
+    more = scope.cell(tf.constant(True))
+
+    def run(visit: Visit, proceed: Proceed) -> None:
+        def step() -> None:
+            more.value, value = fetch()
+            scope.when(more.value, lambda: visit(value()))
+
+        scope.loop(both(lambda: more.value, proceed), step)
+
+    return run

@@ -1,8 +1,7 @@
-"""Rules for the ops that make a dataset from tensors, or by zipping others."""
+"""Rules for the ops that make a dataset from tensors."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from tfbackend.graphs.lowering.sequences import Dataset, Element, View
 
 def _source(build: Callable[[Call], Dataset | None]) -> Rule:
     def rule(call: Call) -> Sequence[Value] | None:
-        result = None if datasets.element_specs(call) is None else build(call)
+        result = build(call) if datasets.can_lower(call) else None
         return None if result is None else [result]
 
     return rule
@@ -55,7 +54,8 @@ def _range(call: Call) -> Dataset | None:
         count = min(max(-((first - last) // stride), 0), sequences.ENDLESS)
         length = datasets.int64(count)
         # `enumerate` and `counter` are ranges up to the largest integer.
-        fields = {"bound": lambda: count} if count < sequences.ENDLESS else {"is_finite": False}
+        endless = {"is_finite": False, "is_endless": True}
+        fields = {"bound": lambda: count} if count < sequences.ENDLESS else endless
 
     def pick(indices: tf.Tensor) -> Element:
         return [tf.cast(start + indices * step, dtype)]
@@ -63,36 +63,8 @@ def _range(call: Call) -> Dataset | None:
     return datasets.made_by(call, view=lambda: View(length, pick, pick), **fields)
 
 
-def _zip(call: Call) -> Dataset | None:
-    parents = [parent for parent in call.inputs if isinstance(parent, Dataset) and parent.can_open]
-    if len(parents) < len(call.inputs):
-        return None
-
-    def view() -> View:
-        views = [parent.open() for parent in parents]
-        gathers = [view.gather for view in views if view.gather is not None]
-        return View(
-            functools.reduce(tf.minimum, [view.length for view in views]),
-            lambda index: [part for view in views for part in view.at(index)],
-            (lambda indices: [part for gather in gathers for part in gather(indices)])
-            if len(gathers) == len(views)
-            else None,
-        )
-
-    finite = [parent for parent in parents if parent.is_finite]
-    return datasets.made_by(
-        call,
-        view=view,
-        bound=finite[0].bound if finite else sequences.unbounded,
-        is_finite=bool(finite),
-        is_counted=all(parent.is_counted for parent in parents),
-        varies=any(parent.varies for parent in parents),
-    )
-
-
 RULES: dict[str, Rule] = {
     "TensorSliceDataset": _source(_tensor_slices),
     "TensorDataset": _source(_single_element),
     "RangeDataset": _source(_range),
-    "ZipDataset": _source(_zip),
 }
