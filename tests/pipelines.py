@@ -35,6 +35,7 @@ def _in_one_thread(dataset):
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.map_and_batch_fusion = False
     return dataset.with_options(options)
 
 
@@ -270,7 +271,7 @@ def disagreement(seed):
     expected = list(map(eagerly, clients))
     healthy = [index for index, result in enumerate(expected) if result is not None]
     cohorts = [healthy, *([index] for index in range(len(clients)) if index not in healthy)]
-    xla = None if seed % 2 else False
+    xla = None if seed % 5 == 0 else False  # Compiling takes longer than all the rest.
     context = tff.backends.native.create_sync_local_cpp_execution_context(xla=xla)
     with tff.framework.get_context_stack().install(context):
         for cohort in cohorts:

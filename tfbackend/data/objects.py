@@ -19,9 +19,9 @@ from tfbackend.data.readers import read_context as limits
 from tfbackend.data.rows import TracedRows
 from tfbackend.graphs.columns import splits_of
 from tfbackend.language import containers, structure, types
+from tfbackend.runtime import endings
 
 _DATASET_BATCH = 1024
-_INFINITE_CARDINALITY = -1
 
 # Each column of one client: its cells stacked in one array, or in a list if their shapes differ.
 _Cells = np.ndarray | list[np.ndarray]
@@ -109,17 +109,21 @@ def _columns(value: Any, takes: Takes, positional: bool) -> _Columns:
         return {fields.LONE_COLUMN: _stacked(value)}
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         raise TypeError(f"the program takes a sequence, such as a list, not {names.quoted(value)}.")
-    return _transposed(list(value), positional)
+    return _transposed(list(endings.whole(value)), positional)
 
 
 def _dataset_columns(dataset: Any) -> _Columns:
-    if int(dataset.cardinality()) == _INFINITE_CARDINALITY:
-        raise ValueError("its dataset repeats for ever. Give `repeat` a count.")
+    ending = endings.of(dataset)
+    if ending is endings.Ending.NEVER:
+        raise ValueError("its dataset repeats for ever. Give `repeat` a count, or use `take`.")
     specs = [spec for _, spec in _leaves(dataset.element_spec)]
     if not all(hasattr(spec, "name") and spec.shape.is_fully_defined() for spec in specs):
-        return _transposed(list(dataset), positional=False)
+        return _transposed(list(endings.whole(dataset)), positional=False)
     # Drawing an element from tf.data costs far more than copying it.
-    batches = [dict(_leaves(batch)) for batch in dataset.batch(_DATASET_BATCH)]
+    batches: Iterable[Any] = (dict(_leaves(batch)) for batch in dataset.batch(_DATASET_BATCH))
+    if ending is endings.Ending.UNKNOWN:
+        batches = endings.limited(batches, lambda batch: len(next(iter(batch.values()))))
+    batches = list(batches)
     columns = batches[0] if batches else {}
     return {name: np.concatenate([_tensor(batch[name]) for batch in batches]) for name in columns}
 

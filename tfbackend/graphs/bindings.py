@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from google.protobuf import message
 
+from tfbackend.graphs import foreign_layouts
 from tfbackend.language import blocks, leaves, type_protos, types
 from tfbackend.protos import computation_pb2
 
@@ -25,8 +26,8 @@ class Graph(NamedTuple):
 def component_order(element_type: types.Type) -> list[int]:
     """For each component of a dataset of such elements, the index of the leaf that it holds.
 
-    tf.data lays out a mapping by sorted key, and TFF gives it a mapping for every struct whose
-    fields all have names. Python containers are not serialized, so they have no say here.
+    tf.data lays out a mapping by sorted key, and here every struct whose fields all have names
+    is laid out so. Python containers are not serialized, so they have no say.
     """
     indices = itertools.count()
 
@@ -60,6 +61,10 @@ def read_graph(computation: blocks.CompiledComputation) -> Graph:
     signature = computation.type_signature
     inputs = _tensor_names(proto.parameter, signature.parameter, "parameter")
     outputs = _tensor_names(proto.result, signature.result, "result")
+    # Only TFF binds a session token. Whatever we write has the order of `component_order`.
+    if proto.session_token_tensor_name and not foreign_layouts.is_blind(graph_def):
+        inputs = foreign_layouts.adapt(graph_def, inputs, signature.parameter, are_inputs=True)
+        outputs = foreign_layouts.adapt(graph_def, outputs, signature.result, are_inputs=False)
     return Graph(graph_def, inputs, outputs, proto.initialize_op)
 
 

@@ -96,7 +96,7 @@ def _copy_variable(handle: tf.Tensor) -> _Copy:
     copy = tf.raw_ops.VarHandleOp(
         dtype=dtype, shape=tf.TensorShape(held.shape), shared_name=private.context.anonymous_name()
     )
-    is_seed = keras_seeds.VARIABLE_NAME in str(handle)
+    is_seed = keras_seeds.is_unseeded_state(handle)
     start = keras_seeds.fresh_state(dtype) if is_seed else tf.constant(value, dtype)
     return _Copy(copy, tf.raw_ops.AssignVariableOp(resource=copy, value=start))
 

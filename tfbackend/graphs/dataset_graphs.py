@@ -7,6 +7,7 @@ are in `bindings.component_order`.
 from __future__ import annotations
 
 import functools
+import itertools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -42,6 +43,36 @@ def name_resources(graph_def: Any) -> None:
         elif node.op != "VarHandleOp" or node.attr["shared_name"].s != _ANONYMOUS:
             continue
         node.attr["shared_name"].s = node.name.encode()
+
+
+def order_effects(graph_def: Any) -> None:
+    """If a dataset's function uses a variable, makes side effects happen in the order written.
+
+    TensorFlow orders the ops that are given a variable, and one that reads such a dataset is not.
+    """
+    bodies = [graph_def.node, *(function.node_def for function in graph_def.library.function)]
+    if not any(map(_captures_a_resource, itertools.chain(*bodies))):
+        return
+    for nodes in bodies:
+        effects = [node for node in nodes if _is_effect(node)]
+        for earlier, node in itertools.pairwise(effects):
+            if f"^{earlier.name}" not in node.input:
+                node.input.append(f"^{earlier.name}")
+
+
+def _captures_a_resource(node: Any) -> bool:
+    type_lists = (attr.list.type for attr in node.attr.values() if attr.HasField("list"))
+    is_lazy = "Dataset" in node.op and node.op != "ReduceDataset"
+    return is_lazy and any(tf.resource.as_datatype_enum in each for each in type_lists)
+
+
+def _is_effect(node: Any) -> bool:
+    if node.op in ("Case", "If", "ReduceDataset", "DatasetToSingleElement", "While"):
+        return True
+    op_def = private.op_def_registry.get(node.op)
+    takes = () if op_def is None or "Dataset" in node.op else op_def.input_arg
+    resource = tf.resource.as_datatype_enum
+    return node.op == "StatefulPartitionedCall" or any(each.type == resource for each in takes)
 
 
 def from_dataset(dataset: tf.data.Dataset, element_type: types.Type, path: str = "") -> bytes:
@@ -100,18 +131,13 @@ def to_dataset(graph: bytes, element_type: types.Type) -> tf.data.Dataset:
 
 def is_endless(graph: bytes) -> bool:
     """Whether tf.data can tell, without reading it, that the dataset never ends."""
-    return _is_endless(_load(graph))
+    cardinality = tf.raw_ops.DatasetCardinality(input_dataset=_load(graph))
+    return bool(cardinality == tf.data.INFINITE_CARDINALITY)
 
 
 def to_elements(graph: bytes, element_type: types.Type) -> Iterator[Element]:
     """Reads the dataset."""
-    variant = _load(graph)
-    if _is_endless(variant):
-        raise ValueError(
-            "This sequence never ends, so it cannot be read whole. Limit it with `take` or give "
-            "`repeat` a count."
-        )
-    for tensors in boundary.components(variant, element_type):
+    for tensors in boundary.components(_load(graph), element_type):
         values = [arrays.to_host(tensor.numpy()) for tensor in tensors]
         yield components.to_leaves(values, element_type)
 
@@ -136,8 +162,3 @@ def portable(graph: bytes) -> bytes:
 
 def _load(graph: bytes) -> tf.Tensor:
     return tf.raw_ops.DatasetFromGraph(graph_def=graph)
-
-
-def _is_endless(variant: tf.Tensor) -> bool:
-    cardinality = tf.raw_ops.DatasetCardinality(input_dataset=variant)
-    return bool(cardinality == tf.data.INFINITE_CARDINALITY)

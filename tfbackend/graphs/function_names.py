@@ -41,6 +41,9 @@ def rename_by_content(graph_def: Any) -> None:
         if not _calls(function, old_name):
             function.signature.name = ""
             digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()
+            # Under one name, two functions would share a kernel and take turns at its numbers.
+            while f"fn_{digest[:_HASH_DIGITS]}" in renamed and _has_seeded_op(function):
+                digest = hashlib.sha256(digest.encode()).hexdigest()
             function.signature.name = new_names[old_name] = f"fn_{digest[:_HASH_DIGITS]}"
         renamed[function.signature.name] = function.SerializeToString()
         return function.signature.name
@@ -60,6 +63,14 @@ def function_references(node: Any) -> Iterator[Any]:
             yield attr.func
         elif kind == "list":
             yield from attr.list.func
+
+
+def _has_seeded_op(function: Any) -> bool:
+    return any(
+        name in node.attr and node.attr[name].i
+        for node in function.node_def
+        for name in ("seed", "seed2")
+    )
 
 
 def _calls(function: Any, name: str) -> bool:

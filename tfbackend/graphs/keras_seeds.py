@@ -1,4 +1,4 @@
-"""Makes Keras 3's random draws, such as dropout's, differ from call to call.
+"""Makes a Keras 3 layer's draws, such as dropout's, differ from call to call unless it has a seed.
 
 Keras draws with stateless ops, seeded from a variable that it fills once, in Python. A computation
 starts its variables anew on each call, so every client and round would get the same numbers.
@@ -6,6 +6,8 @@ starts its variables anew on each call, so every client and round would get the 
 
 from __future__ import annotations
 
+import gc
+import sys
 import traceback
 
 import tensorflow as tf
@@ -25,6 +27,23 @@ def is_being_made_unseeded(variable_name: str | None) -> bool:
         if owner is not None and any(c.__name__ == "SeedGenerator" for c in type(owner).__mro__):
             return owner.get_config()["seed"] is None
     return False
+
+
+def is_unseeded_state(handle: tf.Tensor) -> bool:
+    """Whether the handle is that of a `SeedGenerator`'s variable, and the generator has no seed."""
+    if VARIABLE_NAME not in str(handle):
+        return False
+    # A variable has no link to its generator, but every generator has one to its class.
+    keras = sys.modules.get("keras")
+    classes = [keras.random.SeedGenerator] if keras else []
+    for each in classes:
+        classes += each.__subclasses__()
+    return not any(
+        getattr(getattr(getattr(owner, "state", None), "_value", None), "handle", None) is handle
+        and owner.get_config()["seed"] is not None
+        for owner in gc.get_referrers(*classes)
+        if type(owner) in classes
+    )
 
 
 def fresh_state(dtype: tf.DType) -> tf.Tensor:

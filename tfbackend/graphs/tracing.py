@@ -99,6 +99,7 @@ def trace(
         outputs = [effects.mark_as_return(output) for output in outputs]
 
     graph_def = captures.self_contained_graph_def(graph, name)
+    dataset_graphs.order_effects(graph_def)
     names = canonical.canonicalise(graph_def, [tensor.name for tensor in inputs + outputs])
     if any(output.dtype == tf.variant for output in outputs):
         dataset_graphs.name_resources(graph_def)  # TFF serializes each dataset that is returned.

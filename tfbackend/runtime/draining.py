@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -10,22 +11,28 @@ import tensorflow as tf
 
 from tfbackend import errors
 from tfbackend.compiler import plan
-from tfbackend.graphs import boundary, column_tensors, columns, loading, private
+from tfbackend.graphs import boundary, column_tensors, columns, components, loading, private, specs
+from tfbackend.graphs.lowering import sequences
 from tfbackend.graphs.lowering.scope import Scope
-from tfbackend.language import types
+from tfbackend.language import leaves, types
+from tfbackend.runtime import endings, endless
 
 
 def drain(
     datasets: Sequence[tf.data.Dataset], sequence_type: types.SequenceType, path: str
 ) -> columns.Sequences:
-    """Raises `CannotStage` if one of the datasets never ends."""
+    """Raises `CannotStage` if a dataset never ends, and `InputError` if it seems not to."""
     with private.context.eager_mode():
+        ending = [endings.of(dataset) for dataset in datasets]
+        if endings.Ending.NEVER in ending:
+            raise plan.CannotStage(column_tensors.ENDLESS_MESSAGE)
+        limits = endings.Ending.UNKNOWN in ending
         variants = tf.stack(_variants(datasets, sequence_type.element, path))
         try:
-            tensors = _reader(sequence_type)(variants)
+            tensors = _reader(sequence_type, limits)(variants, tf.constant(list(map(bool, ending))))
         except tf.errors.OpError as error:
-            if column_tensors.ENDLESS_MESSAGE in error.message:
-                raise plan.CannotStage(column_tensors.ENDLESS_MESSAGE) from None
+            if endings.TOO_LONG in error.message:
+                raise errors.InputError(endings.TOO_LONG) from None
             raise errors.RunError(f"Reading a dataset failed: {loading.cause_of(error)}") from None
     # `_numpy` shares the tensor's memory, where `numpy` would copy it.
     return column_tensors.from_arrays(sequence_type, (tensor._numpy() for tensor in tensors))
@@ -49,13 +56,49 @@ def _variants(
 
 
 @functools.lru_cache(maxsize=64)
-def _reader(sequence_type: types.SequenceType) -> Any:
+def _reader(sequence_type: types.SequenceType, has_limits: bool) -> Any:
+    element_type = sequence_type.element
+    leaf_specs = [specs.leaf_spec(leaf) for leaf in leaves.leaf_types(element_type)]
+    signature = [tf.TensorSpec([None], tf.variant), tf.TensorSpec([None], tf.bool)]
+
     # A function rather than a `LoadedGraph`, because a session cannot be fed a dataset.
-    @tf.function(input_signature=[tf.TensorSpec([None], tf.variant)], autograph=False)
-    def read(variants: tf.Tensor) -> list[tf.Tensor]:
+    @tf.function(input_signature=signature, autograph=False)
+    def read(variants: tf.Tensor, may_not_end: tf.Tensor) -> list[tf.Tensor]:
         scope = Scope()
         writer = column_tensors.Writer(scope, sequence_type)
-        scope.repeat(tf.size(variants, tf.int64), lambda i: writer.append(tf.gather(variants, i)))
+
+        def read_one(index: tf.Tensor) -> None:
+            dataset = sequences.of_variant(
+                scope, components.from_leaves(leaf_specs, element_type), tf.gather(variants, index)
+            )
+            if has_limits:
+                dataset = _limited(dataset, tf.gather(may_not_end, index))
+            writer.append(dataclasses.replace(dataset, is_finite=True))
+
+        scope.repeat(tf.size(variants, tf.int64), read_one)
         return writer.finish()
 
     return read.get_concrete_function()
+
+
+def _limited(dataset: sequences.Dataset, applies: tf.Tensor) -> sequences.Dataset:
+    """Counts in the reading loop, since tracing a `scan` for each client would cost far more."""
+    scope = dataset.scope
+
+    def reader(mode: sequences.Mode) -> sequences.Reader:
+        source, used = dataset.read(mode), scope.cell(tf.zeros([2], tf.int64))
+
+        def run(visit: sequences.Visit, proceed: sequences.Proceed) -> None:
+            def count(element: sequences.Element) -> None:
+                used.value += endless.usage(element)
+                visit(element)
+
+            def fits() -> tf.Tensor:
+                return ~applies | endless.is_within_limits(used.value)
+
+            source(count, sequences.both(fits, proceed))
+            scope.check(fits(), endings.TOO_LONG)
+
+        return run
+
+    return dataclasses.replace(dataset, reader=reader)

@@ -17,8 +17,8 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from tfbackend.compiler import staged
-from tfbackend.graphs import additive, columns
-from tfbackend.runtime import cores
+from tfbackend.graphs import columns
+from tfbackend.runtime import additive, cores
 from tfbackend.runtime.kernel import Folded, Kernel
 from tfbackend.runtime.server_function import Leaves, ServerFunction
 

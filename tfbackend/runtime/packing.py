@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfbackend.graphs import columns
 from tfbackend.language import arrays, leaves, types
-from tfbackend.runtime import draining, row_blocks
+from tfbackend.runtime import draining, endings, row_blocks
 
 
 def pack_clients(
@@ -148,4 +148,4 @@ def _elements(value: Any, sequence_type: types.SequenceType, path: str) -> Any:
     if isinstance(value, str | bytes | Mapping | np.ndarray) or not isinstance(value, Iterable):
         problem = f"it is a {type(value).__name__}. Give a list of elements or a tf.data.Dataset"
         raise arrays.misfit(sequence_type, path, problem)
-    return list(value)
+    return list(endings.whole(value))

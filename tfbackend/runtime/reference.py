@@ -12,6 +12,7 @@ from typing import Any
 
 from google.protobuf import wrappers_pb2
 
+from tfbackend import errors
 from tfbackend.graphs import plain
 from tfbackend.language import (
     blocks,
@@ -24,7 +25,7 @@ from tfbackend.language import (
     types,
 )
 from tfbackend.protos import computation_pb2
-from tfbackend.runtime import reference_intrinsics, reference_values as values
+from tfbackend.runtime import endings, endless, reference_intrinsics, reference_values as values
 
 DataBackend = Callable[[Any, types.Type], Any]
 """Loads the value of a `Data` node, given its URI (or else its `content`) and its type."""
@@ -86,9 +87,10 @@ class ReferenceEngine:
         run = _Run(num_clients, self._data_backend)
         fn = run.from_python(function, signature)
         parameter = signature.parameter
-        result = run.call(fn, None if parameter is None else run.from_python(argument, parameter))
+        given = None if parameter is None else run.from_python(argument, parameter)
         declared = signature.result if result_type is None else result_type
-        return values.to_python(result, declared, num_clients)
+        with endless.limits_as_input_errors():
+            return values.to_python(run.call(fn, given), declared, num_clients)
 
     def convert(
         self, value: Any, value_type: types.Type, num_clients: int, read_datasets: bool
@@ -190,11 +192,12 @@ def _run_graph(node: blocks.CompiledComputation, argument: Any) -> Any:
     signature = node.type_signature
     inputs = []
     if signature.parameter is not None:
-        wanted = leaves.leaf_types(signature.parameter)
-        for value, leaf in zip(values.flatten(argument), wanted, strict=True):
-            inputs.append(
-                value.graph(leaf.element) if isinstance(leaf, types.SequenceType) else value
-            )
+        wanted: list[Any] = leaves.leaf_types(signature.parameter)
+        for index, (value, leaf) in enumerate(zip(values.flatten(argument), wanted, strict=True)):
+            is_sequence = isinstance(leaf, types.SequenceType)
+            if is_sequence and value.is_endless and endless.read_whole(node)[index]:
+                raise errors.InputError(endings.NEVER_ENDS)
+            inputs.append(value.graph(leaf.element) if is_sequence else value)
     outputs = zip(_load_graph(node).run(inputs), leaves.leaf_types(signature.result), strict=True)
     return values.nest(
         [

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfbackend import errors
 from tfbackend.graphs import dataset_graphs
 from tfbackend.language import arrays, containers, leaves, text, types
-from tfbackend.runtime import cardinalities
+from tfbackend.runtime import cardinalities, endings, endless
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,8 +43,14 @@ class SequenceValue:
     def elements(self) -> Iterable[Any]:
         if isinstance(self.contents, list):
             return self.contents
+        if self.is_endless:
+            raise errors.InputError(endings.NEVER_ENDS)
         flat_elements = dataset_graphs.to_elements(self.contents, self.element_type)
         return (nest(element, self.element_type) for element in flat_elements)
+
+    @property
+    def is_endless(self) -> bool:
+        return isinstance(self.contents, bytes) and dataset_graphs.is_endless(self.contents)
 
     def graph(self, element_type: types.Type) -> bytes:
         """The dataset for a graph that takes `element_type`, which is assignable from ours."""
@@ -110,10 +117,14 @@ def from_python(
             if isinstance(value, tf.data.Dataset):
                 # One that uses a variable cannot be serialized, and is read like any iterable.
                 with contextlib.suppress(tf.errors.OpError):
-                    graph = dataset_graphs.from_dataset(value, expected.element, path)
+                    graph = dataset_graphs.from_dataset(
+                        endless.guarded(value), expected.element, path
+                    )
                     return SequenceValue(expected.element, graph)
             if isinstance(value, Iterable) and not isinstance(value, (str, bytes, Mapping)):
-                return SequenceValue(expected.element, convert_all(value, expected.element, path))
+                return SequenceValue(
+                    expected.element, convert_all(endings.whole(value), expected.element, path)
+                )
         if isinstance(expected, types.FunctionType) and isinstance(value, Function):
             return value
         raise arrays.misfit(expected, path, f"it is a {type(value).__name__}")
@@ -141,8 +152,7 @@ def to_python(
                 return convert(value.member, value_type.member)
             return [convert(member, value_type.member) for member in members(value, num_clients)]
         if isinstance(value_type, types.SequenceType):
-            is_dataset = isinstance(value.contents, bytes)
-            if is_dataset and (not read_datasets or dataset_graphs.is_endless(value.contents)):
+            if isinstance(value.contents, bytes) and (not read_datasets or value.is_endless):
                 element_type = value_type.element
                 return dataset_graphs.to_dataset(value.graph(element_type), element_type)
             return [convert(element, value_type.element) for element in value.elements()]

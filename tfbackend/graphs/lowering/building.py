@@ -7,7 +7,14 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, flat_tracing, function_names, inspection, purify
+from tfbackend.graphs import (
+    bindings,
+    dataset_graphs,
+    flat_tracing,
+    function_names,
+    inspection,
+    purify,
+)
 from tfbackend.graphs.lowering import randomness, rules
 from tfbackend.graphs.lowering.scope import CannotLower, Scope, Value, as_tensor
 
@@ -78,6 +85,7 @@ def _build(
         return outputs
 
     graph = flat_tracing.trace_graph(traced, input_specs)
+    dataset_graphs.order_effects(graph.graph_def)
     for source in called:
         graph.graph_def.library.function.extend(source.graph_def.library.function)
     function_names.rename_by_content(graph.graph_def)
