@@ -145,7 +145,7 @@ def test_python_loops_become_plain_loops(work, xla):
     [
         (lambda d: d.map(lambda x: x + 1).shard(2, 1).batch(2), "ShardDataset"),
         (lambda d: d.window(3).flat_map(lambda w: w.batch(3)), "WindowDataset"),
-        (lambda d: d.repeat().shuffle(4, seed=1).skip(1).take(9), "ShuffleDatasetV3"),
+        (lambda d: d.shuffle(4, seed=1).cache().repeat(2), "CacheDatasetV2"),
     ],
 )
 def test_what_cannot_be_lowered_runs_on_tf_data_and_is_named(pipeline, blocker):

@@ -47,10 +47,11 @@ def test_dropout_follows_the_contexts_seed():
     assert distinct(results[0]) == 3
 
 
-def test_a_layers_own_seed_is_kept():
-    layer = keras.layers.Dropout(0.5, seed=7)
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_a_layers_own_seed_is_kept(is_captured):
+    layer, outside = (keras.layers.Dropout(0.5, seed=7) for _ in range(2))
     expected = sum(layer(x, training=True)[0] for x in CLIENTS[0])
-    masks = masks_of(lambda: keras.layers.Dropout(0.5, seed=7))
+    masks = masks_of(lambda: outside if is_captured else keras.layers.Dropout(0.5, seed=7))
     np.testing.assert_array_equal(masks(CLIENTS), [expected] * 3)
 
 

@@ -20,6 +20,14 @@ from tfbackend.language import arrays, leaves, types
 
 _IGNORE_EXTERNAL_STATE = 1
 _ANONYMOUS = private.context.anonymous_name().encode()
+_RESOURCE = tf.resource.as_datatype_enum
+_WITH_STATE = frozenset({"CacheDatasetV2", "RandomDatasetV2", "ShuffleDatasetV3"})
+_MAY_READ = frozenset(
+    {
+        "Case", "DatasetToSingleElement", "If", "IteratorGetNext", "IteratorGetNextAsOptional",
+        "MakeIterator", "ReduceDataset", "StatefulPartitionedCall", "While",
+    }
+)  # fmt: skip
 
 Element = Sequence[np.ndarray]
 """The leaves of one element of a sequence."""
@@ -46,15 +54,16 @@ def name_resources(graph_def: Any) -> None:
 
 
 def order_effects(graph_def: Any) -> None:
-    """If a dataset's function uses a variable, makes side effects happen in the order written.
+    """Makes the ops that may read a dataset with state run in the order written.
 
-    TensorFlow orders the ops that are given a variable, and one that reads such a dataset is not.
+    TensorFlow orders the ops that are given one resource, but a dataset hides those that it holds.
     """
     bodies = [graph_def.node, *(function.node_def for function in graph_def.library.function)]
-    if not any(map(_captures_a_resource, itertools.chain(*bodies))):
+    uses_variables = any(map(_captures_a_resource, itertools.chain(*bodies)))
+    if not uses_variables and not any(node.op in _WITH_STATE for node in itertools.chain(*bodies)):
         return
     for nodes in bodies:
-        effects = [node for node in nodes if _is_effect(node)]
+        effects = [n for n in nodes if n.op in _MAY_READ or (uses_variables and _takes_resource(n))]
         for earlier, node in itertools.pairwise(effects):
             if f"^{earlier.name}" not in node.input:
                 node.input.append(f"^{earlier.name}")
@@ -62,17 +71,13 @@ def order_effects(graph_def: Any) -> None:
 
 def _captures_a_resource(node: Any) -> bool:
     type_lists = (attr.list.type for attr in node.attr.values() if attr.HasField("list"))
-    is_lazy = "Dataset" in node.op and node.op != "ReduceDataset"
-    return is_lazy and any(tf.resource.as_datatype_enum in each for each in type_lists)
+    is_lazy = "Dataset" in node.op and node.op not in _MAY_READ
+    return is_lazy and any(_RESOURCE in each for each in type_lists)
 
 
-def _is_effect(node: Any) -> bool:
-    if node.op in ("Case", "If", "ReduceDataset", "DatasetToSingleElement", "While"):
-        return True
-    op_def = private.op_def_registry.get(node.op)
-    takes = () if op_def is None or "Dataset" in node.op else op_def.input_arg
-    resource = tf.resource.as_datatype_enum
-    return node.op == "StatefulPartitionedCall" or any(each.type == resource for each in takes)
+def _takes_resource(node: Any) -> bool:
+    op_def = None if "Dataset" in node.op else private.op_def_registry.get(node.op)
+    return op_def is not None and any(each.type == _RESOURCE for each in op_def.input_arg)
 
 
 def from_dataset(dataset: tf.data.Dataset, element_type: types.Type, path: str = "") -> bytes:

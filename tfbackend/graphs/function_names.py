@@ -6,6 +6,7 @@ Named by content, graphs from any process can be merged, and equal programs have
 
 from __future__ import annotations
 
+import copy
 import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,10 +17,15 @@ _GRADIENT_ATTRS = ("forward_function_name", "backward_function_name", "_gradient
 
 
 def rename_by_content(graph_def: Any) -> None:
-    """Renames the library's functions in place, merges equal ones and drops those never called."""
+    """Renames the library's functions in place, merges equal ones and drops those never called.
+
+    A function with a seeded op gets a copy for each caller. Callers that shared its kernel would
+    take turns at its numbers, where TensorFlow, which inlines it, gives each the same.
+    """
     library = {function.signature.name: function for function in graph_def.library.function}
     new_names: dict[str, str] = {}
     renamed: dict[str, bytes] = {}
+    seeded = _seeded_functions(library)
 
     def rename_callees(nodes: Iterable[Any]) -> None:
         for node in nodes:
@@ -35,16 +41,17 @@ def rename_by_content(graph_def: Any) -> None:
             return new_names[old_name]
         # A function that calls itself sees this name, and so keeps it.
         new_names[old_name] = old_name
-        function = library[old_name]
+        function = copy.deepcopy(library[old_name]) if old_name in seeded else library[old_name]
         rename_callees(function.node_def)
         _drop_gradient_attrs(function)
         if not _calls(function, old_name):
             function.signature.name = ""
             digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()
-            # Under one name, two functions would share a kernel and take turns at its numbers.
-            while f"fn_{digest[:_HASH_DIGITS]}" in renamed and _has_seeded_op(function):
+            while old_name in seeded and f"fn_{digest[:_HASH_DIGITS]}" in renamed:
                 digest = hashlib.sha256(digest.encode()).hexdigest()
             function.signature.name = new_names[old_name] = f"fn_{digest[:_HASH_DIGITS]}"
+            if old_name in seeded:
+                del new_names[old_name]
         renamed[function.signature.name] = function.SerializeToString()
         return function.signature.name
 
@@ -65,12 +72,21 @@ def function_references(node: Any) -> Iterator[Any]:
             yield from attr.list.func
 
 
-def _has_seeded_op(function: Any) -> bool:
-    return any(
-        name in node.attr and node.attr[name].i
+def _seeded_functions(library: dict[str, Any]) -> set[str]:
+    """Those that hold a random op with a seed of its own, or that call one that does."""
+    found = {
+        name
+        for name, function in library.items()
         for node in function.node_def
-        for name in ("seed", "seed2")
-    )
+        if any(key in node.attr and node.attr[key].i for key in ("seed", "seed2"))
+    }
+    pending = list(found)
+    while pending:
+        callee = pending.pop()
+        callers = {name for name in library.keys() - found if _calls(library[name], callee)}
+        found |= callers
+        pending += callers
+    return found
 
 
 def _calls(function: Any, name: str) -> bool:

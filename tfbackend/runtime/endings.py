@@ -25,9 +25,9 @@ NEVER_ENDS = (
     "a count."
 )
 # Plain Python gives its elements far faster than tf.data does.
-_MAX_PYTHON_ELEMENTS = 10 * MAX_ELEMENTS
+_PYTHON_FACTOR = 10
 _TOO_MANY = (
-    f"This iterator may never end: it has given over {_MAX_PYTHON_ELEMENTS:,} elements or "
+    f"This iterator may never end: it has given over {_PYTHON_FACTOR * MAX_ELEMENTS:,} elements or "
     f"{MAX_BYTES >> 30} GiB. Give a list."
 )
 _INFINITE_CARDINALITY, _UNKNOWN_CARDINALITY = -1, -2
@@ -115,16 +115,17 @@ def whole(value: Iterable[Any]) -> Iterable[Any]:
         return value if ending is Ending.SURE else limited(value)
     if isinstance(value, Sized):
         return value
-    return limited(value, most=_MAX_PYTHON_ELEMENTS, message=_TOO_MANY)
+    return _within(value, lambda _: 1, _PYTHON_FACTOR * MAX_ELEMENTS, _TOO_MANY)
 
 
-def limited(
-    items: Iterable[Any],
-    elements_in: Callable[[Any], int] = lambda _: 1,
-    most: int = MAX_ELEMENTS,
-    message: str = TOO_LONG,
+def limited(items: Iterable[Any], elements_in: Callable[[Any], int] = lambda _: 1) -> Iterator[Any]:
+    """A dataset's elements, or batches of them, as far as the limits allow."""
+    return _within(items, elements_in, MAX_ELEMENTS, TOO_LONG)
+
+
+def _within(
+    items: Iterable[Any], elements_in: Callable[[Any], int], most: int, message: str
 ) -> Iterator[Any]:
-    """The items, until they hold more than `most` elements or take more than `MAX_BYTES`."""
     count = size = 0
     for item in items:
         count, size = count + elements_in(item), size + _bytes(item)
