@@ -30,7 +30,7 @@ def _as_number(*parts):
     return _mix(np.int64(0), parts) % 97
 
 
-def _in_one_thread(dataset):
+def in_one_thread(dataset):
     """Left to tune itself, tf.data reads ahead on other threads, which race with the consumer."""
     options = tf.data.Options()
     options.autotune.enabled = False
@@ -200,7 +200,7 @@ class _Writer:
             dataset = self._batched(dataset)
         if self._pick("all", "all", "some") == "some":
             dataset = dataset.take(self._pick(1, 3))
-        dataset = _in_one_thread(dataset)
+        dataset = in_one_thread(dataset)
         noise = self._function() if self._random.random() < 0.2 else tf.identity
 
         def step(state, element):

@@ -41,7 +41,7 @@ def test_a_sum_of_integers_is_judged_by_its_true_total(dtype):
 def test_a_run_blames_no_client_and_no_task_for_an_overflow(tmp_path):
     def run(name, terms):
         total, clients = over_clients(tff.federated_sum, np.int32), dict(enumerate(terms))
-        options = {"shards": 2, "on_client_error": "skip", "pipeline_options": ["--runner=inline"]}
+        options = {"shards": 2, "max_failed_fraction": 0.9, "pipeline_options": ["--runner=inline"]}
         return beam_pipelines.run_rounds(total, clients, 1, tmp_path / name, **options).output()
 
     large = 2_000_000_000

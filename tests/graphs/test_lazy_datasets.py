@@ -7,6 +7,7 @@ import tensorflow as tf
 import tfbackend as tff
 from tests.graphs.test_dataset_lowering import CLIENTS, NUMBERS, digest, eagerly, is_odd, mix
 from tests.kernels import Summed
+from tests.pipelines import in_one_thread
 from tests.runtime.engines import engine, on_both_engines  # noqa: F401
 from tfbackend import errors
 
@@ -16,7 +17,7 @@ slow = pytest.mark.slow
 
 def records(dataset):
     best = tf.Variable(np.int64(0))
-    higher = dataset.filter(lambda x: x > best).batch(1)
+    higher = in_one_thread(dataset.filter(lambda x: x > best).batch(1))
     return higher.reduce(np.int64(0), lambda count, batch: mix(count, best.assign(batch[0])))
 
 
@@ -33,7 +34,7 @@ def counting(pipeline):
 
     def work(dataset):
         calls = tf.Variable(np.int64(0))
-        result = digest(pipeline(dataset.map(lambda x: x + calls.assign_add(1))))
+        result = digest(in_one_thread(pipeline(dataset.map(lambda x: x + calls.assign_add(1)))))
         return result + 1000 * calls
 
     return work
@@ -67,7 +68,9 @@ def epochs_through_an_iterator(dataset):
 
 
 def five_batches_of_many_epochs(dataset):
-    noisy = dataset.repeat(10**12).map(lambda x: x + tf.random.uniform([], 0, 9, tf.int64, seed=1))
+    """Gathering every epoch first would take gigabytes."""
+    epochs = dataset.concatenate(Dataset.range(1)).repeat(10**9)
+    noisy = epochs.map(lambda x: x + tf.random.uniform([], 0, 9, tf.int64, seed=1))
     return digest(noisy.batch(8).take(5))
 
 
@@ -75,7 +78,7 @@ def five_batches_of_many_epochs(dataset):
     "work",
     [
         records,
-        five_batches_of_many_epochs,
+        pytest.param(five_batches_of_many_epochs, marks=slow),
         pytest.param(zip_that_stops_first, marks=slow),
         pytest.param(iterator_that_stops_first, marks=slow),
         pytest.param(epochs_through_an_iterator, marks=slow),

@@ -45,6 +45,12 @@ def bounding_box(**seed):
     return tf.image.sample_distorted_bounding_box([999, 999, 3], whole, **seed)
 
 
+def edges(pool, size, ratio, pseudo_random):
+    """Only the first 30, since TensorFlow declares one fewer than it gives."""
+    _, *both = pool(tf.ones([1, size, size, 1]), [1, ratio, ratio, 1], pseudo_random)
+    return [each[:30] for each in both]
+
+
 OPS = {
     "uniform": sampler("uniform", unique=False),
     "log_uniform": sampler("log_uniform", unique=True),
@@ -54,10 +60,8 @@ OPS = {
     "learned": sampler("learned_unigram", unique=False),
     "bounding_box": bounding_box,
     "truncated_normal": truncated_normal,
-    "pool": lambda: tf.nn.fractional_max_pool(tf.ones([1, 60, 60, 1]), 1.5)[1:],
-    "pseudo_pool": lambda: [
-        tf.nn.fractional_avg_pool(tf.ones([1, 61, 47, 1]), 1.37, True)[1:] for _ in range(3)
-    ],
+    "pool": lambda: edges(POOLS["max"], 60, 1.5, False),
+    "pseudo_pool": lambda: [edges(POOLS["avg"], 61, 1.37, True) for _ in range(3)],
 }
 THROUGH_TF_DATA = {
     "random": lambda: first(Dataset.random()),
@@ -80,7 +84,12 @@ THROUGH_TF_DATA = {
     ),
     "generator": lambda: tf.random.Generator.from_non_deterministic_state().normal([3]),
     "loss": lambda: tf.nn.sampled_softmax_loss(
-        np.sin(np.arange(2000.0)).reshape(-1, 2), np.zeros(1000), [[1]], np.ones([1, 2]), 5, 1000
+        tf.sin(tf.range(1000.0))[:, None],
+        tf.zeros(1000),
+        tf.ones([1, 1], tf.int64),
+        [[1.0]],
+        5,
+        1000,
     ),
 }
 
@@ -133,10 +142,10 @@ def test_the_draws_have_the_distributions_of_tensorflows_own():
 @pytest.mark.parametrize(("kind", "overlapping"), [("max", False), ("avg", True)])
 def test_fractional_pooling_pools_the_cells_that_it_names(kind, overlapping):
     pool = tff.tensorflow.computation(
-        lambda: list(POOLS[kind](IMAGE, [2.3, 1.4], False, overlapping))
+        lambda: list(POOLS[kind](IMAGE, [1, 2.3, 1.4, 1], False, overlapping))
     )
     pooled, rows, cells = pool()
-    assert pooled.shape == POOLS[kind](IMAGE, [2.3, 1.4]).output.shape
+    assert pooled.shape == POOLS[kind](IMAGE, [1, 2.3, 1.4, 1]).output.shape
     reduce, more = np.max if kind == "max" else np.mean, int(overlapping)
     for i, j in np.ndindex(*pooled.shape[1:3]):
         window = IMAGE[:, rows[i] : rows[i + 1] + more, cells[j] : cells[j + 1] + more]

@@ -121,15 +121,20 @@ class _Flow:
         """Whether this starts `for element in iter(dataset)`, in a loop that has no `break`."""
         if node.op != "MakeIterator":
             return False
-        for loop, _ in _readers(nodes, purify.node_name(node.input[1])):
-            if loop.op == "While":
-                condition, body = (
-                    self._functions[loop.attr[k].func.name] for k in ("cond", "body")
-                )
-                tests_one_flag = all(each.op == "Identity" for each in condition.node_def)
-                if tests_one_flag and _flag_source(condition, body) == "OptionalHasValue":
-                    return True
-        return False
+        readers = _readers(nodes, purify.node_name(node.input[1]))
+        return any(each.op == "While" and self._ends_with_iterator(each) for each, _ in readers)
+
+    def _ends_with_iterator(self, loop: Any) -> bool:
+        condition, body = (self._functions[loop.attr[key].func.name] for key in ("cond", "body"))
+        flag = _returned_parameter(condition, 0)
+        if flag is None or sum(each.op == "OptionalHasValue" for each in body.node_def) != 1:
+            return False
+        source, tensor = _origin(body, _result(body, flag))
+        if source is not None and source.op in ("If", "StatelessIf"):
+            branch = self._functions[source.attr["then_branch"].func.name]
+            passed = _returned_parameter(branch, int(tensor.rpartition(":")[2]))
+            source = None if passed is None else _origin(body, source.input[1 + passed])[0]
+        return source is not None and source.op == "OptionalHasValue"
 
 
 def _readers(nodes: Sequence[Any], name: str) -> list[tuple[Any, int]]:
@@ -151,15 +156,20 @@ def _has_positive_count(nodes: Sequence[Any], node: Any) -> bool:
     return bool(value != 0 if node.op == "RepeatDataset" else value >= 0)
 
 
-def _flag_source(condition: Any, body: Any) -> str | None:
-    """The op in a loop's body that sets the variable which its condition returns."""
+def _origin(function: Any, reference: str) -> tuple[Any, str]:
+    """The node behind a tensor and its copies, or None for a parameter; and the tensor there."""
+    nodes = {node.name: node for node in function.node_def}
+    while (node := nodes.get(purify.node_name(reference))) is not None and node.op == "Identity":
+        reference = node.input[0]
+    return node, reference
 
-    def origin(function: Any, result: int) -> tuple[str, str | None]:
-        nodes = {node.name: node for node in function.node_def}
-        name = purify.node_name(function.ret[function.signature.output_arg[result].name])
-        while name in nodes and nodes[name].op == "Identity":
-            name = purify.node_name(nodes[name].input[0])
-        return name, nodes[name].op if name in nodes else None
 
-    parameters = [argument.name for argument in condition.signature.input_arg]
-    return origin(body, parameters.index(origin(condition, 0)[0]))[1]
+def _result(function: Any, index: int) -> str:
+    return function.ret[function.signature.output_arg[index].name]
+
+
+def _returned_parameter(function: Any, index: int) -> int | None:
+    """The position of the parameter that a result copies, if it does."""
+    node, name = _origin(function, _result(function, index))
+    parameters = [argument.name for argument in function.signature.input_arg]
+    return parameters.index(name) if node is None else None

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfbackend.graphs import private
-from tfbackend.graphs.lowering import bodies, control_flow, datasets, philox, randomness
+from tfbackend.graphs.lowering import bodies, control_flow, datasets, philox, randomness, sequences
 from tfbackend.graphs.lowering.replay import Call, Replay, Rule, static_value
 from tfbackend.graphs.lowering.scope import CannotLower, Scope, Value, as_tensor
 
@@ -45,7 +45,7 @@ def rules(
 def with_new_kernels(
     library: bodies.Library, arguments: Sequence[Value], scope: Scope, rng: randomness.Rng
 ) -> list[Value]:
-    """Runs the whole graph as the function of a dataset, whose seeded ops start afresh each time.
+    """Runs the whole graph as the function of a dataset, for which each iterator has new kernels.
 
     This serves the seeded ops that have no stateless form with the same numbers.
     """
@@ -61,7 +61,7 @@ def with_new_kernels(
         return (own[0], *_replayed(library, library.main(), own[1:], own[0]))
 
     with tf.control_dependencies(scope.pending_checks()):
-        return list(tf.data.Dataset.range(1).map(run).get_single_element()[1:])
+        return list(next(sequences.real_iterator(scope, tf.data.Dataset.range(1).map(run)))[1:])
 
 
 def _replayed(

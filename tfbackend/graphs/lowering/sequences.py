@@ -280,17 +280,21 @@ def of_variant(scope: Scope, specs: list[tf.TensorSpec], variant: Value) -> Data
     return dataset
 
 
-def through_tf_data(dataset: Dataset) -> Reader:
-    """Begins a pass over the dataset's `variant`."""
+def real_iterator(scope: Scope, dataset: tf.data.Dataset) -> tf.data.Iterator:
     # Tuning and rewriting a pipeline cost more than running it over one client's data.
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
     options.experimental_optimization.inject_prefetch = False
     # Any rewrite copies a map that is used twice, and each copy starts its seeded ops afresh.
-    options.experimental_optimization.noop_elimination = dataset.scope.has_seeded_ops
+    options.experimental_optimization.noop_elimination = scope.has_seeded_ops
+    return iter(dataset.with_options(options))
+
+
+def through_tf_data(dataset: Dataset) -> Reader:
+    """Begins a pass over the dataset's `variant`."""
     real = tf.data.experimental.from_variant(dataset.tensor(), tuple(dataset.specs))
-    iterator = iter(real.with_options(options))
+    iterator = real_iterator(dataset.scope, real)
 
     def fetch() -> Fetched:
         optional = iterator.get_next_as_optional()
