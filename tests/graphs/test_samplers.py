@@ -47,7 +47,7 @@ def bounding_box(**seed):
 
 def edges(pool, size, ratio, pseudo_random):
     """Only the first 30, since TensorFlow declares one fewer than it gives."""
-    _, *both = pool(tf.ones([1, size, size, 1]), [1, ratio, ratio, 1], pseudo_random)
+    _, *both = pool(tf.random.uniform([1, size, size, 1]), [1, ratio, ratio, 1], pseudo_random)
     return [each[:30] for each in both]
 
 
@@ -87,7 +87,7 @@ THROUGH_TF_DATA = {
         tf.sin(tf.range(1000.0))[:, None],
         tf.zeros(1000),
         tf.ones([1, 1], tf.int64),
-        [[1.0]],
+        tf.ones([1, 1]),
         5,
         1000,
     ),
