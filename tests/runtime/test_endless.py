@@ -58,6 +58,7 @@ def test_the_ops_of_a_dataset_show_whether_it_ends():
         ],
         Ending.NEVER: [
             odd(cycle),
+            odd(tf.compat.v1.data.Dataset.range(3).repeat()),
             odd(Dataset.counter()),
             odd(Dataset.random()),
             few.concatenate(cycle.flat_map(Dataset.range)).batch(2).unbatch(),

@@ -50,6 +50,8 @@ def of(dataset: Any) -> Ending:
     known: dict[int, Ending] = {}
 
     def visit(node: Any) -> trampoline.Steps[Ending]:
+        if type(node).__name__ == "DatasetV1Adapter":
+            return (yield visit(node._dataset))
         if id(node) not in known:
             inputs = []
             for each in node._inputs():
@@ -57,7 +59,7 @@ def of(dataset: Any) -> Ending:
             known[id(node)] = _given(node, inputs)
         return known[id(node)]
 
-    return trampoline.run(visit(dataset))
+    return _by_cardinality(dataset, trampoline.run(visit(dataset)))
 
 
 def _given(dataset: Any, inputs: list[Ending]) -> Ending:
@@ -76,11 +78,13 @@ def _given(dataset: Any, inputs: list[Ending]) -> Ending:
         ending = Ending.UNKNOWN
     elif any(map(_may_make_endless, dataset._functions())):
         ending = max(ending, Ending.UNKNOWN)
-    if ending is Ending.SURE:
-        return ending
+    return ending if ending is Ending.SURE else _by_cardinality(dataset, ending)
+
+
+def _by_cardinality(dataset: Any, otherwise: Ending) -> Ending:
     cardinality = int(dataset.cardinality())
     if cardinality == _UNKNOWN_CARDINALITY:
-        return ending
+        return otherwise
     return Ending.NEVER if cardinality == _INFINITE_CARDINALITY else Ending.SURE
 
 
