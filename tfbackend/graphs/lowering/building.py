@@ -15,6 +15,7 @@ from tfbackend.graphs import (
     inspection,
     purify,
 )
+from tfbackend.graphs.fences import for_xla
 from tfbackend.graphs.lowering import randomness, rules
 from tfbackend.graphs.lowering.scope import CannotLower, Scope, Value, as_tensor
 
@@ -110,4 +111,6 @@ def build_for_xla(fn: Build, input_specs: Sequence[tf.TensorSpec]) -> bindings.G
         assert scope.passed is not None
         return [scope.passed.value, *outputs]
 
-    return flat_tracing.trace_graph(lambda inputs: compiled(*inputs), input_specs)
+    graph = flat_tracing.trace_graph(lambda inputs: compiled(*inputs), input_specs)
+    for_xla.add_fences(graph.graph_def)
+    return graph

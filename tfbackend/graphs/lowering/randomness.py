@@ -9,9 +9,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfbackend.graphs import function_names, inspection
-from tfbackend.graphs.lowering import bodies, philox, samplers, xla_constants
+from tfbackend.graphs.lowering import bodies, philox, samplers
 from tfbackend.graphs.lowering.replay import Call, Rule, static_value
 from tfbackend.graphs.lowering.scope import CannotLower, Cell, Refused, Scope, Site, Value
+from tfbackend.graphs.lowering.xla import constants as xla_constants
 
 KEY_SPEC = tf.TensorSpec([2], tf.int64)
 SHUFFLES = ("ShuffleDataset", "ShuffleDatasetV3")
