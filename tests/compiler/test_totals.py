@@ -3,8 +3,10 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import beam_pipelines
+import mapreduce
 import tfbackend as tff
 from tests.runtime.engines import engine, on_both_engines  # noqa: F401
 from tfbackend import errors
@@ -49,6 +51,17 @@ def test_a_run_blames_no_client_and_no_task_for_an_overflow(tmp_path):
     with pytest.raises(errors.RunError, match="overflows int32") as raised:
         run("overflows", [large, large, 1, 1])
     assert "client" not in str(raised.value)
+
+
+@slow
+def test_an_exported_report_refuses_an_overflow(tmp_path):
+    total = over_clients(tff.federated_sum, np.int32)
+    mapreduce.export_saved_model(mapreduce.Package.from_process(total), tmp_path / "model")
+    model = tf.saved_model.load(str(tmp_path / "model"))
+    report = model.signatures["report"]
+    count, wide = sorted(report.structured_input_signature[1])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="overflows int32"):
+        report(**{count: tf.constant(2, tf.int64), wide: tf.constant(2**31, tf.int64)})
 
 
 @on_both_engines
