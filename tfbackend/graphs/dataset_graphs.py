@@ -7,6 +7,7 @@ are in `bindings.component_order`.
 from __future__ import annotations
 
 import functools
+import itertools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -19,6 +20,14 @@ from tfbackend.language import arrays, leaves, types
 
 _IGNORE_EXTERNAL_STATE = 1
 _ANONYMOUS = private.context.anonymous_name().encode()
+_RESOURCE = tf.resource.as_datatype_enum
+_WITH_STATE = frozenset({"CacheDatasetV2", "RandomDatasetV2", "ShuffleDatasetV3"})
+_MAY_READ = frozenset(
+    {
+        "Case", "DatasetToSingleElement", "If", "IteratorGetNext", "IteratorGetNextAsOptional",
+        "MakeIterator", "ReduceDataset", "StatefulPartitionedCall", "While",
+    }
+)  # fmt: skip
 
 Element = Sequence[np.ndarray]
 """The leaves of one element of a sequence."""
@@ -42,6 +51,50 @@ def name_resources(graph_def: Any) -> None:
         elif node.op != "VarHandleOp" or node.attr["shared_name"].s != _ANONYMOUS:
             continue
         node.attr["shared_name"].s = node.name.encode()
+
+
+def order_effects(graph_def: Any) -> None:
+    """Makes the ops that may read a dataset with state run in the order written.
+
+    TensorFlow orders the ops that are given one resource, but a dataset hides those that it holds.
+    """
+    bodies = [graph_def.node, *(function.node_def for function in graph_def.library.function)]
+    uses_variables = any(map(_captures_a_resource, itertools.chain(*bodies)))
+    if not uses_variables and not any(node.op in _WITH_STATE for node in itertools.chain(*bodies)):
+        return
+    for nodes in bodies:
+        effects = [
+            node
+            for node in _after_their_inputs(nodes)
+            if node.op in _MAY_READ or (uses_variables and _takes_resource(node))
+        ]
+        for earlier, node in itertools.pairwise(effects):
+            if f"^{earlier.name}" not in node.input:
+                node.input.append(f"^{earlier.name}")
+
+
+def _after_their_inputs(nodes: Sequence[Any]) -> Iterator[Any]:
+    """The nodes as listed, but for one that was added late, such as a variable's initializer."""
+    unseen = {node.name: node for node in nodes}
+    pending = [(node, False) for node in reversed(nodes)]
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready:
+            yield node
+        elif unseen.pop(node.name, None) is not None:
+            names = (name.lstrip("^").partition(":")[0] for name in reversed(node.input))
+            pending += [(node, True), *((unseen[name], False) for name in names if name in unseen)]
+
+
+def _captures_a_resource(node: Any) -> bool:
+    type_lists = (attr.list.type for attr in node.attr.values() if attr.HasField("list"))
+    is_lazy = "Dataset" in node.op and node.op not in _MAY_READ
+    return is_lazy and any(_RESOURCE in each for each in type_lists)
+
+
+def _takes_resource(node: Any) -> bool:
+    op_def = None if "Dataset" in node.op else private.op_def_registry.get(node.op)
+    return op_def is not None and any(each.type == _RESOURCE for each in op_def.input_arg)
 
 
 def from_dataset(dataset: tf.data.Dataset, element_type: types.Type, path: str = "") -> bytes:
@@ -100,18 +153,13 @@ def to_dataset(graph: bytes, element_type: types.Type) -> tf.data.Dataset:
 
 def is_endless(graph: bytes) -> bool:
     """Whether tf.data can tell, without reading it, that the dataset never ends."""
-    return _is_endless(_load(graph))
+    cardinality = tf.raw_ops.DatasetCardinality(input_dataset=_load(graph))
+    return bool(cardinality == tf.data.INFINITE_CARDINALITY)
 
 
 def to_elements(graph: bytes, element_type: types.Type) -> Iterator[Element]:
     """Reads the dataset."""
-    variant = _load(graph)
-    if _is_endless(variant):
-        raise ValueError(
-            "This sequence never ends, so it cannot be read whole. Limit it with `take` or give "
-            "`repeat` a count."
-        )
-    for tensors in boundary.components(variant, element_type):
+    for tensors in boundary.components(_load(graph), element_type):
         values = [arrays.to_host(tensor.numpy()) for tensor in tensors]
         yield components.to_leaves(values, element_type)
 
@@ -136,8 +184,3 @@ def portable(graph: bytes) -> bytes:
 
 def _load(graph: bytes) -> tf.Tensor:
     return tf.raw_ops.DatasetFromGraph(graph_def=graph)
-
-
-def _is_endless(variant: tf.Tensor) -> bool:
-    cardinality = tf.raw_ops.DatasetCardinality(input_dataset=variant)
-    return bool(cardinality == tf.data.INFINITE_CARDINALITY)

@@ -7,7 +7,14 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, flat_tracing, function_names, inspection, purify
+from tfbackend.graphs import (
+    bindings,
+    dataset_graphs,
+    flat_tracing,
+    function_names,
+    inspection,
+    purify,
+)
 from tfbackend.graphs.fences import for_xla
 from tfbackend.graphs.lowering import randomness, rules
 from tfbackend.graphs.lowering.scope import CannotLower, Scope, Value, as_tensor
@@ -45,14 +52,14 @@ class Built:
 
 
 def build(fn: Build, input_specs: Sequence[tf.TensorSpec], portable: bool = True) -> Built:
-    """Tries with variables as values, then with real ones, then with the graphs untouched.
+    """Tries with variables as values, then real ones, then real datasets, then untouched graphs.
 
     A graph that need not be `portable` may use ops that only this machine has kernels for.
     """
     blockers = []
-    for keep_resources in (False, True):
+    for keep_resources, keep_datasets in ((False, False), (True, False), (True, True)):
         try:
-            built = _build(fn, input_specs, portable, keep_resources=keep_resources, lowers=True)
+            built = _build(fn, input_specs, portable, keep_resources, True, keep_datasets)
             break
         except CannotLower as obstacle:
             blockers.append(str(obstacle))
@@ -67,17 +74,19 @@ def _build(
     portable: bool,
     keep_resources: bool,
     lowers: bool,
+    keep_datasets: bool = False,
 ) -> Built:
     called: list[bindings.Graph] = []
     blockers: list[str] = []
 
     def traced(inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
-        scope = Scope(keep_resources=keep_resources, portable=portable)
+        scope = Scope(keep_resources=keep_resources, keep_datasets=keep_datasets, portable=portable)
         outputs = fn(Builder(scope, called, lowers), inputs)
         blockers.extend(scope.blockers)
         return outputs
 
     graph = flat_tracing.trace_graph(traced, input_specs)
+    dataset_graphs.order_effects(graph.graph_def)
     for source in called:
         graph.graph_def.library.function.extend(source.graph_def.library.function)
     function_names.rename_by_content(graph.graph_def)
