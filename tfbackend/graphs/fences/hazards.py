@@ -100,6 +100,10 @@ HAZARDS: dict[str, Hazard] = {
     **_each(_BATCH_NORMS, Hazard(constants=_is_any, fence="Snapshot")),
     # Takes these for casts, which may change places with a rearrangement.
     **_each(names("Bucketize HistogramFixedWidth"), Hazard(REARRANGEMENTS, floats_only=False)),
+    # Folds their random draws, so that every client gets the same.
+    **_each(
+        names("FractionalAvgPool FractionalMaxPool"), Hazard(constants=_is_any, floats_only=False)
+    ),
     # Joins two into one, which has another shape.
     "Bitcast": Hazard(names("Bitcast"), floats_only=False),
 }
