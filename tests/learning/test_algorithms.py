@@ -88,17 +88,14 @@ def test_a_client_with_an_infinite_feature_is_left_out_and_counted(build):
 
 
 def test_unweighted_fed_prox_pulls_clients_back_and_counts_them_equally():
-    process = algorithms.build_unweighted_fed_prox(
-        linear_functional(), 3.0, SGD, pull_toward_server=True
-    )
+    process = algorithms.build_unweighted_fed_prox(linear_functional(), 3.0, SGD)
     weights, _ = one_round(process, cohort())
     assert_close(weights, mean([linear_sgd(each, pull=3.0) for each in cohort()], [1, 1, 1]))
 
 
-def test_fed_prox_has_tffs_sign_by_default_and_says_so():
-    with pytest.warns(UserWarning, match="pull_toward_server=True"):
-        process = algorithms.build_weighted_fed_prox(linear_functional(), 3.0, SGD)
-    assert_close(one_round(process, cohort())[0], linear_fed_avg(cohort(), pull=-3.0))
+def test_fed_prox_adds_its_term_to_the_loss():
+    process = algorithms.build_weighted_fed_prox(linear_functional(), 3.0, SGD)
+    assert_close(one_round(process, cohort())[0], linear_fed_avg(cohort(), pull=3.0))
 
 
 def test_fed_sgd_steps_along_the_gradient_of_all_the_data():

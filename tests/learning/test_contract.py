@@ -40,10 +40,10 @@ ALGORITHMS = {
     "fed_avg": lambda: fed_avg(normalised_model, server=optimizers.build_adam(0.1)),
     "unweighted_fed_avg": lambda: algorithms.build_unweighted_fed_avg(Linear, SGD),
     "fed_prox": lambda: algorithms.build_weighted_fed_prox(
-        linear_functional(), 0.5, SGD, optimizers.build_yogi(0.1), pull_toward_server=True
+        linear_functional(), 0.5, SGD, optimizers.build_yogi(0.1)
     ),
     "unweighted_fed_prox": lambda: algorithms.build_unweighted_fed_prox(
-        linear_functional(), 0.5, optimizers.build_adagrad(0.1), pull_toward_server=True
+        linear_functional(), 0.5, optimizers.build_adagrad(0.1)
     ),
     "schedule": lambda: algorithms.build_weighted_fed_avg_with_optimizer_schedule(
         linear_functional(), keras.optimizers.schedules.CosineDecay(0.1, 4), optimizers.build_sgdm

@@ -1,6 +1,5 @@
 """FedProx (Li et al., 2020): FedAvg with a term for the distance from the server's model."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -28,30 +27,17 @@ def build_weighted_fed_prox(
     model_aggregator: WeightedAggregationFactory | None = None,
     metrics_aggregator: Callable[..., Computation] | None = None,
     loop_implementation: LoopImplementation = LoopImplementation.DATASET_REDUCE,
-    *,
-    pull_toward_server: bool | None = None,
 ) -> LearningProcess:
-    """FedAvg with the term `proximal_strength / 2 * |weights - server's weights|^2`.
-
-    With `pull_toward_server=True` the term is added to the loss, as in the paper. With False it
-    is subtracted, which pushes clients apart: that is what TFF 0.87 computes. Left out, it is
-    False, so that a ported program gives the same numbers, and a warning says so.
+    """FedAvg with `proximal_strength / 2 * |weights - server's weights|^2` added to the loss.
 
     The reported loss leaves the term out. The other arguments are `build_weighted_fed_avg`'s.
     """
     strength = checks.not_negative(proximal_strength, "proximal_strength")
-    if pull_toward_server is None and strength:
-        warnings.warn(
-            "As in TFF 0.87, this FedProx pushes clients away from the server's model. Pass "
-            "pull_toward_server=True for the paper's algorithm, or False to keep TFF's numbers.",
-            stacklevel=2,
-        )
-    pull = strength if pull_toward_server else -strength
     check_optimizer(client_optimizer_fn, "client_optimizer_fn")
     training = Training(core_of(model_fn), client_weighting, metrics_aggregator)
     client_work = training.client_work(
         lambda _, weights, dataset: descend(
-            training.loop, client_optimizer_fn, weights, dataset, pull=pull
+            training.loop, client_optimizer_fn, weights, dataset, pull=strength
         )
     )
     return server.with_server(
@@ -68,8 +54,6 @@ def build_unweighted_fed_prox(
     model_aggregator: UnweightedAggregationFactory | None = None,
     metrics_aggregator: Callable[..., Computation] | None = sum_then_finalize,
     loop_implementation: LoopImplementation = LoopImplementation.DATASET_REDUCE,
-    *,
-    pull_toward_server: bool | None = None,
 ) -> LearningProcess:
     """`build_weighted_fed_prox` with all clients counting equally."""
     return build_weighted_fed_prox(
@@ -81,5 +65,4 @@ def build_unweighted_fed_prox(
         model_distributor,
         server.unweighted(model_aggregator),
         metrics_aggregator,
-        pull_toward_server=pull_toward_server,
     )
