@@ -172,14 +172,15 @@ def _named_results(graph: blocks.CompiledComputation, *prefixes: str) -> list[Na
 
 def _save_keras_model(model: ModelExport, weights: Sequence[np.ndarray], path: str) -> None:
     try:
-        rebuilt = model.to_keras(weights)
+        model.save_keras(weights, path)
     except (TypeError, ValueError, ImportError) as error:
+        lacks_code = isinstance(error, ImportError) or "Could not locate" in str(error)
+        advice = " For both, import that code and call `mapreduce.export_saved_model`."
         _LOGGER.warning(
-            "%s is left out, because Keras cannot rebuild the model without its code: %.200s\n"
-            "The SavedModel is complete. For both, import that code and call "
-            "`mapreduce.export_saved_model`.",
+            "%s is left out, because Keras cannot rebuild the model%s: %.200s\n"
+            "The SavedModel is complete.%s",
             KERAS_MODEL,
+            " without its code" * lacks_code,
             re.split(r"(?<=\.) |\n", str(error))[0],
+            advice * lacks_code,
         )
-    else:
-        rebuilt.save(path)

@@ -46,6 +46,7 @@ def build_fed_eval(
     result_type, metrics_type = evaluate.type_signature.result
     totals = metrics_aggregation_process
     if totals is None:
+        model.check_summable()
         totals = SumThenFinalizeFactory(model.metric_finalizers).create(metrics_type)
     _check_totals(totals)
 

@@ -31,6 +31,11 @@ def build_fed_sgd(
     `build_weighted_fed_avg`'s.
     """
     training = Training(core_of(model_fn), ClientWeighting.NUM_EXAMPLES, metrics_aggregator)
+    if training.loop.rewritten:
+        raise ValueError(
+            "A layer of the model writes its own trainable weights, as SpectralNormalization does, "
+            "and a gradient cannot carry that to the server. Use `build_weighted_fed_avg`."
+        )
 
     def mean_gradient(_: Any, weights: Any, dataset: Any) -> Any:
         zeros = tf.nest.map_structure(tf.zeros_like, weights.trainable)
@@ -45,6 +50,7 @@ def build_fed_sgd(
         build_sgdm(0.1) if server_optimizer_fn is None else server_optimizer_fn,
         model_distributor,
         model_aggregator,
+        sends_gradients=True,
     )
 
 

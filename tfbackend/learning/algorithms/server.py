@@ -3,7 +3,7 @@
 import collections
 from typing import Any
 
-from tfbackend.aggregators import factory
+from tfbackend.aggregators import factory, privacy
 from tfbackend.aggregators.adapters import as_weighted_aggregator
 from tfbackend.aggregators.mean import MeanFactory
 from tfbackend.language import types
@@ -12,6 +12,7 @@ from tfbackend.learning.optimizers.base import Optimizer, check_optimizer
 from tfbackend.learning.optimizers.rules import build_sgdm
 from tfbackend.learning.process import LearningProcess
 from tfbackend.learning.templates import composer, finalizer, parts
+from tfbackend.learning.templates.constraints import Constraints
 from tfbackend.learning.templates.training import Training
 from tfbackend.templates.aggregation import AggregationProcess
 from tfbackend.tracing import operators
@@ -23,6 +24,7 @@ def with_server(
     optimizer: Optimizer | None,
     distributor: parts.DistributionProcess | None,
     aggregator: factory.WeightedAggregationFactory | None,
+    sends_gradients: bool = False,
 ) -> LearningProcess:
     """Completes an algorithm. By default the server adopts the clients' weighted mean."""
     optimizer = build_sgdm(1.0) if optimizer is None else optimizer
@@ -35,13 +37,13 @@ def with_server(
             "`build_unweighted_fed_prox`, or wrap it in `aggregators.as_weighted_aggregator`."
         )
     model = training.model
-    return composer.compose_for_model(
-        model,
-        distributor,
-        client_work,
-        aggregator.create(*signatures.result_of(client_work)),
-        finalizer.build_optimizer_finalizer(optimizer, model.weights_type, training.statistics),
+    aggregation = aggregator.create(*signatures.result_of(client_work))
+    averages_models = not sends_gradients and privacy.of(aggregation) is None
+    constraints = Constraints(training.loop.constraints, averages_models)
+    step = finalizer.build_optimizer_finalizer(
+        optimizer, model.weights_type, training.statistics, constraints
     )
+    return composer.compose_for_model(model, distributor, client_work, aggregation, step)
 
 
 def unweighted(

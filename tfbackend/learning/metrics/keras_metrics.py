@@ -1,7 +1,6 @@
 """Keras metrics as pure functions of their totals."""
 
 import collections
-import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from tfbackend.learning import keras_names
+from tfbackend.learning.metrics import totals
 
 NamedMetrics = collections.OrderedDict[str, keras.metrics.Metric]
 
@@ -25,37 +25,45 @@ class MeanLoss(keras.metrics.Mean):
         self.count.assign_add(count)
 
 
-def arguments_for(metric: keras.metrics.Metric, labels: Any, output: Any) -> tuple[Any, Any]:
+def update_for(
+    metric: keras.metrics.Metric, labels: Any, output: Any, sample_weight: Any = None
+) -> totals.Update:
     """What `metric.update_state` takes from a batch's labels and its `BatchOutput`."""
     if isinstance(metric, MeanLoss):
-        return output.loss, output.num_examples
-    return labels, output.predictions
+        return totals.Update(output.loss, output.num_examples)
+    return totals.Update(labels, output.predictions, sample_weight)
 
 
 class FunctionalMetrics:
     """A Keras metric, or a mapping of them, whose totals are passed in and out."""
 
     def __init__(self, metrics: Any, container: type = tuple) -> None:
+        for metric in metrics.values() if isinstance(metrics, Mapping) else [metrics]:
+            checked(metric)
         self._metrics = metrics
         self._container = container
         self.functions = (self.initialize, self.update, self.finalize)
 
     def initialize(self) -> Any:
-        return self._each(lambda metric, _: self._totals(metric.stateless_reset_state()), None)
+        return self._each(lambda metric, _: self._totals(totals.initial(metric)), None)
 
     def update(self, state: Any, labels: Any, batch_output: Any, sample_weight: Any = None) -> Any:
         if not hasattr(batch_output, "predictions"):
             raise ValueError(f"`batch_output` must be a BatchOutput; got {batch_output!r}.")
-        weighting = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self.updated(
+            state, lambda metric: [update_for(metric, labels, batch_output, sample_weight)]
+        )
 
-        def update_one(metric: keras.metrics.Metric, totals: Any) -> Any:
-            arguments = arguments_for(metric, labels, batch_output)
-            return self._totals(metric.stateless_update_state(totals, *arguments, **weighting))
-
-        return self._each(update_one, state)
+    def updated(
+        self, state: Any, updates: Callable[[keras.metrics.Metric], list[totals.Update]]
+    ) -> Any:
+        """The state after each metric has had its own updates."""
+        return self._each(
+            lambda metric, held: self._totals(totals.updated(metric, held, updates(metric))), state
+        )
 
     def finalize(self, state: Any) -> Any:
-        return self._each(_result, state)
+        return self._each(totals.result, state)
 
     def _totals(self, values: Iterable[Any]) -> Any:
         return self._container(tf.convert_to_tensor(value) for value in values)
@@ -86,26 +94,25 @@ def create_keras_metric_finalizer(metric: Any) -> Callable[[Any], Any]:
         metric: The metric, or a function of no arguments that returns it. It is never changed.
     """
     if not isinstance(metric, keras.metrics.Metric):
-        metric = _checked(construct(metric))
-    return lambda totals: _result(metric, totals)
+        metric = checked(construct(metric))
+    return lambda held: totals.result(metric, held)
 
 
 def construct(constructor: Any) -> Any:
-    """Calls a `metrics_constructor`, giving a metric or an ordered mapping of them."""
+    """Calls a `metrics_constructor`, or each one in a mapping or a list."""
     if isinstance(constructor, Mapping):
         return collections.OrderedDict(
-            (name, _checked(construct(each))) for name, each in constructor.items()
+            (name, construct(each)) for name, each in constructor.items()
         )
+    if isinstance(constructor, list | tuple):
+        return [construct(each) for each in constructor]
     if isinstance(constructor, keras.metrics.Metric) or not callable(constructor):
         raise TypeError(
             "Expected a function that returns Keras metrics, such as the class "
             f"`keras.metrics.Accuracy` itself; got {constructor!r}."
         )
     with tf.init_scope():
-        metrics = constructor()
-    if isinstance(metrics, Mapping):
-        return collections.OrderedDict((name, _checked(each)) for name, each in metrics.items())
-    return _checked(metrics)
+        return constructor()
 
 
 def by_name(metrics: Iterable[keras.metrics.Metric]) -> NamedMetrics:
@@ -113,29 +120,15 @@ def by_name(metrics: Iterable[keras.metrics.Metric]) -> NamedMetrics:
     if not isinstance(metrics, list | tuple):
         raise TypeError(f"`metrics` must be a list of Keras metrics; got {metrics!r}.")
     named: NamedMetrics = collections.OrderedDict()
-    for metric in map(_checked, metrics):
-        name = metric.name
-        stem, number = keras_names.split_number(name, type(metric).__name__) or (name, 0)
-        if number:
-            candidates = (keras_names.numbered_name(stem, n) for n in itertools.count())
-            name = next(candidate for candidate in candidates if candidate not in named)
+    for metric in map(checked, metrics):
+        name = keras_names.stable_name(metric, named)
         if name in named:
             raise ValueError(f"Two metrics are called {name!r}. Give each its own `name`.")
         named[name] = metric
     return named
 
 
-def _checked(metric: Any) -> keras.metrics.Metric:
+def checked(metric: Any) -> keras.metrics.Metric:
     if not isinstance(metric, keras.metrics.Metric):
         raise TypeError(f"Expected an instance of a Keras metric; got {metric!r}.")
     return metric
-
-
-def _result(metric: keras.metrics.Metric, totals: Any) -> Any:
-    # A metric may return one of its variables, which has the right value only inside the scope.
-    if len(totals) != len(metric.variables):
-        raise ValueError(
-            f"The metric {metric.name!r} keeps {len(metric.variables)} totals; got {len(totals)}."
-        )
-    with keras.StatelessScope(list(zip(metric.variables, totals, strict=True))):
-        return tf.nest.map_structure(tf.convert_to_tensor, metric.result())

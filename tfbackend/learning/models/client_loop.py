@@ -1,6 +1,6 @@
 """One client's loop over its batches: the only place where a model meets a dataset."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -30,6 +30,9 @@ class ClientLoop:
         data_type: The type of one client's data.
         statistics: The positions of the non-trainable leaves that training moves and that can be
             averaged, such as BatchNorm's.
+        counters: The positions of those that it moves and that cannot be: integers and booleans.
+        rewritten: The positions of the trainable leaves that the pass itself writes.
+        constraints: The model's constraints on the leaves that have a gradient.
     """
 
     def __init__(self, model: core.ModelCore, training: bool) -> None:
@@ -51,9 +54,19 @@ class ClientLoop:
             tf.TensorSpec([2], tf.int64),
             batches.as_specs(model.input_spec),
         )
-        changed = self._run_batch.structured_outputs.changed
-        self._changed = sorted(changed)
-        self.statistics = [i for i in self._changed if changed[i].dtype.is_floating]
+        traced = self._run_batch.structured_outputs
+        self._changed = sorted(traced.changed)
+        self.statistics = [i for i in self._changed if traced.changed[i].dtype.is_floating]
+        self.counters = [i for i in self._changed if i not in self.statistics]
+        self.rewritten = sorted(traced.rewritten)
+        gradients = enumerate(tf.nest.flatten(traced.gradients))
+        trained = {position for position, gradient in gradients if gradient is not None}
+        self.constraints = {i: each for i, each in model.constraints.items() if i in trained}
+
+    def constrained(self, trainable: Any) -> Any:
+        """The trainable weights as their constraints leave them, which is after each step."""
+        weights = tf.nest.flatten(trainable)
+        return _with_leaves(trainable, {i: fn(weights[i]) for i, fn in self.constraints.items()})
 
     def run(
         self, weights: ModelWeights, dataset: Any, step: Step | None = None, memory: Any = ()
@@ -63,10 +76,8 @@ class ClientLoop:
         fixed = tf.nest.flatten(weights.non_trainable)
 
         def with_changes(trainable: Any, changed: list[tf.Tensor]) -> ModelWeights:
-            merged = list(fixed)
-            for position, value in zip(self._changed, changed, strict=True):
-                merged[position] = value
-            return ModelWeights(trainable, tf.nest.pack_sequence_as(weights.non_trainable, merged))
+            by_position = dict(zip(self._changed, changed, strict=True))
+            return ModelWeights(trainable, _with_leaves(weights.non_trainable, by_position))
 
         def advance(state: Any, batch: Any) -> Any:
             trainable, memory, changed, local, keys, count = state
@@ -74,6 +85,7 @@ class ClientLoop:
             # tf.data has turned the spec's lists into tuples.
             batch = leaves.pack_value(leaves.flatten_value(batch, batch_type), batch_type)
             result = self._run_batch(with_changes(trainable, changed), local, key, batch)
+            trainable = _with_leaves(trainable, result.rewritten)
             if step is not None:
                 trainable, memory = step(trainable, memory, result.gradients, result.num_examples)
             return (
@@ -98,8 +110,15 @@ class ClientLoop:
         return Outcome(final, memory, self.model.report(final, local), count)
 
 
+def _with_leaves(structure: Any, by_position: Mapping[int, Any]) -> Any:
+    flat = tf.nest.flatten(structure)
+    for position, value in by_position.items():
+        flat[position] = _shaped_like(flat[position], value)
+    return tf.nest.pack_sequence_as(structure, flat)
+
+
 def _shaped_like(before: tf.Tensor, after: Any) -> tf.Tensor:
-    """Some metrics' updates lose the static shape, without which totals cannot be summed."""
+    """Some updates lose the static shape, without which a value cannot be summed."""
     after = tf.convert_to_tensor(after)
     return after if after.shape == before.shape else tf.ensure_shape(after, before.shape)
 

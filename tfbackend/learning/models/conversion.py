@@ -56,7 +56,7 @@ def _prediction(model: core.ModelCore) -> Any:
             return tf.TensorSpec([None, *spec.shape[1:]], spec.dtype)
         return spec
 
-    x_spec, _ = batches.split_batch(batches.as_specs(model.input_spec))
+    x_spec = batches.features(batches.as_specs(model.input_spec))
     try:
         any_size = batches.as_type(tf.nest.map_structure(any_batch_size, x_spec))
         return tensorflow_computation(predict, model.weights_type, any_size)

@@ -1,14 +1,17 @@
 """The one functional form that every kind of model takes inside the algorithms."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfbackend.graphs import specs
 from tfbackend.language import types
+from tfbackend.learning import finite
 from tfbackend.learning.models.weights import ModelWeights
+
+_LOSS_SCALE = 2.0**15  # Where Keras starts.
 
 
 def draw_key() -> tf.Tensor:
@@ -43,12 +46,14 @@ class BatchResult(NamedTuple):
         changed: New values for the non-trainable weights that the pass wrote, by leaf position.
         local: The client's local state, with this batch counted.
         num_examples: The batch's size.
+        rewritten: As `changed`, for trainable weights. Spectral normalisation writes its kernel.
     """
 
     gradients: Any
     changed: dict[int, tf.Tensor]
     local: Any
     num_examples: tf.Tensor
+    rewritten: dict[int, tf.Tensor]
 
 
 class ModelCore(abc.ABC):
@@ -58,13 +63,21 @@ class ModelCore(abc.ABC):
         initial_weights: NumPy arrays, in the containers that users see.
         input_spec: Describes one batch.
         metric_finalizers: What a metrics aggregator takes: one function, or one for each metric.
-        variances: The positions of the non-trainable leaves that must not become negative.
+        constraints: What to apply to a trainable leaf after each step, by position.
+        non_trainable_names: The name of each non-trainable leaf, where they have names.
     """
 
     initial_weights: ModelWeights
     input_spec: Any
     metric_finalizers: Any
-    variances: frozenset[int] = frozenset()
+    constraints: Mapping[int, Callable[[Any], Any]] = {}
+    non_trainable_names: Sequence[str] = ()
+
+    @property
+    def variances(self) -> frozenset[int]:
+        """The positions of the non-trainable leaves that must not become negative."""
+        names = enumerate(self.non_trainable_names)
+        return frozenset(position for position, name in names if "moving_variance" in name)
 
     @property
     def weights_type(self) -> types.Type:
@@ -88,9 +101,44 @@ class ModelCore(abc.ABC):
         """The unfinalized metrics held in a local state."""
         return local
 
+    def check_summable(self) -> None:  # noqa: B027
+        """Raises ValueError if a metric is known to go wrong when its totals are summed."""
+
     def keras_architecture(self) -> tuple[str | None, tuple[int, ...]]:
         """`ModelExport`'s `keras_config` and `keras_weight_order`."""
         return None, ()
+
+
+class Tape(tf.GradientTape):
+    """A gradient tape that can scale the loss, so that float16 keeps small gradients."""
+
+    def __init__(self, scales_loss: bool) -> None:
+        super().__init__(persistent=scales_loss)
+        self._scales_loss = scales_loss
+
+    def gradients(self, loss: tf.Tensor, weights: Any) -> Any:
+        """Where Keras skips a step whose scaled gradients overflow, this takes unscaled ones."""
+        plain = self.gradient(loss, weights)
+        if not self._scales_loss:
+            return plain
+        scaled = self.gradient(loss, weights, tf.ones_like(loss) * _LOSS_SCALE)
+
+        def better(plain: Any, scaled: Any) -> Any:
+            if plain is None:
+                return None
+            plain, scaled = tf.convert_to_tensor(plain), tf.convert_to_tensor(scaled)
+            return finite.select(finite.all_finite(scaled), scaled / _LOSS_SCALE, plain)
+
+        return tf.nest.map_structure(better, plain, scaled)
+
+
+class Retrace(Exception):
+    """Raised by a function that has changed its plan, and whose trace so far is of no use."""
+
+
+def local_variable(value: tf.Tensor) -> tf.Variable:
+    """A variable that is made anew each time that the graph being traced runs."""
+    return tf.Variable(lambda: value, trainable=False, experimental_enable_variable_lifting=False)
 
 
 def specs_of(values: Any) -> Any:
@@ -111,6 +159,10 @@ def trace(fn: Callable[..., Any], *argument_specs: Any) -> Any:
         return fn(*arguments)
 
     try:
-        return tf.function(unseeded, autograph=False).get_concrete_function(*argument_specs)
-    except tf.errors.OperatorNotAllowedInGraphError:
-        return tf.function(unseeded).get_concrete_function(*argument_specs)
+        try:
+            return tf.function(unseeded, autograph=False).get_concrete_function(*argument_specs)
+        except tf.errors.OperatorNotAllowedInGraphError:
+            return tf.function(unseeded).get_concrete_function(*argument_specs)
+    except Retrace:
+        pass  # Outside this handler, a fault of the user's is not shown as following from it.
+    return trace(fn, *argument_specs)

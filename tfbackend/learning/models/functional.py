@@ -1,7 +1,7 @@
 """Models given as pure functions, and their conversions from Keras and to variables."""
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -9,8 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend.learning.metrics import keras_metrics
-from tfbackend.learning.models import batches, core, keras_core
-from tfbackend.learning.models.keras_model import build_for, checked_loss
+from tfbackend.learning.models import batches, core
+from tfbackend.learning.models.keras_core import KerasCore
+from tfbackend.learning.models.keras_model import KerasModel
+from tfbackend.learning.models.keras_task import KerasTask
 from tfbackend.learning.models.measured_model import ModelWithKerasMetrics
 from tfbackend.learning.models.variable import BatchOutput, VariableModel
 from tfbackend.learning.models.weights import ModelWeights
@@ -27,7 +29,8 @@ class FunctionalModel:
         loss_fn: `(predictions, labels, sample_weight) -> mean loss`.
         metrics_fns: `initialize() -> state`, `update(state, labels, batch_output, sample_weight)
             -> state` and `finalize(state) -> metrics`. The states are summed over clients.
-        input_spec: The specs of one batch: `(features, labels)`, or a mapping with `x` and `y`.
+        input_spec: The specs of one batch: `(x, y)` or `(x, y, sample_weight)`, or a mapping with
+            those keys. Without sample weights, the functions are given None.
     """
 
     def __init__(
@@ -109,8 +112,9 @@ class _FunctionalCore(core.ModelCore):
                 tape.watch(weights.trainable)
             output = _forward(self._model, weights, batch, training)
         gradients = tape.gradient(output.loss, weights.trainable) if training else ()
-        local = self._model.update_metrics_state(local, batches.split_batch(batch)[1], output)
-        return core.BatchResult(gradients, {}, local, output.num_examples)
+        _, labels, sample_weight = batches.split_batch(batch)
+        local = self._model.update_metrics_state(local, labels, output, sample_weight)
+        return core.BatchResult(gradients, {}, local, output.num_examples, {})
 
     def predict(self, weights: ModelWeights, x: Any) -> Any:
         return self._model.predict_on_batch(weights, x, training=False)
@@ -122,9 +126,10 @@ def _array(weight: Any) -> np.ndarray:
 
 
 def _forward(model: FunctionalModel, weights: Any, batch: Any, training: bool) -> BatchOutput:
-    x, y = batches.split_batch(batch)
+    x, y, sample_weight = batches.split_batch(batch)
     predictions = model.predict_on_batch(weights, x, training=training)
-    return BatchOutput(model.loss(predictions, y), predictions, batches.batch_size(predictions))
+    loss = model.loss(predictions, y, sample_weight)
+    return BatchOutput(loss, predictions, batches.batch_size(predictions))
 
 
 def functional_model_from_keras(
@@ -132,56 +137,66 @@ def functional_model_from_keras(
     loss_fn: Any,
     input_spec: Any,
     metrics_constructor: Any = None,
+    *,
+    loss_weights: Any = None,
+    weighted_metrics_constructor: Any = None,
 ) -> FunctionalModel:
     """Returns a Keras model as a `FunctionalModel`.
 
-    In the built-in algorithms its regularisers, BatchNorm and dropout work as they do with
-    `from_keras_model`.
+    The built-in algorithms train it just as they do with `from_keras_model`.
 
     Args:
         keras_model: The model, or a function of no arguments that returns it.
-        loss_fn: A Keras loss.
-        input_spec: The specs of one batch: `(features, labels)`, or a mapping with `x` and `y`.
-        metrics_constructor: As for `learning.metrics.create_functional_metric_fns`.
+        loss_fn: As `from_keras_model`'s `loss`.
+        input_spec: As for `from_keras_model`.
+        metrics_constructor: As for `learning.metrics.create_functional_metric_fns`. With several
+            outputs, the name of one is the key to a metric for it, or to a list of them.
+        loss_weights: As for `from_keras_model`.
+        weighted_metrics_constructor: The same, for metrics that are given the sample weights.
     """
     if not isinstance(keras_model, keras.Layer) and callable(keras_model):
         keras_model = keras_model()
-    metrics = keras_metrics.construct(metrics_constructor or collections.OrderedDict())
-    build_for(input_spec, keras_model, tf.nest.flatten(metrics))
-    if keras_core.hides_variables(keras_model):
+    task = KerasTask(keras_model, loss_fn, input_spec, loss_weights)
+    if task.hides_variables:
         raise ValueError(
             "This model has a layer whose `call` is a `tf.function`, or that keeps metrics "
             "of its own, so it cannot run without variables. Use `from_keras_model`."
         )
-    return _FromKeras(keras_model, loss_fn, keras_metrics.FunctionalMetrics(metrics), input_spec)
+    plain, weighted = (
+        keras_metrics.construct(constructor or {})
+        for constructor in (metrics_constructor, weighted_metrics_constructor)
+    )
+    for given, is_weighted in ((plain, False), (weighted, True)):
+        if isinstance(given, Mapping):
+            task.measures.add_named(given, is_weighted)
+        else:
+            task.measures.add(given if isinstance(given, list | tuple) else [given], is_weighted)
+    is_one_metric = isinstance(plain, keras.metrics.Metric) and not weighted
+    metrics = keras_metrics.FunctionalMetrics(plain if is_one_metric else task.measures.named)
+    return _FromKeras(task, metrics)
 
 
 class _FromKeras(FunctionalModel):
-    def __init__(
-        self,
-        model: keras.Model,
-        loss_fn: Any,
-        metrics: keras_metrics.FunctionalMetrics,
-        input_spec: Any,
-    ) -> None:
-        self.keras_core = keras_core.KerasCore(
-            model, checked_loss(loss_fn), metrics, input_spec, tuple
-        )
-
-        def predict(weights: Any, x: Any, training: bool) -> Any:
-            return self.keras_core.forward(weights, x, core.Seeds(), training).predictions
+    def __init__(self, task: KerasTask, metrics: keras_metrics.FunctionalMetrics) -> None:
+        self.task = task
+        self.keras_core = KerasCore(task, metrics, tuple)
 
         def loss(output: Any, label: Any, sample_weight: Any) -> tf.Tensor:
-            if sample_weight is None:
-                return loss_fn(label, output)
-            return loss_fn(label, output, sample_weight=sample_weight)
+            return task.loss(batches.Batch(None, label, sample_weight), output).reported
+
+        def update(state: Any, labels: Any, output: BatchOutput, sample_weight: Any) -> Any:
+            batch = batches.Batch(None, labels, sample_weight)
+            # Weights that are passed to this function by hand are meant for all the metrics.
+            return metrics.updated(
+                state, lambda each: task.measures.updates(each, batch, output, is_weighted=True)
+            )
 
         super().__init__(
             initial_weights=tuple(self.keras_core.initial_weights),
-            predict_on_batch_fn=predict,
+            predict_on_batch_fn=self.keras_core.predict,
             loss_fn=loss,
-            metrics_fns=metrics.functions,
-            input_spec=input_spec,
+            metrics_fns=(metrics.initialize, update, metrics.finalize),
+            input_spec=task.input_spec,
         )
 
 
@@ -193,17 +208,24 @@ def model_from_functional(
     if not isinstance(functional_model, FunctionalModel):
         raise TypeError(f"Expected a FunctionalModel; got {type(functional_model).__name__}.")
     metrics = [keras_metrics.MeanLoss(), *(construct() for construct in metric_constructors)]
-    return _WithVariables(functional_model, keras_metrics.by_name(metrics))
+    trainable, non_trainable = functional_model.initial_weights
+    weights = ModelWeights(
+        tf.nest.map_structure(tf.Variable, trainable),
+        tf.nest.map_structure(lambda value: tf.Variable(value, trainable=False), non_trainable),
+    )
+    if not isinstance(functional_model, _FromKeras):
+        return _WithVariables(functional_model, weights, keras_metrics.by_name(metrics))
+    # Its two functions alone would lose its regularisers, constraints and moving statistics.
+    measures = functional_model.task.new_measures()
+    measures.add(metrics)
+    return KerasModel(functional_model.task, measures, weights)
 
 
 class _WithVariables(ModelWithKerasMetrics):
-    def __init__(self, model: FunctionalModel, metrics: keras_metrics.NamedMetrics) -> None:
+    def __init__(
+        self, model: FunctionalModel, weights: ModelWeights, metrics: keras_metrics.NamedMetrics
+    ) -> None:
         self._model = model
-        trainable, non_trainable = model.initial_weights
-        weights = ModelWeights(
-            tf.nest.map_structure(tf.Variable, trainable),
-            tf.nest.map_structure(lambda value: tf.Variable(value, trainable=False), non_trainable),
-        )
         super().__init__(weights, metrics, model.input_spec)
 
     def predict_on_batch(self, x: Any, training: bool = True) -> Any:
@@ -211,5 +233,7 @@ class _WithVariables(ModelWithKerasMetrics):
 
     def forward_pass(self, batch_input: Any, training: bool = True) -> BatchOutput:
         output = _forward(self._model, core.as_tensors(self._weights), batch_input, training)
-        self._update_metrics(batches.split_batch(batch_input)[1], output)
+        labels = batches.split_batch(batch_input).y
+        for metric in self._metrics.values():
+            keras_metrics.update_for(metric, labels, output).apply(metric)
         return output

@@ -1,59 +1,46 @@
 """The functional form of a Keras 3 model."""
 
-import collections
-from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import keras
 import tensorflow as tf
 
-from tfbackend.graphs import keras_seeds
-from tfbackend.learning.keras_names import portable_config
+from tfbackend.graphs.private import auto_control_deps_utils
 from tfbackend.learning.metrics.keras_metrics import FunctionalMetrics
-from tfbackend.learning.models import batches, core
+from tfbackend.learning.models import batches, core, keras_forward, keras_loss
+from tfbackend.learning.models.keras_task import KerasTask
 from tfbackend.learning.models.variable import BatchOutput
 from tfbackend.learning.models.weights import ModelWeights
 
 
-class Forward(NamedTuple):
+class _Forward(NamedTuple):
+    """`written` has the new value of each weight that changed, the trainable ones first."""
+
     predictions: Any
     penalties: list[tf.Tensor]
-    changed: dict[int, tf.Tensor]
+    written: dict[int, tf.Tensor]
 
 
 class KerasCore(core.ModelCore):
     """A built Keras model, whose own variables are read once and never written.
 
     Args:
-        model: The model.
-        loss_fn: `(labels, predictions) -> loss`, without the model's regularisers.
-        metrics: The functions that keep the metrics, whose state is the local state.
-        input_spec: Describes one batch.
+        task: The model, with its loss.
+        metrics: The functions that keep the task's metrics, whose state is the local state.
         container: What holds each of the two kinds of weights: list or tuple.
     """
 
-    def __init__(
-        self,
-        model: keras.Model,
-        loss_fn: Callable[[Any, Any], tf.Tensor],
-        metrics: FunctionalMetrics,
-        input_spec: Any,
-        container: type,
-    ) -> None:
-        self._model = model
-        self._loss_fn = loss_fn
+    def __init__(self, task: KerasTask, metrics: FunctionalMetrics, container: type) -> None:
+        self._task = task
         self._metrics = metrics
-        self._trainable = list(model.trainable_weights)
-        self._non_trainable = list(model.non_trainable_weights)
-        self.input_spec = input_spec
+        non_trainable = task.model.non_trainable_weights
+        self._weights = [*task.model.trainable_weights, *non_trainable]
+        self._needs_variables = False
+        self.input_spec = task.input_spec
         self.metric_finalizers = metrics.finalize
-        arrays = ModelWeights.from_model(model).convert_variables_to_arrays()
+        arrays = ModelWeights.from_model(task.model).convert_variables_to_arrays()
         self.initial_weights = ModelWeights(*map(container, arrays))
-        self.variances = frozenset(
-            position
-            for position, weight in enumerate(self._non_trainable)
-            if weight.name == "moving_variance"
-        )
+        self.constraints = task.constraints
+        self.non_trainable_names = [weight.path for weight in non_trainable]
 
     def initial_local(self) -> Any:
         return self._metrics.initialize()
@@ -61,85 +48,72 @@ class KerasCore(core.ModelCore):
     def run(
         self, weights: ModelWeights, local: Any, batch: Any, seeds: core.Seeds, training: bool
     ) -> core.BatchResult:
-        x, y = batches.split_batch(batch)
-        with tf.GradientTape() as tape:
+        parts = batches.split_batch(batch)
+        held = self._stand_ins(weights)
+        count = len(weights.trainable)
+        with core.Tape(self._task.scales_loss) as tape:
             if training:
-                tape.watch([weight for weight in weights.trainable if weight.dtype.is_floating])
-            forward = self.forward(weights, x, seeds, training)
-            loss = self._loss_fn(y, forward.predictions)
-            objective = with_penalties(loss, forward.penalties)
-        gradients = tape.gradient(objective, weights.trainable) if training else ()
-        output = BatchOutput(loss, forward.predictions, batches.batch_size(forward.predictions))
-        local = self._metrics.update(local, y, output)
-        return core.BatchResult(gradients, forward.changed, local, output.num_examples)
+                tape.watch([weight for weight in held[:count] if weight.dtype.is_floating])
+            forward = self._forward(held, parts.x, seeds, training)
+            loss = self._task.loss(parts, forward.predictions)
+            objective = keras_loss.added(loss.minimised, forward.penalties)
+        gradients = tape.gradients(objective, held[:count]) if training else ()
+        size = batches.batch_size(forward.predictions)
+        output = BatchOutput(loss.reported, forward.predictions, size)
+        measures = self._task.measures
+        return core.BatchResult(
+            tf.nest.pack_sequence_as(weights.trainable, gradients) if training else (),
+            {i - count: value for i, value in forward.written.items() if i >= count},
+            self._metrics.updated(local, lambda metric: measures.updates(metric, parts, output)),
+            size,
+            {i: value for i, value in forward.written.items() if i < count},
+        )
 
-    def predict(self, weights: ModelWeights, x: Any) -> Any:
-        return self.forward(weights, x, core.Seeds(), training=False).predictions
+    def predict(self, weights: Any, x: Any, training: bool = False) -> Any:
+        """Takes any pair of lists as the weights, and drops whatever the model writes."""
+        pairs = zip(self._weights, self._stand_ins(weights), strict=True)
+        with keras_forward.WeightScope(pairs, core.Seeds(), keeps_state=False):
+            return keras_forward.call(self._task.model, x, training)
 
-    def forward(self, weights: Any, x: Any, seeds: core.Seeds, training: bool) -> Forward:
-        """Calls the model with `weights`, a pair of lists, in place of its variables."""
-        trainable, non_trainable = core.as_tensors(tuple(map(list, weights)))
-        values = zip(self._trainable + self._non_trainable, trainable + non_trainable, strict=True)
-        with _SeededScope(list(values), seeds) as scope:
-            before = [scope.get_current_value(weight) for weight in self._non_trainable]
-            predictions = self._model(keras_inputs(self._model, x), training=training)
-            penalties = self._model.losses
-        after = [scope.get_current_value(weight) for weight in self._non_trainable]
-        changed = {i: new for i, new in enumerate(after) if new is not before[i]}
-        return Forward(predictions, penalties, changed)
+    def check_summable(self) -> None:
+        self._task.measures.check_summable()
 
     def keras_architecture(self) -> tuple[str | None, tuple[int, ...]]:
-        config = portable_config(self._model)
-        if config is None:
-            return None, ()
-        leaves = self._trainable + self._non_trainable
-        positions = {id(weight): position for position, weight in enumerate(leaves)}
-        return config, tuple(positions[id(weight)] for weight in self._model.weights)
+        return self._task.architecture()
+
+    def _stand_ins(self, weights: Any) -> list[Any]:
+        tensors = core.as_tensors([weight for kind in weights for weight in kind])
+        return list(map(core.local_variable, tensors)) if self._needs_variables else tensors
+
+    def _forward(self, held: list[Any], x: Any, seeds: core.Seeds, training: bool) -> _Forward:
+        """Tensors are quicker to trace, so they stand in until the model shows that they cannot."""
+        model = self._task.model
+        scope = keras_forward.WeightScope(zip(self._weights, held, strict=True), seeds, True)
+        before = [scope.get_current_value(weight) for weight in self._weights]
+        try:
+            with scope:
+                predictions = keras_forward.call(model, x, training)
+                penalties = core.as_tensors(model.losses)
+        except Exception as error:
+            # A tensor lacks the methods of a variable, such as `scatter_add`.
+            scope.needs_variables |= isinstance(error, AttributeError)
+            if self._needs_variables or not scope.needs_variables:
+                raise
+        if self._needs_variables:
+            written = {i: each.read_value() for i, each in enumerate(held) if _is_written(each)}
+            return _Forward(predictions, penalties, written)
+        if scope.needs_variables:
+            self._needs_variables = True
+            raise core.Retrace("The model needs variables in place of its weights.")
+        after = enumerate(map(scope.get_current_value, self._weights))
+        return _Forward(predictions, penalties, {i: v for i, v in after if v is not before[i]})
 
 
-class _SeededScope(keras.StatelessScope):
-    """Gives each generator of random numbers a seed of ours when the model first reads it."""
-
-    def __init__(self, values: list[tuple[keras.Variable, tf.Tensor]], seeds: core.Seeds) -> None:
-        super().__init__(state_mapping=values, collect_losses=True)
-        self._seeds = seeds
-
-    def get_current_value(self, variable: keras.Variable) -> tf.Tensor | None:
-        if (
-            variable.name == keras_seeds.VARIABLE_NAME
-            and super().get_current_value(variable) is None
-        ):
-            self.add_update((variable, self._seeds.take()))
-        return super().get_current_value(variable)
-
-
-def with_penalties(loss: tf.Tensor, penalties: list[tf.Tensor]) -> tf.Tensor:
-    """Adds what a model's regularisers and `add_loss` calls came to."""
-    return sum((tf.cast(tf.reduce_sum(penalty), loss.dtype) for penalty in penalties), loss)
-
-
-def keras_inputs(model: keras.Model, x: Any) -> Any:
-    """Puts named features in the model's own order: Keras matches an OrderedDict by position."""
-    if not isinstance(x, Mapping):
-        return x
-    expected = getattr(model, "input", None)
-    if not isinstance(expected, Mapping):
-        return dict(x)
-    missing = [name for name in expected if name not in x]
-    if missing:
-        raise ValueError(f"The model's inputs {missing} are not among the features {list(x)}.")
-    container = collections.OrderedDict if isinstance(expected, collections.OrderedDict) else dict
-    return container((name, x[name]) for name in expected)
-
-
-def hides_variables(model: keras.Model) -> bool:
-    """Whether some layer reaches variables in a way that `KerasCore` cannot redirect.
-
-    A `tf.function` remembers the variables of its first call, and a layer's own metrics are
-    not among the weights.
-    """
-    return any(
-        isinstance(layer.call, tf.types.experimental.PolymorphicFunction)
-        or (not isinstance(layer, keras.Model) and layer.metrics)
-        for layer in model._flatten_layers()
-    )
+def _is_written(variable: tf.Variable) -> bool:
+    """Whether an op of the graph, beside the one that fills the variable, may write it."""
+    writes = [
+        op
+        for op in variable.handle.consumers()
+        if variable.handle in auto_control_deps_utils.get_read_write_resource_inputs(op)[1]
+    ]
+    return len(writes) > 1

@@ -1,7 +1,6 @@
 """`from_keras_model`: a Keras 3 model, its loss and its metrics as a `VariableModel`."""
 
-import functools
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
 from typing import Any
 
 import keras
@@ -9,7 +8,10 @@ import tensorflow as tf
 
 from tfbackend.graphs import keras_seeds
 from tfbackend.learning.metrics import counters, keras_metrics
-from tfbackend.learning.models import batches, core, keras_core
+from tfbackend.learning.models import batches, core, keras_forward, keras_loss
+from tfbackend.learning.models.keras_core import KerasCore
+from tfbackend.learning.models.keras_measures import Measures
+from tfbackend.learning.models.keras_task import KerasTask
 from tfbackend.learning.models.measured_model import ModelWithKerasMetrics
 from tfbackend.learning.models.variable import BatchOutput, VariableModel
 from tfbackend.learning.models.variable_core import VariableCore
@@ -20,133 +22,111 @@ def from_keras_model(
     keras_model: keras.Model,
     loss: Any,
     input_spec: Any,
-    loss_weights: Sequence[float] | None = None,
-    metrics: Sequence[keras.metrics.Metric] | None = None,
+    loss_weights: Any = None,
+    metrics: Any = None,
+    *,
+    weighted_metrics: Any = None,
 ) -> VariableModel:
-    """Wraps a Keras model for federated training or evaluation.
+    """Wraps a Keras model for federated training or evaluation, as `fit` would train it.
+
+    For a model with several outputs, the labels, the sample weights and each argument below may be
+    a list in the outputs' order, or a mapping from their names.
 
     Args:
         keras_model: Sequential, functional or subclassed. Its present weights are the initial
             ones. Whatever it was compiled with is not used.
-        loss: A Keras loss, or a list with one for each of the model's outputs.
-        input_spec: The specs of one batch: `(features, labels)`, or a mapping with `x` and `y`.
-        loss_weights: What each of a list of losses is multiplied by.
-        metrics: Keras metrics. `loss`, `num_examples` and `num_batches` are added to them.
+        loss: A Keras loss, or one for each of the model's outputs.
+        input_spec: The specs of one batch: `(x, y)` or `(x, y, sample_weight)`, or a mapping with
+            those keys.
+        loss_weights: What each output's loss is multiplied by.
+        metrics: A list of Keras metrics, or one list for each output. `loss`, `num_examples` and
+            `num_batches` are added to them.
+        weighted_metrics: As `metrics`, but these are also given the sample weights.
     """
-    loss_fn = _combined_loss(loss, loss_weights)
-    named = keras_metrics.by_name([] if metrics is None else metrics)
+    task = KerasTask(keras_model, loss, input_spec, loss_weights)
+    task.measures.add(metrics)
+    task.measures.add(weighted_metrics, is_weighted=True)
     for standard in (
         keras_metrics.MeanLoss(),
         counters.NumExamplesCounter(),
         counters.NumBatchesCounter(),
     ):
-        named.setdefault(standard.name, standard)
-    build_for(input_spec, keras_model, named.values())
-    return KerasModel(keras_model, loss_fn, named, input_spec)
+        if standard.name not in task.measures.named:
+            task.measures.add_as(standard.name, standard)
+    if not tf.executing_eagerly():
+        # Inside a user's computation: without this, every client would drop the same units.
+        seeds = core.Seeds()
+        for variable in keras_model.variables:
+            if variable.name == keras_seeds.VARIABLE_NAME:
+                variable.assign(seeds.take())
+    return KerasModel(task, task.measures)
 
 
 class KerasModel(ModelWithKerasMetrics):
-    """What `from_keras_model` returns. The built-in algorithms use only its `to_core`."""
+    """What `from_keras_model` returns. The built-in algorithms use only its `to_core`.
+
+    Args:
+        task: The Keras model, with its loss.
+        measures: The metrics.
+        stand_ins: Variables to use in place of the Keras model's own.
+    """
 
     def __init__(
-        self,
-        model: keras.Model,
-        loss_fn: Callable[[Any, Any], tf.Tensor],
-        metrics: keras_metrics.NamedMetrics,
-        input_spec: Any,
+        self, task: KerasTask, measures: Measures, stand_ins: ModelWeights | None = None
     ) -> None:
-        super().__init__(ModelWeights.from_model(model), metrics, input_spec)
-        self._model = model
-        self._loss_fn = loss_fn
-        if not tf.executing_eagerly():
-            # Inside a user's computation: without this, every client would drop the same units.
-            seeds = core.Seeds()
-            for variable in model.variables:
-                if variable.name == keras_seeds.VARIABLE_NAME:
-                    variable.assign(seeds.take())
+        weights = stand_ins or ModelWeights.from_model(task.model)
+        super().__init__(weights, measures.named, task.input_spec)
+        self._task = task
+        self._measures = measures
+        self._stand_ins = stand_ins
 
     def to_core(self) -> core.ModelCore:
-        if keras_core.hides_variables(self._model):
-            return VariableCore(self)
+        if self._stand_ins or self._task.hides_variables:
+            self.reset_metrics()
+            return _CoreWithVariables(self, self._task, self._measures)
         metrics = keras_metrics.FunctionalMetrics(self._metrics, container=list)
-        model = keras_core.KerasCore(self._model, self._loss_fn, metrics, self._input_spec, list)
+        model = KerasCore(self._task, metrics, list)
         # A user's metrics aggregator expects a VariableModel's finalizers one by one.
         model.metric_finalizers = self.metric_finalizers()
         return model
 
     def predict_on_batch(self, x: Any, training: bool = True) -> Any:
-        return self._model(keras_core.keras_inputs(self._model, x), training=training)
+        with self._weights_in_use():
+            return keras_forward.call(self._task.model, x, training)
 
     def forward_pass(self, batch_input: Any, training: bool = True) -> BatchOutput:
-        x, y = batches.split_batch(batch_input)
-        predictions = self.predict_on_batch(x, training)
-        loss = self._loss_fn(y, predictions)
-        output = BatchOutput(loss, predictions, batches.batch_size(predictions))
-        self._update_metrics(y, output)
-        return output._replace(loss=keras_core.with_penalties(loss, self._model.losses))
+        batch = batches.split_batch(batch_input)
+        with self._weights_in_use():
+            predictions = keras_forward.call(self._task.model, batch.x, training)
+            penalties = core.as_tensors(self._task.model.losses)
+        loss = self._task.loss(batch, predictions)
+        output = BatchOutput(loss.reported, predictions, batches.batch_size(predictions))
+        for metric in self._metrics.values():
+            for update in self._measures.updates(metric, batch, output):
+                update.apply(metric)
+        return output._replace(loss=keras_loss.added(loss.minimised, penalties))
+
+    def _weights_in_use(self) -> contextlib.AbstractContextManager[Any]:
+        if self._stand_ins is None:
+            return contextlib.nullcontext()
+        model = self._task.model
+        weights = model.trainable_weights + model.non_trainable_weights
+        pairs = zip(weights, tf.nest.flatten(self._stand_ins), strict=True)
+        return keras_forward.WeightScope(pairs, core.Seeds(), keeps_state=True)
 
 
-def build_for(input_spec: Any, model: keras.Model, metrics: Iterable[keras.metrics.Metric]) -> None:
-    """Creates the variables of a model, and of metrics, that wait for their first input."""
-    if not isinstance(model, keras.Model):
-        raise TypeError(f"`keras_model` must be a Keras 3 model; got {type(model).__name__}.")
-    x_spec, y_spec = batches.split_batch(batches.as_specs(input_spec))
+class _CoreWithVariables(VariableCore):
+    """A `VariableCore` that also knows what only the Keras model can tell."""
 
-    @functools.cache
-    def symbolic_output() -> Any:
-        x = tf.nest.map_structure(_symbolic, x_spec)
-        return model(keras_core.keras_inputs(model, x), training=True)
+    def __init__(self, model: KerasModel, task: KerasTask, measures: Measures) -> None:
+        super().__init__(model, task.scales_loss)
+        self._task = task
+        self._measures = measures
+        self.constraints = task.constraints
+        self.non_trainable_names = [weight.path for weight in task.model.non_trainable_weights]
 
-    if not all(layer.built for layer in model._flatten_layers()):
-        symbolic_output()
-    for metric in metrics:
-        if not getattr(metric, "_built", True):  # F1Score and R2Score, for example.
-            metric.update_state(*tf.nest.map_structure(_zeros, (y_spec, symbolic_output())))
-            metric.reset_state()
+    def check_summable(self) -> None:
+        self._measures.check_summable()
 
-
-def _symbolic(spec: Any) -> keras.KerasTensor:
-    sparse = isinstance(spec, tf.SparseTensorSpec)
-    return keras.KerasTensor(tuple(spec.shape), spec.dtype.name, sparse=sparse)
-
-
-def _zeros(spec: Any) -> tf.Tensor:
-    return tf.zeros([1 if size is None else size for size in spec.shape], spec.dtype)
-
-
-def _combined_loss(loss: Any, weights: Sequence[float] | None) -> Callable[[Any, Any], tf.Tensor]:
-    if not isinstance(loss, list | tuple):
-        if weights is not None:
-            raise ValueError("`loss_weights` needs a list of losses, one for each output.")
-        return checked_loss(loss)
-    losses = [checked_loss(each) for each in loss]
-    factors = [1.0] * len(losses) if weights is None else [float(weight) for weight in weights]
-    if len(factors) != len(losses):
-        raise ValueError(f"There are {len(losses)} losses but {len(factors)} `loss_weights`.")
-
-    def combined(labels: Any, predictions: Any) -> tf.Tensor:
-        labels, predictions = tf.nest.flatten(labels), tf.nest.flatten(predictions)
-        if not len(losses) == len(labels) == len(predictions):
-            raise ValueError(
-                f"There are {len(losses)} losses, {len(labels)} labels and {len(predictions)} "
-                "model outputs; give one loss and one label for each output."
-            )
-        terms = zip(factors, losses, labels, predictions, strict=True)
-        return tf.add_n([factor * fn(label, output) for factor, fn, label, output in terms])
-
-    return combined
-
-
-def checked_loss(loss: Any) -> Callable[[Any, Any], tf.Tensor]:
-    """Returns `loss` as a function to a scalar; one value for each example is averaged."""
-    if isinstance(loss, type) or not callable(loss):
-        raise TypeError(
-            "A loss must be an instance of a Keras loss, such as "
-            f"`keras.losses.MeanSquaredError()`; got {loss!r}."
-        )
-
-    def scalar_loss(labels: Any, predictions: Any) -> tf.Tensor:
-        value = loss(labels, predictions)
-        return value if value.shape.rank == 0 else tf.reduce_mean(value)
-
-    return scalar_loss
+    def keras_architecture(self) -> tuple[str | None, tuple[int, ...]]:
+        return self._task.architecture()

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.learning.metrics import keras_metrics
-from tfbackend.learning.models.variable import BatchOutput, VariableModel
+from tfbackend.learning.metrics import keras_metrics, totals
+from tfbackend.learning.models.variable import VariableModel
 from tfbackend.learning.models.weights import ModelWeights
 
 
@@ -31,7 +31,7 @@ class ModelWithKerasMetrics(VariableModel):
 
     @property
     def local_variables(self) -> list[tf.Variable]:
-        return [v.value for metric in self._metrics.values() for v in metric.variables]
+        return [v for metric in self._metrics.values() for v in totals.variables(metric)]
 
     @property
     def input_spec(self) -> Any:
@@ -39,7 +39,7 @@ class ModelWithKerasMetrics(VariableModel):
 
     def report_local_unfinalized_metrics(self) -> collections.OrderedDict[str, Any]:
         return collections.OrderedDict(
-            (name, [tf.convert_to_tensor(variable) for variable in metric.variables])
+            (name, [tf.convert_to_tensor(variable) for variable in totals.variables(metric)])
             for name, metric in self._metrics.items()
         )
 
@@ -52,7 +52,3 @@ class ModelWithKerasMetrics(VariableModel):
     def reset_metrics(self) -> None:
         for metric in self._metrics.values():
             metric.reset_state()
-
-    def _update_metrics(self, labels: Any, output: BatchOutput) -> None:
-        for metric in self._metrics.values():
-            metric.update_state(*keras_metrics.arguments_for(metric, labels, output))

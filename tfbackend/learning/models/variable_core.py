@@ -19,17 +19,19 @@ from tfbackend.learning.models.weights import ModelWeights, tf_variable
 class VariableCore(core.ModelCore):
     """A `VariableModel` whose local state is the list of its other variables' values."""
 
-    def __init__(self, model: VariableModel) -> None:
+    def __init__(self, model: VariableModel, scales_loss: bool = False) -> None:
         self._model = model
+        self._scales_loss = scales_loss
         self._weights = ModelWeights.from_model(model)
         self.initial_weights = self._weights.convert_variables_to_arrays()
         self.input_spec = model.input_spec
         self.metric_finalizers = model.metric_finalizers()
-        self.variances = frozenset(
-            position
-            for position, variable in enumerate(tf.nest.flatten(self._weights.non_trainable))
-            if "moving_variance" in variable.name
-        )
+        self.constraints = {
+            position: variable.constraint
+            for position, variable in enumerate(tf.nest.flatten(model.trainable_variables))
+            if getattr(variable, "constraint", None) is not None
+        }
+        self.non_trainable_names = [v.name for v in tf.nest.flatten(self._weights.non_trainable)]
         batch = batches.as_specs(model.input_spec)
         self._train = _Method(self._training_pass, batch)
         self._evaluate = _Method(self._evaluation_pass, batch)
@@ -51,16 +53,19 @@ class VariableCore(core.ModelCore):
     ) -> core.BatchResult:
         method = self._train if training else self._evaluate
         (gradients, num_examples), written = method(self._values(weights, local), seeds, batch)
-        changed = {
-            position: written[variable.ref()]
-            for position, variable in enumerate(tf.nest.flatten(self._weights.non_trainable))
-            if variable.ref() in written and not _is_seed(variable)
-        }
+        rewritten, changed = (
+            {
+                position: written[variable.ref()]
+                for position, variable in enumerate(tf.nest.flatten(variables))
+                if variable.ref() in written and not _is_seed(variable)
+            }
+            for variables in self._weights
+        )
         local = [written.get(v.ref(), value) for v, value in zip(self._local, local, strict=True)]
-        return core.BatchResult(gradients, changed, local, num_examples)
+        return core.BatchResult(gradients, changed, local, num_examples, rewritten)
 
     def predict(self, weights: ModelWeights, x: Any) -> Any:
-        x_spec, _ = batches.split_batch(batches.as_specs(self.input_spec))
+        x_spec = batches.features(batches.as_specs(self.input_spec))
         method = _Method(lambda x: self._model.predict_on_batch(x, training=False), x_spec)
         return method(self._values(weights, self.initial_local()), core.Seeds(), x)[0]
 
@@ -73,12 +78,12 @@ class VariableCore(core.ModelCore):
         return {variable.ref(): value for variable, value in zip(variables, values, strict=True)}
 
     def _training_pass(self, batch: Any) -> tuple[Any, tf.Tensor]:
-        with tf.GradientTape() as tape:
+        with core.Tape(self._scales_loss) as tape:
             tape.watch(self._weights.trainable)
             output = self._model.forward_pass(batch, training=True)
         if output.loss is None:
             raise ValueError("To be trained, a model's `forward_pass` must return a loss.")
-        return tape.gradient(output.loss, self._weights.trainable), _count(output, batch)
+        return tape.gradients(output.loss, self._weights.trainable), _count(output, batch)
 
     def _evaluation_pass(self, batch: Any) -> tuple[Any, tf.Tensor]:
         return (), _count(self._model.forward_pass(batch, training=False), batch)
@@ -109,7 +114,7 @@ class _Method:
         stand_ins = {}
         for slot, variable in self._slots.items():
             value = seeds.take() if _is_seed(variable) else values.get(variable.ref(), variable)
-            stand_ins[slot] = _local_variable(value)
+            stand_ins[slot] = core.local_variable(value)
         captures = list(self._captures)
         for slot, stand_in in stand_ins.items():
             captures[slot] = stand_in.handle
@@ -120,10 +125,6 @@ class _Method:
             self._function.set_external_captures(self._captures)
         written = {self._slots[slot].ref(): stand_ins[slot].read_value() for slot in self._written}
         return result, written
-
-
-def _local_variable(value: tf.Tensor) -> tf.Variable:
-    return tf.Variable(lambda: value, trainable=False, experimental_enable_variable_lifting=False)
 
 
 def _is_seed(variable: tf.Variable) -> bool:

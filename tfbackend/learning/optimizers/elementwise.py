@@ -41,7 +41,7 @@ class ElementwiseOptimizer(base.Optimizer):
             name: checked_hparam(name, value) if name in self._hparams else value
             for name, value in layout.items()
         }
-        self._rule = rule
+        self.rule = rule
         self._takes_slices = takes_slices
 
     def initialize(self, specs: Any) -> collections.OrderedDict[str, Any]:
@@ -62,7 +62,7 @@ class ElementwiseOptimizer(base.Optimizer):
 
         @functools.cache
         def update_for(dtype: tf.DType) -> Update:
-            return self._rule(**{name: _as(dtype, value) for name, value in scalars.items()})
+            return self.rule(**{name: _as(dtype, value) for name, value in scalars.items()})
 
         for name in self._slots:
             _check_slot(name, state[name], weights)

@@ -23,6 +23,11 @@ def build_sgdm(learning_rate: Any = 0.01, momentum: Any = None) -> Optimizer:
     return ElementwiseOptimizer(layout, _momentum)
 
 
+def is_plain_sgd(optimizer: Optimizer) -> bool:
+    """Whether it is `build_sgdm` with no momentum."""
+    return isinstance(optimizer, ElementwiseOptimizer) and optimizer.rule is _sgd
+
+
 def build_adam(
     learning_rate: Any, beta_1: Any = 0.9, beta_2: Any = 0.999, epsilon: Any = 1e-7
 ) -> Optimizer:

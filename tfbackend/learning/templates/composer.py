@@ -11,7 +11,7 @@ from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.learning import signatures
 from tfbackend.learning.models import conversion, core
 from tfbackend.learning.process import LearningProcess, LearningProcessOutput
-from tfbackend.learning.templates import parts
+from tfbackend.learning.templates import completion, parts
 from tfbackend.templates.aggregation import AggregationProcess
 from tfbackend.tracing import operators
 from tfbackend.tracing.federated import federated_computation
@@ -40,6 +40,9 @@ def compose_learning_process(
     Its metrics are the four parts' measurements, under `distributor`, `client_work`, `aggregator`
     and `finalizer`. Its hyperparameters are those of `client_work` and `finalizer`.
 
+    With `build_model_delta_client_work`, moving statistics become the clients' mean, weighted as
+    the updates are. They do not pass through the aggregator.
+
     Args:
         initial_model_weights_fn: A computation of no arguments that returns unplaced weights.
         model_weights_distributor: Takes the weights to the clients.
@@ -47,14 +50,10 @@ def compose_learning_process(
         model_update_aggregator: A weighted process that combines the `ClientResult`s.
         model_finalizer: Turns the weights and the combined update into new weights.
     """
-    return _compose(
-        initial_model_weights_fn,
-        model_weights_distributor,
-        client_work,
-        model_update_aggregator,
-        model_finalizer,
-        model=None,
-    )
+    first = (initial_model_weights_fn, model_weights_distributor)
+    others = (client_work, model_update_aggregator, model_finalizer)
+    _check_parts(*first, *others)
+    return _compose(*first, *completion.complete(*others), model=None)
 
 
 def compose_for_model(

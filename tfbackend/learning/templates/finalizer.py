@@ -13,6 +13,7 @@ from tfbackend.learning import finite, signatures
 from tfbackend.learning.models.weights import ModelWeights
 from tfbackend.learning.optimizers.base import Optimizer, check_optimizer
 from tfbackend.learning.templates import parts
+from tfbackend.learning.templates.constraints import Constraints
 from tfbackend.learning.templates.statistics import Statistics
 from tfbackend.tracing import operators
 from tfbackend.tracing.tensorflow import tensorflow_computation
@@ -25,6 +26,22 @@ def reject_non_finite_update(state: Any, update: Any) -> tuple[tf.Tensor, Any]:
     """Rejects an update that holds a NaN or an infinity, as the mean of no examples does."""
     rejected = tf.logical_not(finite.all_finite(update))
     return rejected, collections.OrderedDict(update_non_finite=tf.cast(rejected, tf.int32))
+
+
+class OptimizerFinalizer(parts.FinalizerProcess):
+    """A finalizer that remembers its arguments, so that it can be built again for a model."""
+
+    def __init__(
+        self, process: parts.FinalizerProcess, optimizer: Optimizer, should_reject: Rejection
+    ) -> None:
+        super().__init__(
+            process.initialize,
+            process.next,
+            get_hparams_fn=process.get_hparams,
+            set_hparams_fn=process.set_hparams,
+        )
+        self.optimizer = optimizer
+        self.should_reject = should_reject
 
 
 def build_apply_optimizer_finalizer(
@@ -46,18 +63,20 @@ def build_apply_optimizer_finalizer(
             "`model_weights_type` must be the unplaced type of a ModelWeights, as "
             f"`weights_type_from_model` gives it; got {model_weights_type}."
         )
-    return build_optimizer_finalizer(
-        optimizer_fn, model_weights_type, Statistics(), should_reject_update
+    process = build_optimizer_finalizer(
+        optimizer_fn, model_weights_type, Statistics(), Constraints(), should_reject_update
     )
+    return OptimizerFinalizer(process, optimizer_fn, should_reject_update)
 
 
 def build_optimizer_finalizer(
     optimizer: Optimizer,
     weights_type: Any,
     statistics: Statistics,
+    constraints: Constraints,
     should_reject: Rejection = reject_non_finite_update,
 ) -> parts.FinalizerProcess:
-    """As `build_apply_optimizer_finalizer`, for updates that may also move statistics."""
+    """As `build_apply_optimizer_finalizer`, for a model's statistics and constraints too."""
     weights_type = types.StructWithPythonType(weights_type.items(), ModelWeights)
     update_type = statistics.update_type(weights_type)
 
@@ -71,6 +90,7 @@ def build_optimizer_finalizer(
     def apply_update(state: Any, weights: ModelWeights, update: Any) -> Any:
         gradients, non_trainable = statistics.split(update, weights.non_trainable)
         new_state, trainable = optimizer.next(_copy(state), weights.trainable, gradients)
+        trainable = constraints.after_step(trainable, optimizer, state)
         rejected, measurements = should_reject(new_state, update)
 
         def choose(before: tf.Tensor, after: Any) -> tf.Tensor:

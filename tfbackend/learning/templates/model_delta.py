@@ -20,6 +20,28 @@ from tfbackend.tracing.federated import federated_computation
 from tfbackend.tracing.tensorflow import tensorflow_computation
 
 
+class ModelDeltaWork(parts.ClientWorkProcess):
+    """Client work whose updates are shaped like the trainable weights.
+
+    Attributes:
+        training: The model, with its statistics.
+        with_statistics: Returns the same work, with updates that also move the statistics.
+    """
+
+    def __init__(
+        self, training: Training, build: Callable[[Training], parts.ClientWorkProcess]
+    ) -> None:
+        process = build(training.without_statistics())
+        super().__init__(
+            process.initialize,
+            process.next,
+            get_hparams_fn=process.get_hparams,
+            set_hparams_fn=process.set_hparams,
+        )
+        self.training = training
+        self.with_statistics = lambda: build(training)
+
+
 def build_model_delta_client_work(
     model_fn: Any,
     optimizer: Optimizer,
@@ -30,14 +52,13 @@ def build_model_delta_client_work(
 ) -> parts.ClientWorkProcess:
     """FedAvg's client work, for `compose_learning_process`.
 
-    An update is shaped like the trainable weights, so moving statistics stay as they are on the
-    server. The state holds the optimizer's hyperparameters. The arguments are as for
+    An update is shaped like the trainable weights. `compose_learning_process` averages the moving
+    statistics beside it. The state holds the optimizer's hyperparameters. The arguments are as for
     `build_weighted_fed_avg`.
     """
     check_optimizer(optimizer, "optimizer")
-    model = conversion.core_of(model_fn)
-    training = Training(model, client_weighting, metrics_aggregator, moves_statistics=False)
-    return delta_work(training, optimizer, model_fn)
+    training = Training(conversion.core_of(model_fn), client_weighting, metrics_aggregator)
+    return ModelDeltaWork(training, lambda each: delta_work(each, optimizer, model_fn))
 
 
 def build_functional_model_delta_client_work(
@@ -102,7 +123,7 @@ def descend(
         if pull:
             gradients = tf.nest.map_structure(pulled_back, gradients, trainable, weights.trainable)
         state, trainable = optimizer.next(state, trainable, gradients)
-        return trainable, state
+        return loop.constrained(trainable), state
 
     outcome = loop.run(weights, dataset, step, state)
     return tf.nest.map_structure(tf.subtract, weights.trainable, outcome.weights.trainable), outcome

@@ -46,6 +46,9 @@ class Statistics:
                 values[position] = tf.nn.relu(values[position])
         return update["trainable"], tf.nest.pack_sequence_as(non_trainable, values)
 
+    def trainable_part(self, update: Any) -> Any:
+        return update["trainable"] if self.positions else update
+
     def _pack(self, trainable: Any, statistics: list[Any]) -> Any:
         if not statistics:
             return trainable

@@ -1,6 +1,8 @@
 """What all client work that trains a model shares: weighting, rejection and metrics."""
 
 import collections
+import copy
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +10,7 @@ import tensorflow as tf
 
 from tfbackend.language.computation import Computation
 from tfbackend.learning import finite
-from tfbackend.learning.metrics.aggregators import sum_then_finalize
+from tfbackend.learning.metrics.aggregators import secure_sum_then_finalize, sum_then_finalize
 from tfbackend.learning.models.client_loop import ClientLoop, Outcome
 from tfbackend.learning.models.core import ModelCore
 from tfbackend.learning.models.weights import ModelWeights
@@ -29,7 +31,6 @@ class Training:
         model: The model.
         weighting: What a client's update weighs.
         metrics_aggregator: As for `build_weighted_fed_avg`.
-        moves_statistics: Whether updates include the changes of moving statistics.
     """
 
     def __init__(
@@ -37,7 +38,6 @@ class Training:
         model: ModelCore,
         weighting: ClientWeighting,
         metrics_aggregator: Callable[..., Computation] | None,
-        moves_statistics: bool = True,
     ) -> None:
         if not isinstance(weighting, ClientWeighting):
             raise TypeError(f"`client_weighting` must be a ClientWeighting; got {weighting!r}.")
@@ -45,10 +45,24 @@ class Training:
             raise ValueError("The model has no trainable weights. Is it built, and not all frozen?")
         self.model = model
         self.loop = ClientLoop(model, training=True)
-        positions = tuple(self.loop.statistics) if moves_statistics else ()
-        self.statistics = Statistics(positions, model.variances)
+        self.statistics = Statistics(tuple(self.loop.statistics), model.variances)
         self._weighting = weighting
         self._metrics_aggregator = metrics_aggregator or sum_then_finalize
+        if self._metrics_aggregator in (sum_then_finalize, secure_sum_then_finalize):
+            model.check_summable()
+        if self.loop.counters:
+            names = [model.non_trainable_names[position] for position in self.loop.counters]
+            warnings.warn(
+                f"Training writes {names}, which are not floats and so have no mean. They start "
+                "from the server's value in each round. To keep their changes, make them floats.",
+                stacklevel=3,
+            )
+
+    def without_statistics(self) -> "Training":
+        """A copy whose updates are shaped like the trainable weights."""
+        plain = copy.copy(self)
+        plain.statistics = Statistics()
+        return plain
 
     def run(
         self, local_update: LocalUpdate, settings: Any, weights: Any, data: Any

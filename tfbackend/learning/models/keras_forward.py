@@ -1,0 +1,96 @@
+"""Calls a Keras model with other values in place of its weights."""
+
+import collections
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfbackend.graphs import keras_seeds
+from tfbackend.learning.models import core
+
+
+class WeightScope(keras.StatelessScope):
+    """Stands tensors or `tf.Variable`s in for a model's weights, and seeds its generators.
+
+    Args:
+        values: Each weight, with what stands in for it.
+        seeds: Each generator of random numbers takes one when the model first reads it.
+        keeps_state: Whether to write the variables that are no weights, such as a stateful RNN's.
+            A computation has its own copies of those, so they start afresh for each client.
+
+    Attributes:
+        needs_variables: Whether the model made a write that a tensor cannot stand in for.
+    """
+
+    def __init__(
+        self, values: Iterable[tuple[keras.Variable, Any]], seeds: core.Seeds, keeps_state: bool
+    ) -> None:
+        super().__init__(state_mapping=list(values), collect_losses=True)
+        self._seeds = seeds
+        self._keeps_state = keeps_state
+        self._graph = tf.compat.v1.get_default_graph()
+        self.needs_variables = False
+
+    def get_current_value(self, variable: keras.Variable) -> Any:
+        if _is_seed(variable) and super().get_current_value(variable) is None:
+            self.add_update((variable, self._seeds.take()))
+        return super().get_current_value(variable)
+
+    def add_update(self, update: tuple[keras.Variable, tf.Tensor]) -> None:
+        variable, value = update
+        held = super().get_current_value(variable)
+        if _is_seed(variable):
+            super().add_update(update)
+        elif isinstance(held, tf.Variable):
+            held.assign(value)
+        elif held is None and self._keeps_state:
+            variable._direct_assign(value)
+        else:
+            is_in_branch = tf.compat.v1.get_default_graph() is not self._graph
+            self.needs_variables |= variable.trainable or is_in_branch
+            # No gradient flows through an assignment.
+            super().add_update((variable, tf.stop_gradient(value)))
+
+
+def _is_seed(variable: keras.Variable) -> bool:
+    return variable.name == keras_seeds.VARIABLE_NAME
+
+
+def call(model: keras.Model, x: Any, training: bool) -> Any:
+    """The model's predictions, under whatever its weights hold now."""
+    with _normalization_reread(model):
+        return model(keras_inputs(model, x), training=training)
+
+
+@contextlib.contextmanager
+def _normalization_reread(model: keras.Model) -> Iterator[None]:
+    """A `Normalization` layer computes with copies of its weights, made when it was adapted."""
+    copies = [
+        (layer, layer.mean, layer.variance)
+        for layer in model._flatten_layers()
+        if isinstance(layer, keras.layers.Normalization) and layer.built
+    ]
+    try:
+        for layer, _, _ in copies:
+            layer.finalize_state()
+        yield
+    finally:
+        for layer, mean, variance in copies:
+            layer.mean, layer.variance = mean, variance
+
+
+def keras_inputs(model: keras.Model, x: Any) -> Any:
+    """Puts named features in the model's own order: Keras matches an OrderedDict by position."""
+    if not isinstance(x, Mapping):
+        return x
+    expected = getattr(model, "input", None)
+    if not isinstance(expected, Mapping):
+        return dict(x)
+    missing = [name for name in expected if name not in x]
+    if missing:
+        raise ValueError(f"The model's inputs {missing} are not among the features {list(x)}.")
+    container = collections.OrderedDict if isinstance(expected, collections.OrderedDict) else dict
+    return container((name, x[name]) for name in expected)
