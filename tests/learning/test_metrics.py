@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfbackend as tff
+from tests.learning import custom_parts
 from tests.learning.small_models import (
     SPEC,
     algorithms,
@@ -60,6 +61,79 @@ def test_metrics_with_vectors_or_late_variables_agree_with_keras():
     figures = measured["client_work"]["eval"]["current_round_metrics"]
     actual = [figures[name] for name in ("auc", "auc_1", "f1_score")]
     assert_close(actual, [metric.result() for metric in expected])
+
+
+def own_metrics():
+    return [
+        custom_parts.PlainTotal(),
+        custom_parts.PositiveBatches(),
+        custom_parts.MeanPrediction(),
+    ]
+
+
+def test_metrics_of_the_users_own_agree_with_keras_and_a_mean_of_nothing_is_nan():
+    network, expected = linear_network(), own_metrics()
+    given = [*own_metrics(), keras.metrics.RootMeanSquaredError("rmse")]
+    process = algorithms.build_fed_eval(lambda: wrap(network, metrics=given))
+    state, measured = process.next(process.initialize(), cohort())
+    for x, y in (batch for each in cohort() for batch in each):
+        for metric in expected:
+            metric.update_state(y, network(x))
+    figures = measured["client_work"]["eval"]["current_round_metrics"]
+    assert_close([figures[each.name] for each in expected], [each.result() for each in expected])
+
+    nothing, so_far = process.next(state, [[]]).metrics["client_work"]["eval"].values()
+    assert np.isnan([nothing[name] for name in ("loss", "rmse", "mean_prediction")]).all()
+    assert (nothing["num_examples"], nothing["positive_batches"]) == (0, 0)
+    assert so_far == figures
+
+
+def test_functional_metrics_leave_a_plain_variable_as_it_was():
+    initialize, update, finalize = metrics.create_functional_metric_fns(custom_parts.PlainTotal)
+    output = models.BatchOutput(predictions=tf.constant([[1.0], [4.0]]))
+    assert finalize(update(initialize(), None, output)) == 5
+    assert initialize() == (0, 0)
+
+
+class Largest(keras.metrics.Metric):
+    def __init__(self):
+        super().__init__(name="largest")
+        self.value = self.add_weight(initializer="zeros")
+
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        self.value.assign(tf.maximum(self.value, tf.reduce_max(y_true)))
+
+    def result(self):
+        return self.value
+
+
+class WithSetting(custom_parts.PlainTotal):
+    def __init__(self):
+        super().__init__()
+        self.threshold = tf.Variable(0.5)
+
+
+@pytest.mark.parametrize(
+    ("metric", "build", "message"),
+    [
+        (Largest, fed_avg, "'largest'.*other than add"),
+        (WithSetting, algorithms.build_fed_eval, "does not start at zero"),
+    ],
+)
+def test_a_metric_that_cannot_be_summed_over_clients_is_refused(metric, build, message):
+    with pytest.raises(ValueError, match=message):
+        build(lambda: wrap(linear_network(), metrics=[metric()]))
+
+
+@pytest.mark.slow
+def test_a_metric_that_cannot_be_summed_is_still_had_for_each_client():
+    process = fed_avg(
+        lambda: wrap(linear_network(), metrics=[Largest()]),
+        metrics_aggregator=metrics.finalize_then_sample,
+    )
+    train = one_round(process, cohort())[1]["client_work"]["train"]
+    expected = [max(0, *(y.max() for _, y in batches)) for batches in cohort()]
+    assert_close(sorted(train["largest"]), sorted(expected))
 
 
 def test_two_metrics_of_one_name_are_refused():

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -12,6 +13,7 @@ from tests.learning.small_models import (
     linear_keras,
     models,
     optimizers,
+    wrap,
 )
 
 templates = tff.learning.templates
@@ -62,6 +64,65 @@ def test_composed_parts_are_fed_avg_with_the_users_rejection(parts):
 def test_parts_that_do_not_fit_are_named(parts, index, build, message):
     with pytest.raises(TypeError, match=message):
         templates.compose_learning_process(*parts[:index], build(), *parts[index + 1 :])
+
+
+def normalised_model():
+    layers = [keras.layers.BatchNormalization(momentum=0.0), keras.layers.Dense(1)]
+    return wrap(keras.Sequential([keras.Input([2]), *layers]))
+
+
+@pytest.fixture(scope="module")
+def normalised_parts():
+    kind = models.weights_type_from_model(normalised_model)
+
+    def reject_large(state, update):
+        return tf.linalg.global_norm(update) > 1000, ()
+
+    return [
+        tff.tensorflow.computation(lambda: models.ModelWeights.from_model(normalised_model())),
+        templates.build_broadcast_process(kind),
+        templates.build_model_delta_client_work(
+            normalised_model, optimizers.build_sgdm(0.1), tff.learning.ClientWeighting.NUM_EXAMPLES
+        ),
+        tff.aggregators.MeanFactory().create(kind.trainable, FLOAT),
+        templates.build_apply_optimizer_finalizer(optimizers.build_adam(0.1), kind, reject_large),
+    ]
+
+
+def moving_mean(process, label=0.0):
+    """After a round of one example at 10 and three at 20."""
+    sizes = {10.0: 1, 20.0: 3}
+    clients = [[(np.full((n, 2), x), np.full((n, 1), label))] for x, n in sizes.items()]
+    return process.next(process.initialize(), clients).state.global_model_weights.non_trainable[0]
+
+
+def test_composed_parts_average_moving_statistics_unless_the_update_is_rejected(normalised_parts):
+    process = templates.compose_learning_process(*normalised_parts)
+    assert_close(moving_mean(process), np.full(2, 17.5))
+    assert_close(moving_mean(process, label=1e6), np.zeros(2))
+
+
+@pytest.mark.slow
+def test_moving_statistics_are_averaged_under_a_finalizer_of_the_users_own(normalised_parts):
+    *others, ours = normalised_parts
+    own = templates.FinalizerProcess(ours.initialize, ours.next)
+    assert_close(moving_mean(templates.compose_learning_process(*others, own)), np.full(2, 17.5))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("factory", "word"),
+    [
+        (lambda: tff.learning.dp_aggregator(1.0, 20), "private"),
+        (lambda: tff.aggregators.SecureSumFactory(1.0), "secure"),
+    ],
+)
+def test_moving_statistics_do_not_go_round_a_protecting_aggregator(normalised_parts, factory, word):
+    *others, _, finalizer = normalised_parts
+    kind = others[0].type_signature.result
+    aggregator = tff.aggregators.as_weighted_aggregator(factory()).create(kind.trainable, FLOAT)
+    with pytest.raises(ValueError, match=f"your {word} aggregator.*build_unweighted_fed_avg"):
+        templates.compose_learning_process(*others, aggregator, finalizer)
 
 
 def test_each_kind_of_part_checks_its_signature(parts):

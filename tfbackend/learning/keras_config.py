@@ -59,7 +59,7 @@ def rebuild(text: str) -> keras.Model:
 
 
 def rebuilt_weights(model: keras.Model) -> list[keras.Variable]:
-    """For each weight of the model that `rebuild` gives, the one of this model that it stands for."""
+    """The model's weights, in the order of those of the model that `rebuild` gives."""
     return [weight for layer in _configured_layers(model) for weight in layer.weights]
 
 

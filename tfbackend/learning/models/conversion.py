@@ -52,7 +52,7 @@ def _prediction(model: core.ModelCore) -> Any:
         return model.predict(weights, x)
 
     def any_batch_size(spec: Any) -> Any:
-        if isinstance(spec, tf.TensorSpec) and spec.shape.rank:
+        if isinstance(spec, tf.TensorSpec) and spec.shape.rank and not model.needs_batch_size:
             return tf.TensorSpec([None, *spec.shape[1:]], spec.dtype)
         return spec
 

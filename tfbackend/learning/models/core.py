@@ -65,6 +65,7 @@ class ModelCore(abc.ABC):
         metric_finalizers: What a metrics aggregator takes: one function, or one for each metric.
         constraints: What to apply to a trainable leaf after each step, by position.
         non_trainable_names: The name of each non-trainable leaf, where they have names.
+        needs_batch_size: Whether the model can predict only at the batch size of its spec.
     """
 
     initial_weights: ModelWeights
@@ -72,6 +73,7 @@ class ModelCore(abc.ABC):
     metric_finalizers: Any
     constraints: Mapping[int, Callable[[Any], Any]] = {}
     non_trainable_names: Sequence[str] = ()
+    needs_batch_size = False
 
     @property
     def variances(self) -> frozenset[int]:

@@ -40,6 +40,7 @@ class KerasCore(core.ModelCore):
         arrays = ModelWeights.from_model(task.model).convert_variables_to_arrays()
         self.initial_weights = ModelWeights(*map(container, arrays))
         self.constraints = task.constraints
+        self.needs_batch_size = task.is_stateful
         self.non_trainable_names = [weight.path for weight in non_trainable]
 
     def initial_local(self) -> Any:

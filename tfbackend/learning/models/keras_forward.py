@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -61,28 +62,36 @@ def _is_seed(variable: keras.Variable) -> bool:
 
 def call(model: keras.Model, x: Any, training: bool) -> Any:
     """The model's predictions, under whatever its weights hold now."""
-    with _normalization_reread(model):
-        return model(keras_inputs(model, x), training=training)
+    with contextlib.ExitStack() as patches:
+        for layer in model._flatten_layers():
+            if isinstance(layer, keras.layers.Normalization):
+                reading = functools.partial(_normalise, layer, layer.call)
+                patches.enter_context(_attributes(layer, call=reading))
+        return model(_in_input_order(model, x), training=training)
+
+
+def _normalise(layer: Any, layer_call: Any, *args: Any, **kwargs: Any) -> Any:
+    """`Normalization` computes with copies of its weights, so make them anew, in this graph."""
+    with _attributes(layer, mean=layer.mean, variance=layer.variance):
+        layer.finalize_state()
+        return layer_call(*args, **kwargs)
 
 
 @contextlib.contextmanager
-def _normalization_reread(model: keras.Model) -> Iterator[None]:
-    """A `Normalization` layer computes with copies of its weights, made when it was adapted."""
-    copies = [
-        (layer, layer.mean, layer.variance)
-        for layer in model._flatten_layers()
-        if isinstance(layer, keras.layers.Normalization) and layer.built
-    ]
+def _attributes(layer: keras.Layer, **values: Any) -> Iterator[None]:
+    """Sets attributes, and afterwards leaves them as they were."""
+    fields = vars(layer)
+    before = {name: fields[name] for name in values if name in fields}
+    fields.update(values)
     try:
-        for layer, _, _ in copies:
-            layer.finalize_state()
         yield
     finally:
-        for layer, mean, variance in copies:
-            layer.mean, layer.variance = mean, variance
+        for name in values:
+            del fields[name]
+        fields.update(before)
 
 
-def keras_inputs(model: keras.Model, x: Any) -> Any:
+def _in_input_order(model: keras.Model, x: Any) -> Any:
     """Puts named features in the model's own order: Keras matches an OrderedDict by position."""
     if not isinstance(x, Mapping):
         return x

@@ -1,5 +1,7 @@
 """A model's losses and their weights, combined as `keras.Model.fit` combines them."""
 
+import functools
+import inspect
 import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -79,10 +81,10 @@ class KerasLoss:
             if loss is None:
                 continue
             if is_nested(loss) or arguments.labels is None:
-                problem = "several losses" if is_nested(loss) else "a loss but no labels"
+                problem = "are several losses" if is_nested(loss) else "is a loss but no labels"
                 raise ValueError(
-                    f"There is {outputs.describe(position)}, which has {problem}. Give each output "
-                    "one loss and its labels, or None as its loss."
+                    f"For {outputs.describe(position)} there {problem}. Give each output one loss "
+                    "and its labels, or None as its loss."
                 )
             terms.append(_Term(loss, _factor(weight), arguments))
         return terms
@@ -143,6 +145,8 @@ def _value(loss: Any, labels: Any, predictions: Any, sample_weight: Any) -> tf.T
         if sample_weight is None:
             return loss(labels, predictions)
         return loss(labels, predictions, sample_weight=sample_weight)
+    if sample_weight is not None and "sample_weight" in inspect.signature(loss).parameters:
+        loss, sample_weight = functools.partial(loss, sample_weight=sample_weight), None
     values = _call_function(loss, labels, predictions)
     mask = getattr(predictions, "_keras_mask", None)
     if sample_weight is None and mask is None:

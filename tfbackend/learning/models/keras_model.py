@@ -123,6 +123,7 @@ class _CoreWithVariables(VariableCore):
         self._task = task
         self._measures = measures
         self.constraints = task.constraints
+        self.needs_batch_size = task.is_stateful
         self.non_trainable_names = [weight.path for weight in task.model.non_trainable_weights]
 
     def check_summable(self) -> None:

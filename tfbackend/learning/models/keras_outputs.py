@@ -18,7 +18,7 @@ class Outputs:
 
     Attributes:
         values: Each output, in Keras's order.
-        names: The key of each output or else, in a functional model, the name of its layer.
+        names: The key of each output or else, unless the model is subclassed, its layer's name.
     """
 
     def __init__(self, model: keras.Model, predictions: Any) -> None:
@@ -27,6 +27,8 @@ class Outputs:
         self.values = keras.tree.flatten(predictions)
         self.names: list[Any] = [None] * len(self.values)
         layer_names = getattr(model, "output_names", None) or []
+        if isinstance(model, keras.Sequential) and len(self.values) == 1:
+            layer_names = [layer.name for layer in model.layers[-1:]]
         if isinstance(predictions, Mapping):
             paths = keras.tree.flatten_with_path(predictions)
             self.names = ["_".join(map(str, path)) for path, _ in paths]

@@ -47,7 +47,7 @@ class KerasTask:
         @functools.cache
         def symbolic_output() -> Any:
             x = tf.nest.map_structure(_symbolic, specs.x)
-            return model(keras_forward.keras_inputs(model, x), training=True)
+            return keras_forward.call(model, x, training=True)
 
         if not all(layer.built for layer in model._flatten_layers()):
             symbolic_output()
@@ -67,6 +67,11 @@ class KerasTask:
     def scales_loss(self) -> bool:
         """Whether `fit` would scale the loss, to keep small gradients from rounding to zero."""
         return self.model.dtype_policy.name == "mixed_float16"
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether a recurrent layer keeps a state for each row of a batch."""
+        return any(getattr(layer, "stateful", False) for layer in self.model._flatten_layers())
 
     @property
     def hides_variables(self) -> bool:
@@ -112,7 +117,7 @@ def _check_hooks(model: keras.Model) -> None:
             raise ValueError(
                 f"The model {model.name!r} has its own `{name}`, which only Keras's `fit` and "
                 f"`evaluate` can call. {advice}. Or, to do without it, give a model that calls "
-                "this one: `keras.Sequential([model])`."
+                "this one, such as `keras.Sequential([model])`."
             )
 
 

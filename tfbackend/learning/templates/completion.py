@@ -52,10 +52,11 @@ def complete(
 
 
 def _check_may_bypass(aggregator: AggregationProcess, is_the_model: bool) -> None:
+    next_fn: Any = aggregator.next
     is_secure = any(
         isinstance(node, blocks.Intrinsic)
         and node.intrinsic_def().aggregation_kind is intrinsics.Channel.SECURE
-        for node in walks.nodes(aggregator.next.to_building_block())
+        for node in walks.nodes(next_fn.to_building_block())
     )
     if is_secure or privacy.of(aggregator) is not None:
         problem = f"would go round your {'secure' if is_secure else 'private'} aggregator"

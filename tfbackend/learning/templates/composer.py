@@ -53,7 +53,8 @@ def compose_learning_process(
     first = (initial_model_weights_fn, model_weights_distributor)
     others = (client_work, model_update_aggregator, model_finalizer)
     _check_parts(*first, *others)
-    return _compose(*first, *completion.complete(*others), model=None)
+    work, aggregator, finalizer = completion.complete(*others)
+    return _compose(*first, work, aggregator, finalizer, model=None)
 
 
 def compose_for_model(
