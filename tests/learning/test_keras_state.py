@@ -121,6 +121,19 @@ def test_a_functional_model_given_variables_keeps_what_keras_does():
     assert_close(weights, by_keras(network, clients), rtol=1e-3)
 
 
+@slow
+def test_a_loss_that_reads_a_weight_sees_it_change_and_trains_it():
+    network, batches = linear_network(), client(0, 5)
+
+    def loss(labels, predictions):
+        return MSE(labels, predictions) + tf.reduce_sum(tf.square(network.layers[0].kernel))
+
+    with pytest.raises(ValueError, match=r"kernel.*Use `from_keras_model`"):
+        fed_avg(models.functional_model_from_keras(network, loss, SPEC))
+    weights, _ = one_round(fed_avg(lambda: wrap(network, loss=loss)), [batches])
+    assert_close(weights, keras_sgd(network, batches, loss=loss))
+
+
 class Counting(layers.Layer):
     def build(self, _):
         self.steps = self.add_weight((), "zeros", "int32", trainable=False, name="steps")

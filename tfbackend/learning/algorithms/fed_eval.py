@@ -35,8 +35,8 @@ def build_fed_eval(
             round's, all rounds'). By default it is made by `SumThenFinalizeFactory`.
         loop_implementation: Has no effect.
     """
-    model = core_of(model_fn)
-    loop = ClientLoop(model, training=False)
+    loop = ClientLoop(core_of(model_fn), training=False)
+    model = loop.model
 
     @tensorflow_computation(model.weights_type, loop.data_type)
     def evaluate(weights: Any, dataset: Any) -> Any:

@@ -84,6 +84,10 @@ def result(metric: keras.metrics.Metric, totals: Any) -> Any:
 def why_not_summable(metric: keras.metrics.Metric, updates: Sequence[Update]) -> str | None:
     """Why a sum of clients' totals would not be the totals of all their batches, if so."""
     start = [np.asarray(total) for total in initial(metric)]
+    if not start:
+        return "it keeps no variables"
+    if not all(variable.shape.is_fully_defined() for variable in variables(metric)):
+        return "it has a variable whose shape can change"
     if any(total.dtype.kind not in "iuf" for total in start):
         return "it keeps a variable that is not a number"
     gains = []

@@ -26,7 +26,7 @@ class ClientLoop:
     """Traces a model's pass over one batch, once, and folds it over datasets.
 
     Attributes:
-        model: The model.
+        model: The model, in the form that suits it.
         data_type: The type of one client's data.
         statistics: The positions of the non-trainable leaves that training moves and that can be
             averaged, such as BatchNorm's.
@@ -36,8 +36,21 @@ class ClientLoop:
     """
 
     def __init__(self, model: core.ModelCore, training: bool) -> None:
-        self.model = model
         self.data_type = types.SequenceType(batches.as_type(model.input_spec))
+        self._trace(model, training)
+        if other := model.stand_by(self._run_batch):
+            self._trace(other, training)
+        traced = self._run_batch.structured_outputs
+        self._changed = sorted(traced.changed)
+        self.statistics = [i for i in self._changed if traced.changed[i].dtype.is_floating]
+        self.counters = [i for i in self._changed if i not in self.statistics]
+        self.rewritten = sorted(traced.rewritten)
+        gradients = enumerate(tf.nest.flatten(traced.gradients))
+        trained = {position for position, gradient in gradients if gradient is not None}
+        self.constraints = {i: each for i, each in model.constraints.items() if i in trained}
+
+    def _trace(self, model: core.ModelCore, training: bool) -> None:
+        self.model = model
         self._seeds_per_batch = 0
 
         def run_batch(weights: ModelWeights, local: Any, key: Any, batch: Any) -> core.BatchResult:
@@ -54,14 +67,6 @@ class ClientLoop:
             tf.TensorSpec([2], tf.int64),
             batches.as_specs(model.input_spec),
         )
-        traced = self._run_batch.structured_outputs
-        self._changed = sorted(traced.changed)
-        self.statistics = [i for i in self._changed if traced.changed[i].dtype.is_floating]
-        self.counters = [i for i in self._changed if i not in self.statistics]
-        self.rewritten = sorted(traced.rewritten)
-        gradients = enumerate(tf.nest.flatten(traced.gradients))
-        trained = {position for position, gradient in gradients if gradient is not None}
-        self.constraints = {i: each for i, each in model.constraints.items() if i in trained}
 
     def constrained(self, trainable: Any) -> Any:
         """The trainable weights as their constraints leave them, which is after each step."""

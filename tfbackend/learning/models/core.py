@@ -103,6 +103,10 @@ class ModelCore(abc.ABC):
         """The unfinalized metrics held in a local state."""
         return local
 
+    def stand_by(self, traced: Any) -> "ModelCore | None":
+        """The form to use instead, if a trace of `run` shows that this one would be wrong."""
+        return None
+
     def check_summable(self) -> None:  # noqa: B027
         """Raises ValueError if a metric is known to go wrong when its totals are summed."""
 

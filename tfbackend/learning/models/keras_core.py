@@ -1,5 +1,6 @@
 """The functional form of a Keras 3 model."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -27,9 +28,17 @@ class KerasCore(core.ModelCore):
         task: The model, with its loss.
         metrics: The functions that keep the task's metrics, whose state is the local state.
         container: What holds each of the two kinds of weights: list or tuple.
+        with_variables: Returns the form for a model that reaches its variables directly.
     """
 
-    def __init__(self, task: KerasTask, metrics: FunctionalMetrics, container: type) -> None:
+    def __init__(
+        self,
+        task: KerasTask,
+        metrics: FunctionalMetrics,
+        container: type,
+        with_variables: Callable[[], core.ModelCore] | None = None,
+    ) -> None:
+        self._with_variables = with_variables
         self._task = task
         self._metrics = metrics
         non_trainable = task.model.non_trainable_weights
@@ -75,6 +84,19 @@ class KerasCore(core.ModelCore):
         pairs = zip(self._weights, self._stand_ins(weights), strict=True)
         with keras_forward.WeightScope(pairs, core.Seeds(), keeps_state=False):
             return keras_forward.call(self._task.model, x, training)
+
+    def stand_by(self, traced: Any) -> core.ModelCore | None:
+        """A loss that reads a weight, for one, would see its initial value for ever."""
+        captured = set(map(id, traced.captured_inputs))
+        missed = [weight.path for weight in self._weights if id(weight.value.handle) in captured]
+        if not missed:
+            return None
+        if self._with_variables is None:
+            raise ValueError(
+                f"A loss, a metric or a layer reads the variables of {missed} directly, so the "
+                "model cannot run without variables. Use `from_keras_model`."
+            )
+        return self._with_variables()
 
     def check_summable(self) -> None:
         self._task.measures.check_summable()

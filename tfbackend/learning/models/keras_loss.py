@@ -41,7 +41,8 @@ class KerasLoss:
                 )
         self._model = model
         self._loss = loss
-        self._weights = loss_weights
+        is_vector = len(getattr(loss_weights, "shape", ())) == 1
+        self._weights = list(loss_weights) if is_vector else loss_weights
         self._takes_structures: bool | None = None
 
     @property

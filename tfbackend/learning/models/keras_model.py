@@ -82,10 +82,9 @@ class KerasModel(ModelWithKerasMetrics):
 
     def to_core(self) -> core.ModelCore:
         if self._stand_ins or self._task.hides_variables:
-            self.reset_metrics()
-            return _CoreWithVariables(self, self._task, self._measures)
+            return self._core_with_variables()
         metrics = keras_metrics.FunctionalMetrics(self._metrics, container=list)
-        model = KerasCore(self._task, metrics, list)
+        model = KerasCore(self._task, metrics, list, self._core_with_variables)
         # A user's metrics aggregator expects a VariableModel's finalizers one by one.
         model.metric_finalizers = self.metric_finalizers()
         return model
@@ -99,12 +98,16 @@ class KerasModel(ModelWithKerasMetrics):
         with self._weights_in_use():
             predictions = keras_forward.call(self._task.model, batch.x, training)
             penalties = core.as_tensors(self._task.model.losses)
-        loss = self._task.loss(batch, predictions)
+            loss = self._task.loss(batch, predictions)
         output = BatchOutput(loss.reported, predictions, batches.batch_size(predictions))
         for metric in self._metrics.values():
             for update in self._measures.updates(metric, batch, output):
                 update.apply(metric)
         return output._replace(loss=keras_loss.added(loss.minimised, penalties))
+
+    def _core_with_variables(self) -> core.ModelCore:
+        self.reset_metrics()
+        return _CoreWithVariables(self, self._task, self._measures)
 
     def _weights_in_use(self) -> contextlib.AbstractContextManager[Any]:
         if self._stand_ins is None:

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from tfbackend.learning import keras_config
-from tfbackend.learning.models import batches, keras_forward
+from tfbackend.learning.models import batches, core, keras_forward
 from tfbackend.learning.models.keras_loss import KerasLoss
 from tfbackend.learning.models.keras_measures import Measures
 from tfbackend.learning.models.keras_outputs import is_nested
@@ -44,13 +44,9 @@ class KerasTask:
         self.loss = KerasLoss(model, loss, loss_weights)
         specs = batches.split_batch(batches.as_specs(input_spec))
 
-        @functools.cache
-        def symbolic_output() -> Any:
-            x = tf.nest.map_structure(_symbolic, specs.x)
-            return keras_forward.call(model, x, training=True)
-
         if not all(layer.built for layer in model._flatten_layers()):
-            symbolic_output()
+            _call_symbolically(model, specs.x)
+        symbolic_output = functools.cache(lambda: _output_specs(model, specs.x))
         _check_state(model)
         if self.loss.is_per_output or is_nested(specs.y) or is_nested(specs.sample_weight):
             self.loss.terms(_as_written(input_spec, specs), symbolic_output())
@@ -97,9 +93,21 @@ class KerasTask:
         return config, tuple(positions[id(weight)] for weight in rebuilt)
 
 
-def _symbolic(spec: Any) -> keras.KerasTensor:
-    sparse = isinstance(spec, tf.SparseTensorSpec)
-    return keras.KerasTensor(tuple(spec.shape), spec.dtype.name, sparse=sparse)
+def _output_specs(model: keras.Model, x_spec: Any) -> Any:
+    """Something with the shape and dtype of each output, in the model's own containers."""
+    if isinstance(model, keras.Sequential) or hasattr(model, "output_names"):
+        return _call_symbolically(model, x_spec)
+    # Keras would run a subclass's code without variables, which a write in a branch needs.
+    traced = core.trace(lambda x: keras_forward.call(model, x, training=True), x_spec)
+    return core.specs_of(traced.structured_outputs)
+
+
+def _call_symbolically(model: keras.Model, x_spec: Any) -> Any:
+    def symbolic(spec: Any) -> keras.KerasTensor:
+        sparse = isinstance(spec, tf.SparseTensorSpec)
+        return keras.KerasTensor(tuple(spec.shape), spec.dtype.name, sparse=sparse)
+
+    return keras_forward.call(model, tf.nest.map_structure(symbolic, x_spec), training=True)
 
 
 def _as_written(input_spec: Any, specs: batches.Batch) -> batches.Batch:

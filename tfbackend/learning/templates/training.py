@@ -43,8 +43,8 @@ class Training:
             raise TypeError(f"`client_weighting` must be a ClientWeighting; got {weighting!r}.")
         if not tf.nest.flatten(model.initial_weights.trainable):
             raise ValueError("The model has no trainable weights. Is it built, and not all frozen?")
-        self.model = model
         self.loop = ClientLoop(model, training=True)
+        self.model = self.loop.model
         self.statistics = Statistics(tuple(self.loop.statistics), model.variances)
         self._weighting = weighting
         self._metrics_aggregator = metrics_aggregator or sum_then_finalize
