@@ -124,7 +124,7 @@ class Generator:
             return x, layers.Flatten()(maps), lambda n: self.floats(n, 3, 3, 1)
         mode = self.pick.choice(["int", "multi_hot", "count", "tf_idf"])
         if kind == "bins":
-            layer = layers.Discretization(num_bins=3)  # Keras misjudges other modes' shapes.
+            layer = layers.Discretization(num_bins=3, output_mode=mode.replace("tf_idf", "int"))
             x, data = new_input([1]), lambda n: self.floats(n, 1)
         elif kind == "codes":
             layer = layers.IntegerLookup(output_mode=mode, num_oov_indices=self.pick.randint(1, 2))
@@ -139,8 +139,8 @@ class Generator:
         layer.adapt(tf.constant(data(8)))
         encoded = layer(x)
         if layer.get_config()["output_mode"] == "int":
-            encoded = layers.Flatten()(layers.Embedding(9, 2)(encoded))
-        return x, encoded, data
+            encoded = layers.Embedding(9, 2)(encoded)
+        return x, layers.Flatten()(encoded), data
 
     def block(self, x):
         def shared(x):

@@ -1,5 +1,6 @@
 """A Keras model with its loss and metrics: what `compile` makes, checked against a batch's spec."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -44,9 +45,9 @@ class KerasTask:
         self.loss = KerasLoss(model, loss, loss_weights)
         specs = batches.split_batch(batches.as_specs(input_spec))
 
-        if not all(layer.built for layer in model._flatten_layers()):
-            _call_symbolically(model, specs.x)
         symbolic_output = functools.cache(lambda: _output_specs(model, specs.x))
+        if not all(layer.built for layer in model._flatten_layers()):
+            symbolic_output()
         _check_state(model)
         if self.loss.is_per_output or is_nested(specs.y) or is_nested(specs.sample_weight):
             self.loss.terms(_as_written(input_spec, specs), symbolic_output())
@@ -94,20 +95,21 @@ class KerasTask:
 
 
 def _output_specs(model: keras.Model, x_spec: Any) -> Any:
-    """Something with the shape and dtype of each output, in the model's own containers."""
+    """Builds the model, and gives the shape and dtype of each output, in its own containers."""
+    symbolic = tf.nest.map_structure(_symbolic, x_spec)
     if isinstance(model, keras.Sequential) or hasattr(model, "output_names"):
-        return _call_symbolically(model, x_spec)
-    # Keras would run a subclass's code without variables, which a write in a branch needs.
+        return keras_forward.call(model, symbolic, training=True)
+    # Keras runs a subclass's code without variables, and a write in a branch needs them.
+    if not all(layer.built for layer in model._flatten_layers()):
+        with contextlib.suppress(Exception):  # Any other fault comes up again in the trace.
+            return keras_forward.call(model, symbolic, training=True)
     traced = core.trace(lambda x: keras_forward.call(model, x, training=True), x_spec)
     return core.specs_of(traced.structured_outputs)
 
 
-def _call_symbolically(model: keras.Model, x_spec: Any) -> Any:
-    def symbolic(spec: Any) -> keras.KerasTensor:
-        sparse = isinstance(spec, tf.SparseTensorSpec)
-        return keras.KerasTensor(tuple(spec.shape), spec.dtype.name, sparse=sparse)
-
-    return keras_forward.call(model, tf.nest.map_structure(symbolic, x_spec), training=True)
+def _symbolic(spec: Any) -> keras.KerasTensor:
+    sparse = isinstance(spec, tf.SparseTensorSpec)
+    return keras.KerasTensor(tuple(spec.shape), spec.dtype.name, sparse=sparse)
 
 
 def _as_written(input_spec: Any, specs: batches.Batch) -> batches.Batch:
