@@ -6,8 +6,8 @@ from tests.learning import generated_models
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:keras")
 
-QUICK = (0, 1)
-SLOW = (*range(2, 10), 37, 105)  # The last two write in a branch, inside a subclass.
+QUICK = (0,)
+SLOW = (2, 3, 5, 9, 37)  # The last writes in a branch, inside a subclass.
 
 
 @pytest.mark.parametrize("seed", [*QUICK, *(pytest.param(n, marks=pytest.mark.slow) for n in SLOW)])

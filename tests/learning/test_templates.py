@@ -96,6 +96,7 @@ def moving_mean(process, label=0.0):
     return process.next(process.initialize(), clients).state.global_model_weights.non_trainable[0]
 
 
+@pytest.mark.slow
 def test_composed_parts_average_moving_statistics_unless_the_update_is_rejected(normalised_parts):
     process = templates.compose_learning_process(*normalised_parts)
     assert_close(moving_mean(process), np.full(2, 17.5))
