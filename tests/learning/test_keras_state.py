@@ -46,14 +46,15 @@ def by_keras(network, clients):
     return mean(results, list(map(size, clients)))
 
 
+@slow
 @pytest.mark.parametrize(
     "layer",
     [
         custom_parts.Shrinking,
-        pytest.param(lambda: layers.SpectralNormalization(layers.Dense(2)), marks=slow),
-        pytest.param(custom_parts.Centred, marks=slow),
-        pytest.param(custom_parts.CentredSometimes, marks=slow),
-        pytest.param(custom_parts.CentredInPlace, marks=slow),
+        lambda: layers.SpectralNormalization(layers.Dense(2)),
+        custom_parts.Centred,
+        custom_parts.CentredSometimes,
+        custom_parts.CentredInPlace,
     ],
 )
 def test_what_a_layer_writes_is_trained_on_and_averaged(layer):
