@@ -35,8 +35,8 @@ def build_fed_eval(
             round's, all rounds'). By default it is made by `SumThenFinalizeFactory`.
         loop_implementation: Has no effect.
     """
-    model = core_of(model_fn)
-    loop = ClientLoop(model, training=False)
+    loop = ClientLoop(core_of(model_fn), training=False)
+    model = loop.model
 
     @tensorflow_computation(model.weights_type, loop.data_type)
     def evaluate(weights: Any, dataset: Any) -> Any:
@@ -46,6 +46,7 @@ def build_fed_eval(
     result_type, metrics_type = evaluate.type_signature.result
     totals = metrics_aggregation_process
     if totals is None:
+        model.check_summable()
         totals = SumThenFinalizeFactory(model.metric_finalizers).create(metrics_type)
     _check_totals(totals)
 
