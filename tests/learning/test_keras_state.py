@@ -135,6 +135,24 @@ def test_a_loss_that_reads_a_weight_sees_it_change_and_trains_it():
     assert_close(weights, keras_sgd(network, batches, loss=loss))
 
 
+def test_a_call_with_no_training_argument_leaves_its_layers_in_inference_mode_as_fit_does():
+    class Untold(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.inner = network_with(layers.BatchNormalization())
+
+        def call(self, x):
+            return self.inner(x)
+
+    network, batches = Untold(), client(0, 4)
+    network(batches[0][0])
+    weights, _ = one_round(fed_avg(lambda: wrap(network)), [batches])
+    network.compile(keras.optimizers.SGD(0.1), "mse", run_eagerly=True)
+    for batch in batches:
+        network.train_on_batch(*batch)
+    assert_close(weights, models.ModelWeights.from_model(network).convert_variables_to_arrays())
+
+
 class Counting(layers.Layer):
     def build(self, _):
         self.steps = self.add_weight((), "zeros", "int32", trainable=False, name="steps")

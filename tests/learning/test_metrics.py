@@ -200,3 +200,13 @@ def test_samples_accumulate_over_rounds_up_to_their_size():
 def test_finalizers_must_match_the_metrics():
     with pytest.raises(ValueError, match=r"finalizers for \['rate'\]"):
         metrics.sum_then_finalize({"rate": FINALIZERS["rate"]}, TOTALS)
+
+
+def test_an_integer_total_that_overflows_over_rounds_is_an_error():
+    factory = tff.learning.metrics.SumThenFinalizeFactory(OrderedDict(count=lambda total: total))
+    process = factory.create(tff.to_type(OrderedDict(count=np.int32)))
+    clients = [OrderedDict(count=1_500_000_000)]
+    first = process.next(process.initialize(), clients)
+    assert first.result[1]["count"] == 1_500_000_000
+    with pytest.raises(RuntimeError, match="overflows int32"):
+        process.next(first.state, clients)

@@ -137,6 +137,7 @@ XLA = {
     "variance of one value": lambda x: tf.sqrt(
         tf.reduce_mean(x[None] * x[None], 0) - tf.square(tf.reduce_mean(-x[None], 0))
     ),
+    "sum of overflowing products": lambda x: tf.reduce_sum(x[1::2, 6] * (x[1::2, 6] * [1, -1])),
     "root of a square": lambda x: tf.sqrt(x * x),
     "log of an exponential": lambda x: m.is_inf(m.log(tf.exp(x))),
     "product of exponentials": lambda x: m.is_nan(tf.exp(x) * tf.exp(-x)),

@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.graphs import purify
+from tfbackend.graphs import private, purify
 from tfbackend.graphs.fences import hazards
 from tfbackend.graphs.fences.hazards import names
 
@@ -21,6 +21,7 @@ _REWRITTEN = (
     hazards.ARITHMETIC
     | _DIVISIONS
     | names("Cast Log Log1p Pow Reciprocal Rsqrt Sqrt Square SquaredDifference Xlog1py Xlogy")
+    | names("BiasAddGrad Cumsum Sum TensorScatterAdd TensorScatterSub UnsortedSegmentSum")
 )
 _OPAQUE = names("Const MatMul StatelessWhile While")
 
@@ -51,7 +52,10 @@ class _Editor:
 
     def _fence_inputs(self, node: Any, dtype: tf.DType) -> None:
         inputs = [name for name in node.input if name[0] != "^"]
+        arguments = private.op_def_registry.get(node.op).input_arg
         for position, name in enumerate(inputs):
+            if arguments[min(position, len(arguments) - 1)].type_attr not in ("T", "SrcT"):
+                continue
             producer = self._by_name.get(purify.node_name(name))  # None for an argument.
             if node.op in _DIVISIONS and position == 1:
                 node.input[1] = self._varying_with(name, inputs[0], dtype)

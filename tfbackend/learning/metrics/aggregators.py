@@ -10,6 +10,7 @@ from tfbackend.aggregators import checks
 from tfbackend.aggregators.factory import UnweightedAggregationFactory, build_process
 from tfbackend.aggregators.sampling import UnweightedReservoirSamplingFactory, federated_sample
 from tfbackend.aggregators.sum import sum_by_default
+from tfbackend.compiler import totals as running_totals
 from tfbackend.graphs import specs
 from tfbackend.language import leaves, structure, types
 from tfbackend.language.computation import Computation
@@ -125,7 +126,7 @@ class SumThenFinalizeFactory(UnweightedAggregationFactory):
 
         @tensorflow_computation(totals_type, totals_type)
         def add_round(earlier: Any, current: Any) -> Any:
-            total = tf.nest.map_structure(tf.add, earlier, current)
+            total = tf.nest.map_structure(_add_without_wrapping, earlier, current)
             return total, tuple(_finalized(self._finalizers, each) for each in (current, total))
 
         def start() -> Any:
@@ -220,3 +221,11 @@ def _check_finalizers(finalizers: Any) -> None:
             "`metric_finalizers` must be a function, or a mapping from each metric's name to a "
             f"function; got {finalizers!r}."
         )
+
+
+def _add_without_wrapping(earlier: tf.Tensor, current: tf.Tensor) -> tf.Tensor:
+    if not earlier.dtype.is_integer:
+        return earlier + current
+    leaf = [types.TensorType(earlier.dtype.as_numpy_dtype, None)]
+    parts = map(tf.add, *(running_totals.terms([each], leaf) for each in (earlier, current)))
+    return running_totals.results(list(parts), leaf, "sum of metrics over rounds")[0]

@@ -67,7 +67,9 @@ def call(model: keras.Model, x: Any, training: bool) -> Any:
             if isinstance(layer, keras.layers.Normalization):
                 reading = functools.partial(_normalise, layer, layer.call)
                 patches.enter_context(_attributes(layer, call=reading))
-        return model(_in_input_order(model, x), training=training)
+        # As in `fit`, the layers of a model whose `call` has no `training` are not told of it.
+        mode = {"training": training} if model._call_has_training_arg else {}
+        return model(_in_input_order(model, x), **mode)
 
 
 def _normalise(layer: Any, layer_call: Any, *args: Any, **kwargs: Any) -> Any:
