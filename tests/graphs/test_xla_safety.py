@@ -208,8 +208,9 @@ def test_one_enormous_client_does_not_pad_all_the_others():
     compilations = summed.kernel.xla_kernel.compilations
     assert summed([*small, np.ones(3, int), np.ones(2, int)]) == 6 * 31 + 5
     shard = columns.Shard(range(32), packing.pack_clients([np.ones(5000, int), *small], numbers))
-    zero = [np.zeros((), np.int64)] * 2
-    assert summed.kernel.fold([], shard, (), b"", zero, False).accumulator == [32, 5000 + 6 * 31]
+    zero = [np.zeros((), np.int64)] * 3
+    count, total, _ = summed.kernel.fold([], shard, (), b"", zero, False).accumulator
+    assert (count, total) == (32, 5000 + 6 * 31)
     assert summed.kernel.xla_kernel.compilations == compilations
     assert summed([np.ones(5000, int)] * 4) == 20_000
     assert summed.kernel.xla_kernel.compilations == compilations + 1

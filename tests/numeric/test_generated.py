@@ -5,7 +5,7 @@ import pytest
 from tests.numeric.trials import Trial
 from tfbackend.graphs.fences import for_xla
 
-UNDER_XLA, ON_TENSORS = 0, 1
+ON_TENSORS, UNDER_XLA = 1, 2
 
 
 @pytest.mark.parametrize("seed", [UNDER_XLA, ON_TENSORS])
@@ -16,7 +16,7 @@ def test_a_few_programs_agree_with_eager_tensorflow(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2, 7))
+@pytest.mark.parametrize("seed", range(3, 8))
 def test_more_programs_agree_with_eager_tensorflow(seed):
     assert list(Trial(seed).disagreements()) == []
 

@@ -112,7 +112,7 @@ def test_without_its_fences_grappler_changes_values(unfenced):
 def under_xla(functions):
     def work(dataset):
         all_of_them = side_by_side(functions)
-        first = [tf.zeros_like(result) for result in all_of_them([X] * len(functions))]
+        first = [tf.zeros_like(result) for result in all_of_them([tf.constant(X)] * len(functions))]
         return dataset.reduce(tuple(first), lambda _, copies: tuple(all_of_them(copies)))
 
     copies = np.stack([X] * len(functions))
