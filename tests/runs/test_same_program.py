@@ -66,7 +66,7 @@ def test_it_resumes_with_its_program_and_keeps_its_package(out):
 def test_it_resumes_on_beam_from_the_last_sound_checkpoint(out):
     max((out / "checkpoints").iterdir()).write_bytes(b"damaged")
     run = run_rounds(fed_avg(), CLIENTS, 3, out, batch_size=3)
-    (kernel,) = run.package.get_model_weights(run.state()).trainable
+    (kernel,) = run.package.get_model_weights(run.state())["trainable"]
     np.testing.assert_allclose(kernel, by_hand(3), 1e-5)
 
 

@@ -26,7 +26,7 @@ _NO_DTYPE: frozenset[tf.DType] = frozenset()
 
 _BY_DTYPES = {
     _FLOATS: """Atan2 BatchMatMulV2 BiasAdd BiasAddGrad Ceil CheckNumerics CheckNumericsV2 Cos
-        DivNoNan Elu EluGrad Erf Erfc Exp Expm1 Floor IsFinite IsInf IsNan L2Loss LeakyRelu
+        DivNoNan Elu EluGrad Erfc Exp Expm1 Floor IsFinite IsInf IsNan L2Loss LeakyRelu
         LeakyReluGrad Log Log1p LogSoftmax MatMul Mean MulNoNan RealDiv Reciprocal ReciprocalGrad
         Relu Relu6 Relu6Grad ReluGrad Rint Round Rsqrt RsqrtGrad Selu SeluGrad Sigmoid SigmoidGrad
         Sin Softmax SoftmaxCrossEntropyWithLogits Softplus SoftplusGrad Softsign
@@ -43,6 +43,7 @@ _BY_DTYPES = {
         Split SplitV Squeeze StopGradient StridedSlice Tile Transpose Unpack ZerosLike""",
     _ALL: "Cast Equal NotEqual SelectV2",
     frozenset({tf.float32, tf.uint32}): "Bitcast",
+    frozenset({tf.float32}): "Erf",
     frozenset({tf.int32}): "DynamicStitch InvertPermutation",
     _NO_DTYPE: "All Any Assert ConcatOffset LogicalAnd LogicalNot LogicalOr",
 }
