@@ -17,6 +17,8 @@ from tfbackend.graphs.lowering.scope import CannotLower, as_tensor
 from tfbackend.graphs.lowering.xla import formulas, ops, slicing
 
 QUICK = {*formulas.RULES, *slicing.RULES, "FloorDiv", "Range"} - {"StridedSlice"}
+# Whether TensorFlow gives 0 or -0 for these depends on the element's place in its tensor.
+EITHER_ZERO = {"Maximum", "Minimum", "Relu", "Relu6", "RsqrtGrad", "Xdivy", "Xlog1py", "Xlogy"}
 
 
 def edge_values(dtype):
@@ -106,6 +108,8 @@ def agrees(case, got, wanted):
         tolerance = 100 * np.finfo(wanted.dtype).eps
         with np.errstate(all="ignore"):
             same = np.isclose(got, wanted, tolerance, 1e-30 if case.elementwise else tolerance)
+        if case.elementwise and case.op not in EITHER_ZERO:
+            same &= (got != 0) | (wanted != 0) | (np.signbit(got) == np.signbit(wanted))
     return same | (np.isnan(got) & np.isnan(wanted))
 
 

@@ -27,15 +27,16 @@ class Reach(enum.IntEnum):
 
 
 # `a`, `b` and `c` are operands, and `k` is a constant. A result may be off in its last bits only
-# through `near`, and a sum only through `terms`.
+# through `near`, and a sum only through `terms`. A `tie` of 0 and -0 may give either.
 TEMPLATES = {
     Reach.ALWAYS: """
         {a} + {b}; {a} - {b}; {a} * {b}; {a} / {b}; {a} + {k}; {k} - {a}; {a} - {k}; {a} * {k};
         {a} + {k}; {k} - {a}; {a} * {k}; {a} / {k}; {k} / {a}; {a} // {k}; {a} % {k}; -{a};
         {a} * {b} + {a} * {c}; {a} / {k} + {b} / {k}; {a} * {a} - {b} * {b}; tf.floor({a} / {b});
         tf.abs({a}); tf.floor({a}); tf.round({a}); tf.sign({a}); tf.square({a});
-        tf.maximum({a}, {b}); tf.minimum({a}, {k}); tf.maximum({a}, {k} * {a});
-        tf.nn.relu({a}); tf.nn.relu6({a}); tf.nn.leaky_relu({a}); tf.math.divide_no_nan({a}, {b});
+        tie(tf.maximum({a}, {b})); tie(tf.minimum({a}, {k})); tie(tf.maximum({a}, {k} * {a}));
+        tie(tf.nn.relu({a})); tie(tf.nn.relu6({a})); tf.nn.leaky_relu({a});
+        tf.math.divide_no_nan({a}, {b});
         near(tf.sqrt({a})); near(tf.math.rsqrt({a})); near(tf.math.reciprocal({a}));
         near(tf.exp({a})); near(tf.math.log({a})); tanh({a}); sigmoid({a});
         near(tf.nn.softplus({a})); softmax(full({a})); near(tf.pow({a}, {k}));
@@ -120,6 +121,7 @@ def _inexact_ops(nudge):
 
     return {
         **dict.fromkeys(("near", "terms"), nudge or (lambda tensor: tensor)),
+        "tie": lambda tensor: tensor + 0.0 if nudge else tensor,
         "tanh": saturating(tf.tanh, lambda y, dy: dy * (1 - y * y)),
         "sigmoid": saturating(tf.sigmoid, lambda y, dy: dy * (y * (1 - y))),
         "softmax": saturating(

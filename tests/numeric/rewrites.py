@@ -131,6 +131,8 @@ XLA = {
     "broadcast constants": lambda x: tf.floor(tf.ones_like(x) * 41 / 41),
     "safe quotient": lambda x: tf.floor(m.divide_no_nan(x, 41.0)),
     "two quotients": lambda x: x / x[1] / x[3],
+    "a quotient over itself": lambda x: tf.floor((inverse := m.reciprocal(x)) / inverse),
+    "a root over itself": lambda x: tf.floor((root := tf.sqrt(x)) / root),
     "over an exponential": lambda x: x / tf.exp(x),
     "mean of ones": lambda x: tf.floor(tf.reduce_mean(tf.tile(x[3:, :1], [2, 41]), 1)),
     "fused multiply and add": lambda x: x * x - tf.square(tf.abs(x)),

@@ -58,7 +58,8 @@ class _Editor:
                 continue
             producer = self._by_name.get(purify.node_name(name))  # None for an argument.
             if node.op in _DIVISIONS and position == 1:
-                node.input[1] = self._varying_with(name, inputs[0], dtype)
+                # With the fenced dividend, since XLA knows that `x < x` is false.
+                node.input[1] = self._varying_with(name, node.input[0], dtype)
                 if node.name in self._repeating:
                     node.input[1] = self._stored(node.input[1], dtype)
             elif node.op in ("Add", "AddV2", "Sub") and _may_be_zeros(producer):

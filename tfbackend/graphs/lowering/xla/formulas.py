@@ -33,6 +33,7 @@ def _masked(gradient: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
 _ELEMENTWISE: dict[str, Callable[..., tf.Tensor]] = {
     "Relu": lambda x: _zero_where(x <= 0, x),
     "Relu6": _relu6,
+    "Sign": lambda x: _zero_where(x == 0, tf.sign(x)),
     "Elu": lambda x: tf.where(x < 0, tf.exp(x) - 1, x),
     "Selu": lambda x: tf.where(x < 0, _SELU_SCALED_ALPHA * (tf.exp(x) - 1), _SELU_SCALE * x),
     "ReluGrad": lambda dy, x: _masked(dy, x > 0),
