@@ -144,6 +144,10 @@ XLA = {
     "log of an exponential": lambda x: m.is_inf(m.log(tf.exp(x))),
     "product of exponentials": lambda x: m.is_nan(tf.exp(x) * tf.exp(-x)),
     "mask": lambda x: x * tf.cast(x < 0, tf.float32),
+    "sign of a square": lambda x: [tf.square(x) >= 0, tf.square(x) < 0, tf.square(x) > -1],
+    "sign of a magnitude": lambda x: [tf.abs(x) >= 0, tf.less_equal(0.0, tf.abs(x))],
+    "sign of an exponential": lambda x: [tf.exp(x) >= 0, tf.exp(x) > 0, m.is_nan(tf.exp(x))],
+    "maximum against its operand": lambda x: tf.maximum(x[0], x[1]) > x[0],
     "narrowing cast": lambda x: tf.cast(
         tf.cast(tf.cast(x, tf.float64) / 3, tf.float32), tf.float64
     ),

@@ -1,8 +1,9 @@
 """Fences against the algebra of XLA and LLVM, to which an `Identity` is nothing.
 
-They regroup sums and products, cancel `sqrt(x * x)`, take `NaN * cast(False)` for 0, divide by
-multiplying, and fuse `a * b - c` so that `x * x - x * x` is not 0. Each fence here is a select
-that changes nothing, which they cannot prove. It is fused with its neighbours and costs little.
+They regroup sums and products, cancel `sqrt(x * x)`, take `NaN * cast(False)` for 0 and
+`abs(NaN) >= 0` for true, divide by multiplying, and fuse `a * b - c` so that `x * x - x * x` is not
+0. Each fence here is a select that changes nothing, which they cannot prove. It is fused with its
+neighbours and costs little.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ _REWRITTEN = (
     | _DIVISIONS
     | names("Cast Log Log1p Pow Reciprocal Rsqrt Sqrt Square SquaredDifference Xlog1py Xlogy")
     | names("BiasAddGrad Cumsum Sum TensorScatterAdd TensorScatterSub UnsortedSegmentSum")
+    | names("Greater GreaterEqual Less LessEqual")
 )
 _OPAQUE = names("Const MatMul StatelessWhile While")
 
