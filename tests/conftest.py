@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import socket
+import sys
 
 import pytest
 
@@ -33,6 +34,13 @@ def loopback_only():
         for name in ("connect", "connect_ex"):
             patch.setattr(socket.socket, name, guarded(getattr(socket.socket, name)))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_global_seed():
+    """One that an earlier test left would change what eager TensorFlow's seeded ops draw."""
+    if tf := sys.modules.get("tensorflow"):
+        tf.random.set_seed(None)
 
 
 @pytest.fixture
