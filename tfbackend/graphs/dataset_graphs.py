@@ -15,7 +15,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.graphs import bindings, boundary, canonical, columns, components, private, specs
+from tfbackend.graphs import (
+    bindings,
+    boundary,
+    canonical,
+    columns,
+    components,
+    private,
+    purify,
+    specs,
+)
 from tfbackend.language import arrays, leaves, types
 
 _IGNORE_EXTERNAL_STATE = 1
@@ -63,27 +72,15 @@ def order_effects(graph_def: Any) -> None:
     if not uses_variables and not any(node.op in _WITH_STATE for node in itertools.chain(*bodies)):
         return
     for nodes in bodies:
+        # As listed, but for a node that was added late, such as a variable's initializer.
         effects = [
             node
-            for node in _after_their_inputs(nodes)
+            for node in purify.needed_in_order(nodes, [node.name for node in nodes])
             if node.op in _MAY_READ or (uses_variables and _takes_resource(node))
         ]
         for earlier, node in itertools.pairwise(effects):
             if f"^{earlier.name}" not in node.input:
                 node.input.append(f"^{earlier.name}")
-
-
-def _after_their_inputs(nodes: Sequence[Any]) -> Iterator[Any]:
-    """The nodes as listed, but for one that was added late, such as a variable's initializer."""
-    unseen = {node.name: node for node in nodes}
-    pending = [(node, False) for node in reversed(nodes)]
-    while pending:
-        node, is_ready = pending.pop()
-        if is_ready:
-            yield node
-        elif unseen.pop(node.name, None) is not None:
-            names = (name.lstrip("^").partition(":")[0] for name in reversed(node.input))
-            pending += [(node, True), *((unseen[name], False) for name in names if name in unseen)]
 
 
 def _captures_a_resource(node: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfbackend import errors
-from tfbackend.graphs import specs
+from tfbackend.graphs import function_names, specs
 from tfbackend.language import leaves, types
 
 _MAX_UNSORTED_STRUCTS = 12
@@ -29,7 +29,6 @@ _BLIND = _KEEPING | {
     *("Const", "DatasetCardinality", "DummyMemoryCache", "DummySeedGenerator", "Identity"),
     *("NoOp", "Placeholder"),
 }
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 Order = list[int]
 Layout = list[tf.TensorSpec]
@@ -119,7 +118,11 @@ class _Evidence:
                     yield from self._read_by(nodes, node, position)
 
     def _read_by(self, nodes: Sequence[Any], node: Any, position: int) -> Iterator[Layout]:
-        inner = {"While": ("body", 0), "If": ("then_branch", 1), **dict.fromkeys(_CALLS, ("f", 0))}
+        inner = {
+            "While": ("body", 0),
+            "If": ("then_branch", 1),
+            **dict.fromkeys(function_names.CALLS, ("f", 0)),
+        }
         if (op := node.op.removeprefix("Stateless")) in inner:
             attr, skipped = inner[op]
             for key in (attr, "else_branch") if op == "If" else (attr,):
@@ -152,7 +155,7 @@ class _Evidence:
         for node in (node for node in nodes if node.name == name):
             if node.op == "Identity":
                 yield from self.made_as(nodes, node.input[0])
-            elif node.op in _CALLS:
+            elif node.op in function_names.CALLS:
                 function = self._functions[node.attr["f"].func.name]
                 result = function.signature.output_arg[int(rest[-1]) if rest else 0].name
                 yield from self.made_as(function.node_def, function.ret[result])

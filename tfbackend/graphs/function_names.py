@@ -11,6 +11,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _HASH_DIGITS = 20
 # These name other functions in strings, or gradients registered in the process that traced them.
 _GRADIENT_ATTRS = ("forward_function_name", "backward_function_name", "_gradient_op_type")

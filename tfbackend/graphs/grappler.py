@@ -9,7 +9,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 
 from tfbackend import errors
-from tfbackend.graphs import bindings, canonical, private, purify
+from tfbackend.graphs import bindings, canonical, function_names, private, purify
 from tfbackend.graphs.fences import for_grappler
 from tfbackend.language import blocks
 
@@ -88,7 +88,7 @@ def run_time_config(config: Any, graph_def: Any) -> Any:
         passes.CopyFrom(config.graph_options.rewrite_options)
     session_config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
     for node in canonical.all_nodes(graph_def):
-        if node.op in ("PartitionedCall", "StatefulPartitionedCall"):
+        if node.op in function_names.CALLS:
             node.attr["config_proto"].s = session_config.SerializeToString()
     return session_config
 

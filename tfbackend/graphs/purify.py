@@ -6,6 +6,7 @@ variables and tables that outlive a run, and with function names that clash betw
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -59,6 +60,21 @@ def import_graph(graph: bindings.Graph, inputs: list[tf.Tensor]) -> list[tf.Tens
 def node_name(reference: str) -> str:
     """The node behind an input, which may be `node`, `node:1` or `^node`."""
     return reference.lstrip("^").partition(":")[0]
+
+
+def needed_in_order(nodes: Any, roots: Iterable[str]) -> Iterator[Any]:
+    """The nodes that the roots need, each after its inputs as far as cycles allow."""
+    waiting = {node.name: node for node in nodes}
+    pending: list[tuple[Any, Iterator[str]]] = [(None, iter(roots))]
+    while pending:
+        node, inputs = pending[-1]
+        if name := next((name for name in map(node_name, inputs) if name in waiting), None):
+            needed = waiting.pop(name)
+            pending.append((needed, iter(needed.input)))
+        else:
+            pending.pop()
+            if node is not None:
+                yield node
 
 
 def _without_placeholders(graph: bindings.Graph) -> Any:

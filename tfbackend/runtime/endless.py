@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend import errors
-from tfbackend.graphs import bindings, purify
+from tfbackend.graphs import bindings, function_names, purify
 from tfbackend.language import blocks
 from tfbackend.runtime import endings
 
@@ -36,7 +36,6 @@ _PASSING_ON = frozenset(
         "WindowDataset",
     }
 )  # fmt: skip
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
 def guarded(dataset: tf.data.Dataset) -> tf.data.Dataset:
@@ -105,7 +104,7 @@ class _Flow:
         while pending:
             name = pending.pop()
             for node, position in _readers(nodes, name):
-                if node.op in _CALLS:
+                if node.op in function_names.CALLS:
                     function = self._functions[node.attr["f"].func.name]
                     parameter = function.signature.input_arg[position].name
                     if self.is_read_whole(function.node_def, parameter):

@@ -67,7 +67,7 @@ def _add_fences(
     _pair_up_short_sums(nodes, output_suffix.replace("output", "sum"))
     known = dict(given)
     fences: dict[tuple[str, str], str] = {}
-    for node in list(_needed_in_order(nodes, roots)):
+    for node in list(purify.needed_in_order(nodes, roots)):
         references = [name for name in node.input if name[0] != "^"]
         # Only the edge that closes a TensorFlow 1 loop is not known yet.
         inputs = [known.get(purify.node_name(name), provenance.UNKNOWN) for name in references]
@@ -116,21 +116,6 @@ def _input_dtype(node: Any, position: int) -> int:
     return next(a.default_value.type for a in signature.attr if a.name == argument.type_attr)
 
 
-def _needed_in_order(nodes: Any, roots: Sequence[str]) -> Iterator[Any]:
-    """The nodes that the roots need, each after its inputs as far as cycles allow."""
-    waiting = {node.name: node for node in nodes}
-    pending: list[tuple[Any, Iterator[str]]] = [(None, iter(roots))]
-    while pending:
-        node, inputs = pending[-1]
-        if name := next((name for name in map(purify.node_name, inputs) if name in waiting), None):
-            needed = waiting.pop(name)
-            pending.append((needed, iter(needed.input)))
-        else:
-            pending.pop()
-            if node is not None:
-                yield node
-
-
 def _remove(nodes: Any, roots: Sequence[str]) -> None:
     """A fence that is a root, waits or is waited for stays, as a plain copy."""
     awaited = (name for node in nodes for name in node.input if name[0] == "^")
@@ -149,7 +134,7 @@ def _remove(nodes: Any, roots: Sequence[str]) -> None:
             while purify.node_name(reference) in sources:
                 reference = sources[purify.node_name(reference)]
             node.input[position] = reference
-    needed = {node.name for node in _needed_in_order(nodes, roots)}
+    needed = {node.name for node in purify.needed_in_order(nodes, roots)}
     for index in reversed(range(len(nodes))):
         if nodes[index].name not in needed:
             del nodes[index]

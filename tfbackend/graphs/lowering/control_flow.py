@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfbackend.graphs import function_names
 from tfbackend.graphs.lowering.replay import Call, Rule, hint_shape, static_value
 from tfbackend.graphs.lowering.scope import CannotLower, Symbolic, Value, as_tensor
 
@@ -89,8 +90,7 @@ RULES: dict[str, Rule] = {
     "NoOp": lambda call: [],
     "Identity": _identity,
     "IdentityN": _identity,
-    "PartitionedCall": _inlined,
-    "StatefulPartitionedCall": _inlined,
+    **dict.fromkeys(function_names.CALLS, _inlined),
     "While": _while,
     "StatelessWhile": _while,
     "If": _if,
