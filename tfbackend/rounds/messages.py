@@ -9,12 +9,10 @@ from tfbackend.rounds.slices import ClientSlice
 from tfbackend.rounds.spill import Spillable
 from tfbackend.rounds.values import Leaves
 
-_MAX_FAILURES_SHOWN = 5
-
 
 @dataclasses.dataclass(frozen=True)
 class Counters:
-    """How many clients were handled, how many failed, and the first few failures."""
+    """How many clients were handled, how many failed, and why."""
 
     clients: int = 0
     rows: int = 0
@@ -26,8 +24,12 @@ class Counters:
             self.clients + other.clients,
             self.rows + other.rows,
             self.failed + other.failed,
-            (self.failures + other.failures)[:_MAX_FAILURES_SHOWN],
+            self.failures + other.failures,
         )
+
+    def naming(self, limit: int | None) -> Counters:
+        """The same counts, with only the first `limit` failures; for None, with all."""
+        return dataclasses.replace(self, failures=self.failures[:limit])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -46,6 +46,7 @@ class Round:
         scratch: A folder for values too large for an element, with a subfolder for each round.
         max_failed_fraction: How much of the cohort may fail.
         fence: A file that must exist for the round to go on.
+        failures_named: How many failed clients the result names; None for all.
     """
 
     number: int
@@ -56,6 +57,7 @@ class Round:
     scratch: str
     max_failed_fraction: float = 0.0
     fence: str | None = None
+    failures_named: int | None = 5
 
     def begin(self, state: Leaves) -> Server:
         """Draws the cohort and the round's key, once for every attempt at the tasks."""
@@ -108,7 +110,7 @@ class Round:
         return Partial(
             task.place,
             self.wrap(accumulator),
-            sum((counters for counters, _ in results), Counters()),
+            self._total(counters for counters, _ in results),
             [survivor for _, survivors in results for survivor in survivors],
         )
 
@@ -116,14 +118,15 @@ class Round:
         """Joins results in the order of their tasks, whatever the order in which they came."""
         ordered = sorted(partials, key=lambda partial: partial.place)
         accumulator = self._merged(stage, ordered)
-        return Partial(ordered[0].place, self.wrap(accumulator), *_counters_and_clients(ordered))
+        return Partial(ordered[0].place, self.wrap(accumulator), *self._joined(ordered))
 
     def gather(self, stage: int, pending: PendingServer, partials: Iterable[Partial]) -> Server:
         """Ends a stage with the last merge and the report."""
         ordered = sorted(partials, key=lambda partial: partial.place)
-        counters, clients = _counters_and_clients(ordered)
+        counters, clients = self._joined(ordered)
         if stage:  # Later stages meet the same clients again, and add only their failures.
-            counters = pending.context.counters + dataclasses.replace(counters, clients=0, rows=0)
+            failures = dataclasses.replace(counters, clients=0, rows=0)
+            counters = self._total([pending.context.counters, failures])
         self._check_failures(counters)
         fold = self.program.runner.stages[stage]
         total = self._merged(stage, ordered) if ordered else fold.zero(pending.message.open())
@@ -170,7 +173,9 @@ class Round:
                 f"--max_failed_fraction={self.max_failed_fraction:g}. {counters.failures[0]}"
             )
 
+    def _joined(self, ordered: Sequence[Partial]) -> tuple[Counters, list[ClientSlice]]:
+        counters = self._total(partial.counters for partial in ordered)
+        return counters, [client_slice for partial in ordered for client_slice in partial.clients]
 
-def _counters_and_clients(ordered: Sequence[Partial]) -> tuple[Counters, list[ClientSlice]]:
-    counters = sum((partial.counters for partial in ordered), Counters())
-    return counters, [client_slice for partial in ordered for client_slice in partial.clients]
+    def _total(self, counters: Iterable[Counters]) -> Counters:
+        return sum(counters, Counters()).naming(self.failures_named)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import logging
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -13,15 +12,11 @@ from tfbackend import errors, folders, storage
 from tfbackend.beam_pipelines import partition
 from tfbackend.data.shards import ShardReader
 from tfbackend.mapreduce.package import Package
-from tfbackend.rounds import worker_cache
-from tfbackend.rounds.values import Leaves, to_leaves
-from tfbackend.runs import directory, same_program, settings, weights
+from tfbackend.runs import directory, same_program, settings, warm_start
 from tfbackend.runs.config import RunConfig
 from tfbackend.runs.directory import RunFolder
 from tfbackend.runs.lease import Lease, hold
 from tfbackend.runs.reader import load_run
-
-_LOGGER = logging.getLogger(__name__)
 
 _MADE_BY_A_LAUNCH = (
     directory.SETTINGS,
@@ -90,7 +85,8 @@ def _has_begun(folder: RunFolder) -> bool:
 
 def _create(lease: Lease, config: RunConfig) -> OpenRun:
     folder, package = lease.folder, config.package
-    state = _initial_state(config)
+    parent = None if config.initial_state is None else load_run(config.initial_state)
+    state = warm_start.first_state(package, parent)
     storage.write_bytes(folder.file(directory.UNFINISHED), b"", durable=True)
     try:
         _delete(folder, _MADE_BY_A_LAUNCH)
@@ -155,16 +151,6 @@ def _resume(lease: Lease, config: RunConfig) -> OpenRun:
         package, path = config.package, storage.join(lease.scratch, directory.PACKAGE)
         package.save(path)
     return OpenRun(lease, package, path, started, store.path, _prepare_evaluation(folder, config))
-
-
-def _initial_state(config: RunConfig) -> Leaves:
-    if config.initial_state is None:
-        return worker_cache.initial_state(config.package)
-    other = load_run(config.initial_state)
-    weights.check(other.package, config.package, f"The state of {other.path} cannot start this run")
-    state = to_leaves(other.state(), other.package.state_type)
-    _LOGGER.info("Starting from round %d of %s.", other.rounds, other.path)
-    return weights.state_for(config.package, other.package, state)
 
 
 def _prepare(
