@@ -26,7 +26,7 @@ def dumps(values: Sequence[Value]) -> bytes:
     return b"".join(pieces(values))
 
 
-def pieces(values: Sequence[Value]) -> list[Any]:
+def pieces(values: Sequence[Value | None]) -> list[Any]:
     """`dumps` in pieces, the large ones of which are the arrays' own memory."""
     arrays: list[np.ndarray] = []
     layout = json.dumps([_lay_out(value, arrays) for value in values]).encode()

@@ -6,8 +6,9 @@
     data/                         the store, unless the run was given one
     evaluation/                   the package and the store for --eval
     checkpoints/000007-CRC.npz    the state after round 7; round 0 is the initial state
+                                  and alone holds the large leaves that are still the same
     outputs/000007-CRC.npz        its output, with an .npy file for each large tensor
-    rounds/000007.json            its marker: its line of metrics.jsonl, and those two names
+    rounds/000007.json            its marker: its line of metrics.jsonl, and its files' names
     discarded/                    an empty file for each round that ran and was then undone
     leases/, scratch/             who is running it, and their temporary files
     metrics.jsonl                 the markers' lines
@@ -31,6 +32,7 @@ import numpy as np
 from tfbackend import errors, storage
 from tfbackend.rounds import npz
 from tfbackend.runs import metrics_log
+from tfbackend.runs.baseline import Baseline
 
 SETTINGS = "run.json"
 PACKAGE = "package"
@@ -53,11 +55,19 @@ _READING_THREADS = 16
 
 @dataclasses.dataclass(frozen=True)
 class Commit:
-    """A marker's contents. The names are None where only the line of metrics is left."""
+    """A marker's contents. The names are None where only the line of metrics is left.
+
+    Attributes:
+        record: The round's line of metrics.
+        checkpoint: The file with its state.
+        output: The file with its output.
+        baseline: The checkpoint of round 0, if that holds leaves which `checkpoint` lacks.
+    """
 
     record: metrics_log.Record
     checkpoint: str | None = None
     output: str | None = None
+    baseline: str | None = None
 
     @property
     def number(self) -> int:
@@ -91,8 +101,17 @@ class RunFolder:
         self._write(name, *pieces)
         return name
 
+    def read_state(self, commit: Commit) -> list[np.ndarray]:
+        """The state after a round that has a checkpoint. Raises `DamageError`."""
+        assert commit.checkpoint is not None
+        state = self.read_tensors(commit.checkpoint)
+        if commit.baseline is None:
+            return state
+        pairs = zip(state, self.read_tensors(commit.baseline), strict=True)
+        return [first if leaf is None else leaf for leaf, first in pairs]
+
     def read_tensors(self, name: str) -> list[np.ndarray]:
-        """A checkpoint or an output. Raises `DamageError`."""
+        """The values in one `.npz` file. Raises `DamageError`."""
         try:
             data = storage.read_bytes(self.file(name))
         except FileNotFoundError:
@@ -106,7 +125,7 @@ class RunFolder:
     ) -> None:
         """Commits a round. Round 0 has no output."""
         number = record["round"]
-        names = {"checkpoint": self.write_file(CHECKPOINTS, number, ".npz", *npz.pieces(state))}
+        names = self._write_state(number, state)
         if output is not None:
             names["output"] = self.write_file(OUTPUTS, number, ".npz", *npz.pieces(output))
         contents = {"record": record, **names}
@@ -145,6 +164,16 @@ class RunFolder:
                 found[number] = Commit(logged[number])
         return [found[number] for number in range(newest + 1)]
 
+    def _write_state(self, number: int, state: list[np.ndarray]) -> dict[str, Any]:
+        """Writes a checkpoint, and returns the fields of `Commit` that name its files."""
+        first = self.read_commit(0) if number else None
+        baseline = _baseline(self, first.checkpoint) if first else None
+        changes = baseline.changes(state) if baseline else state
+        names = {"checkpoint": self.write_file(CHECKPOINTS, number, ".npz", *npz.pieces(changes))}
+        if first and any(leaf is None for leaf in changes):
+            return names | {"baseline": first.checkpoint}
+        return names
+
     def _logged_records(self) -> dict[int, metrics_log.Record]:
         logged = {0: {"round": 0}}
         path = self.file(METRICS)
@@ -163,6 +192,15 @@ class RunFolder:
             if error.errno is not None:
                 error.filename = self.file(name)  # A failed write names no file, or a draft.
             raise
+
+
+@functools.lru_cache(maxsize=8)
+def _baseline(folder: RunFolder, checkpoint: str) -> Baseline | None:
+    """None if that checkpoint is lost. Its name holds its checksum, so the cache is never stale."""
+    try:
+        return Baseline(folder.read_tensors(checkpoint))
+    except errors.DamageError:
+        return None
 
 
 def _marker_name(number: int) -> str:

@@ -60,15 +60,16 @@ class Run:
         A program that keeps no state has the state None.
         """
         commit = self._commit(round, first=0)
-        kept = self.checkpointed_rounds
-        if commit.checkpoint is None or (commit.number not in kept and commit.number < self.rounds):
+        is_kept = commit.checkpoint and storage.is_file(self._folder.file(commit.checkpoint))
+        if commit.checkpoint is None or (not is_kept and commit.number < self.rounds):
+            kept = self.checkpointed_rounds
             nearest = min(kept, key=lambda number: abs(number - commit.number), default=None)
             raise errors.InputError(
                 f"The checkpoint of round {commit.number} is no longer in {self.path}. "
                 f"The nearest that was kept is that of round {nearest}."
             )
         try:
-            return to_value(self._folder.read_tensors(commit.checkpoint), self._signature.state)
+            return to_value(self._folder.read_state(commit), self._signature.state)
         except errors.DamageError as error:
             advice = "Ask for another round."
             if commit.number == self.rounds:

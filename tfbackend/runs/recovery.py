@@ -94,7 +94,7 @@ class History:
             if commit.checkpoint is None:
                 continue
             try:
-                self._folder.read_tensors(commit.checkpoint)
+                self._folder.read_state(commit)
                 if commit.output is not None and commit is self._commits[-1]:
                     self._folder.read_tensors(commit.output)
                 return commit.number, damage

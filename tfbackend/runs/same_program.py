@@ -50,7 +50,7 @@ def _newest_state(folder: RunFolder) -> Leaves:
     for commit in reversed(folder.read_commits()):
         if commit.checkpoint is not None:
             try:
-                return folder.read_tensors(commit.checkpoint)
+                return folder.read_state(commit)
             except errors.DamageError:
                 continue
     raise errors.DamageError(

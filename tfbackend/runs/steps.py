@@ -38,7 +38,7 @@ class Begin(ServerStep):
                 f"A worker finds no round {number} in {self.folder.path}. "
                 "Every worker must see the same files at that path."
             )
-        return self.folder.read_tensors(commit.checkpoint)
+        return self.folder.read_state(commit)
 
 
 @dataclasses.dataclass(frozen=True)
