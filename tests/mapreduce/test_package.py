@@ -309,9 +309,9 @@ class TestDamage:
             (saved / name).write_bytes(data)
 
     def test_a_newer_version_is_refused_whatever_else_it_changes(self, saved):
-        (saved / "manifest.json").write_text('{"format_version": 2, "new": true}')
+        (saved / "manifest.json").write_text('{"format_version": 99, "new": true}')
         (saved / "SHA256SUMS").unlink()
-        with pytest.raises(errors.InputError, match=r"format version 2.*Upgrade"):
+        with pytest.raises(errors.InputError, match=r"format version 99.*Upgrade"):
             Package.load(saved)
 
     def test_no_path_is_followed_out_of_the_package(self, saved, tmp_path):

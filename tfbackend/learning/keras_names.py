@@ -13,7 +13,7 @@ def numbered_name(stem: str, number: int) -> str:
 
 def stable_name(named: Any, taken: Container[str]) -> str:
     """An object's name; but if Keras numbered it, with the first number that is not taken."""
-    stem, number = _split_number(named.name, type(named).__name__) or (named.name, 0)
+    stem, number = split_number(named.name, type(named).__name__) or (named.name, 0)
     if not number:
         return named.name
     candidates = (numbered_name(stem, n) for n in itertools.count())
@@ -24,7 +24,7 @@ def renumbered(names_and_classes: Iterable[tuple[str, str]]) -> dict[str, str]:
     """For each name that Keras made up, the one that it would be if numbered from 0."""
     numbered: dict[str, dict[int, str]] = collections.defaultdict(dict)
     for name, class_name in names_and_classes:
-        if parts := _split_number(name, class_name):
+        if parts := split_number(name, class_name):
             numbered[parts[0]][parts[1]] = name
     return {
         names[number]: numbered_name(stem, rank)
@@ -33,7 +33,7 @@ def renumbered(names_and_classes: Iterable[tuple[str, str]]) -> dict[str, str]:
     }
 
 
-def _split_number(name: str, class_name: str) -> tuple[str, int] | None:
+def split_number(name: str, class_name: str) -> tuple[str, int] | None:
     """The stem and the number of a name that Keras made up, such as `dense_3`."""
     stem = re.sub(r"_\d+$", "", name)
     if stem.replace("_", "") != class_name.lower():

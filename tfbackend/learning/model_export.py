@@ -9,6 +9,7 @@ import keras
 
 from tfbackend.language.computation import Computation
 from tfbackend.learning import keras_config
+from tfbackend.learning.weight_tree import Node
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,11 +23,13 @@ class ModelExport:
             added; or None where there is no such model.
         keras_weight_order: For each of the Keras model's `weights`, its position among the
             leaves of the process's model weights (the trainable ones, then the others).
+        weight_tree: The layer and the name of each of those leaves, where they have names.
     """
 
     predict: Computation
     keras_config: str | None = None
     keras_weight_order: tuple[int, ...] = ()
+    weight_tree: Node | None = None
 
     def to_keras(self, weight_leaves: Sequence[Any]) -> Any:
         """Rebuilds the Keras model, holding the given leaves of the process's model weights."""

@@ -45,7 +45,10 @@ class Package:
 
     @classmethod
     def load(cls, path: storage.Path) -> Package:
-        """Reads a package. Raises a `ValueError` that names any file that is damaged."""
+        """Reads a package, and loads any op library that it needs.
+
+        Raises a `ValueError` that names any file that is damaged, or any op that is not installed.
+        """
         return cls(package_contents.read(path))
 
     def save(self, path: storage.Path) -> None:
@@ -118,7 +121,7 @@ class Package:
         if "predict" not in self._parts:
             return None
         keras_parts = self.contents.keras_config, self.contents.keras_weight_order
-        return ModelExport(self._parts["predict"], *keras_parts)
+        return ModelExport(self._parts["predict"], *keras_parts, self.contents.weight_tree)
 
     @property
     def privacy(self) -> Privacy | None:

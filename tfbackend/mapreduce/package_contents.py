@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,10 @@ from tfbackend import storage
 from tfbackend.aggregators.privacy import Privacy
 from tfbackend.compiler.staged import STAGE_PIECES, Stage, StagedComputation
 from tfbackend.graphs import private
+from tfbackend.graphs.op_libraries import needs
+from tfbackend.graphs.op_libraries.files import OpLibrary
 from tfbackend.language import blocks, type_protos, types
+from tfbackend.learning.weight_tree import Node
 from tfbackend.mapreduce import package_files
 from tfbackend.mapreduce.package_files import GRAPPLER_CONFIG, MANIFEST, ROUND_TYPE
 from tfbackend.mapreduce.signature import RoundSignature, parse_round_type
@@ -42,6 +46,8 @@ class Contents:
         keras_config: As in `ModelExport`, whose prediction graph has the role `predict`.
         keras_weight_order: As in `ModelExport`.
         privacy: The mechanism of a private program.
+        weight_tree: As in `ModelExport`.
+        op_libraries: Where the ops that are not TensorFlow's own come from.
     """
 
     round_type: types.FunctionType
@@ -53,6 +59,8 @@ class Contents:
     keras_config: str | None = None
     keras_weight_order: tuple[int, ...] = ()
     privacy: Privacy | None = None
+    weight_tree: Node | None = None
+    op_libraries: tuple[OpLibrary, ...] = ()
 
     def signature(self) -> RoundSignature:
         if "initialize" in self.graphs:
@@ -91,10 +99,11 @@ def write(path: storage.Path, contents: Contents) -> None:
 
 
 def read(path: storage.Path) -> Contents:
-    """Reads a package. Raises an `InputError` that names the file at fault."""
+    """Reads a package, and loads its op libraries. An `InputError` names what is at fault."""
     reader = package_files.Reader(path)
     manifest = reader.parse(MANIFEST, _parse_manifest)
     has_keras_config = manifest.model.HasField("keras_config")
+    has_tree = manifest.model.HasField("weight_tree")
     contents = Contents(
         round_type=reader.parse(ROUND_TYPE, parse_round_type),
         graphs={
@@ -108,6 +117,7 @@ def read(path: storage.Path) -> Contents:
         keras_config=manifest.model.keras_config if has_keras_config else None,
         keras_weight_order=tuple(manifest.model.keras_weight_order),
         privacy=_privacy(manifest.privacy) if manifest.HasField("privacy") else None,
+        weight_tree=_node(manifest.model.weight_tree) if has_tree else None,
     )
     try:
         contents.staged(), contents.signature()
@@ -115,7 +125,12 @@ def read(path: storage.Path) -> Contents:
         raise reader.damaged(MANIFEST, f"lacks the graph {error}") from None
     except TypeError:
         raise reader.damaged(ROUND_TYPE, "is not the type of this package's round") from None
-    return contents
+    # Reading `initialize` takes three times the model's memory, and only version 1 calls for it.
+    skipped = "initialize" if manifest.format_version > 1 else None
+    graphs = [graph for role, graph in contents.graphs.items() if role != skipped]
+    recorded = [_op_library(library) for library in manifest.op_libraries]
+    libraries = needs.provide(graphs, f"The package {os.fspath(path)}", recorded)
+    return dataclasses.replace(contents, op_libraries=tuple(recorded) or libraries)
 
 
 def _manifest(contents: Contents) -> package_pb2.Manifest:
@@ -131,6 +146,10 @@ def _manifest(contents: Contents) -> package_pb2.Manifest:
     if contents.keras_config is not None:
         manifest.model.keras_config = contents.keras_config
         manifest.model.keras_weight_order[:] = contents.keras_weight_order
+    if contents.weight_tree is not None:
+        json_format.ParseDict(_fields(contents.weight_tree), manifest.model.weight_tree)
+    for library in contents.op_libraries:
+        manifest.op_libraries.add(**dataclasses.asdict(library))
     if contents.privacy is not None:
         manifest.privacy.CopyFrom(package_pb2.Manifest.Privacy(**contents.privacy.to_json()))
     return manifest
@@ -141,6 +160,8 @@ def _parse_manifest(data: bytes) -> package_pb2.Manifest:
     for graph in manifest.graphs:
         if not package_files.FOLDER.files.fullmatch(package_files.graph_file(graph.role)):
             raise ValueError(f"{graph.role!r} is no role of a graph")
+    for library in manifest.op_libraries:
+        needs.check(_op_library(library))
     return manifest
 
 
@@ -154,6 +175,20 @@ def _parse_graph(data: bytes) -> blocks.CompiledComputation:
 def _parse_config(data: bytes) -> Any:
     # As stored, not merged again: a later release's defaults must not change this package.
     return text_format.Parse(data, private.config_pb2.ConfigProto())
+
+
+def _fields(node: Node) -> dict[str, Any]:
+    return vars(node) | {"parts": [_fields(part) for part in node.parts]}
+
+
+def _node(stored: package_pb2.Manifest.Node) -> Node:
+    fields: dict[str, Any] = {field.name: value for field, value in stored.ListFields()}
+    fields["parts"] = tuple(map(_node, stored.parts))
+    return Node(**fields)
+
+
+def _op_library(stored: package_pb2.Manifest.OpLibrary) -> OpLibrary:
+    return OpLibrary(tuple(stored.ops), stored.file, stored.distribution, stored.version)
 
 
 def _privacy(stored: package_pb2.Manifest.Privacy) -> Privacy:

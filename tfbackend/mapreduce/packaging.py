@@ -9,6 +9,7 @@ from tfbackend import waits
 from tfbackend.aggregators import privacy
 from tfbackend.compiler import large_constants, normalise, plan, schedule, staging
 from tfbackend.graphs import grappler, inspection, sizes
+from tfbackend.graphs.op_libraries import needs
 from tfbackend.language import blocks, type_checks, types, walks
 from tfbackend.language.computation import (
     ConcreteComputation,
@@ -33,6 +34,9 @@ def compile_program(program: Any, grappler_config: Any) -> package_contents.Cont
     if signature.state is not None:
         _check_size(signature.state, "The state")
     trees = {role: part.to_building_block() for role, part in parts.items()}
+    nodes = (node for tree in trees.values() for node in walks.nodes(tree))
+    local = [node for node in nodes if isinstance(node, blocks.CompiledComputation)]
+    op_libraries = needs.provide(local, "The program")
 
     round_plan = normalise.normalise(trees["next"])
     unoptimised = staging.fuse_stages(round_plan, config)
@@ -60,6 +64,8 @@ def compile_program(program: Any, grappler_config: Any) -> package_contents.Cont
         keras_config=model.keras_config if model else None,
         keras_weight_order=model.keras_weight_order if model else (),
         privacy=privacy.of(program),
+        weight_tree=model.weight_tree if model else None,
+        op_libraries=op_libraries,
     )
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Manifest(_message.Message):
-    __slots__ = ("format", "format_version", "fingerprint", "stages", "graphs", "model", "privacy")
+    __slots__ = ("format", "format_version", "fingerprint", "stages", "graphs", "model", "privacy", "op_libraries")
     class Stage(_message.Message):
         __slots__ = ("has_custom_aggregate",)
         HAS_CUSTOM_AGGREGATE_FIELD_NUMBER: _ClassVar[int]
@@ -21,12 +21,40 @@ class Manifest(_message.Message):
         nodes_before_grappler: int
         def __init__(self, role: _Optional[str] = ..., nodes_before_grappler: _Optional[int] = ...) -> None: ...
     class Model(_message.Message):
-        __slots__ = ("keras_config", "keras_weight_order")
+        __slots__ = ("keras_config", "keras_weight_order", "weight_tree")
         KERAS_CONFIG_FIELD_NUMBER: _ClassVar[int]
         KERAS_WEIGHT_ORDER_FIELD_NUMBER: _ClassVar[int]
+        WEIGHT_TREE_FIELD_NUMBER: _ClassVar[int]
         keras_config: str
         keras_weight_order: _containers.RepeatedScalarFieldContainer[int]
-        def __init__(self, keras_config: _Optional[str] = ..., keras_weight_order: _Optional[_Iterable[int]] = ...) -> None: ...
+        weight_tree: Manifest.Node
+        def __init__(self, keras_config: _Optional[str] = ..., keras_weight_order: _Optional[_Iterable[int]] = ..., weight_tree: _Optional[_Union[Manifest.Node, _Mapping]] = ...) -> None: ...
+    class Node(_message.Message):
+        __slots__ = ("name", "kind", "number", "parts", "position", "lora_scale")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        KIND_FIELD_NUMBER: _ClassVar[int]
+        NUMBER_FIELD_NUMBER: _ClassVar[int]
+        PARTS_FIELD_NUMBER: _ClassVar[int]
+        POSITION_FIELD_NUMBER: _ClassVar[int]
+        LORA_SCALE_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        kind: str
+        number: int
+        parts: _containers.RepeatedCompositeFieldContainer[Manifest.Node]
+        position: int
+        lora_scale: float
+        def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., number: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Manifest.Node, _Mapping]]] = ..., position: _Optional[int] = ..., lora_scale: _Optional[float] = ...) -> None: ...
+    class OpLibrary(_message.Message):
+        __slots__ = ("ops", "file", "distribution", "version")
+        OPS_FIELD_NUMBER: _ClassVar[int]
+        FILE_FIELD_NUMBER: _ClassVar[int]
+        DISTRIBUTION_FIELD_NUMBER: _ClassVar[int]
+        VERSION_FIELD_NUMBER: _ClassVar[int]
+        ops: _containers.RepeatedScalarFieldContainer[str]
+        file: str
+        distribution: str
+        version: str
+        def __init__(self, ops: _Optional[_Iterable[str]] = ..., file: _Optional[str] = ..., distribution: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
     class Privacy(_message.Message):
         __slots__ = ("noise_multipliers", "clients_per_round", "not_private")
         NOISE_MULTIPLIERS_FIELD_NUMBER: _ClassVar[int]
@@ -43,6 +71,7 @@ class Manifest(_message.Message):
     GRAPHS_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     PRIVACY_FIELD_NUMBER: _ClassVar[int]
+    OP_LIBRARIES_FIELD_NUMBER: _ClassVar[int]
     format: str
     format_version: int
     fingerprint: str
@@ -50,4 +79,5 @@ class Manifest(_message.Message):
     graphs: _containers.RepeatedCompositeFieldContainer[Manifest.Graph]
     model: Manifest.Model
     privacy: Manifest.Privacy
-    def __init__(self, format: _Optional[str] = ..., format_version: _Optional[int] = ..., fingerprint: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[Manifest.Stage, _Mapping]]] = ..., graphs: _Optional[_Iterable[_Union[Manifest.Graph, _Mapping]]] = ..., model: _Optional[_Union[Manifest.Model, _Mapping]] = ..., privacy: _Optional[_Union[Manifest.Privacy, _Mapping]] = ...) -> None: ...
+    op_libraries: _containers.RepeatedCompositeFieldContainer[Manifest.OpLibrary]
+    def __init__(self, format: _Optional[str] = ..., format_version: _Optional[int] = ..., fingerprint: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[Manifest.Stage, _Mapping]]] = ..., graphs: _Optional[_Iterable[_Union[Manifest.Graph, _Mapping]]] = ..., model: _Optional[_Union[Manifest.Model, _Mapping]] = ..., privacy: _Optional[_Union[Manifest.Privacy, _Mapping]] = ..., op_libraries: _Optional[_Iterable[_Union[Manifest.OpLibrary, _Mapping]]] = ...) -> None: ...

@@ -42,7 +42,7 @@ def export_of(model: core.ModelCore) -> ModelExport | None:
     except Exception as error:  # Training never calls this code of the user's, and must go on.
         warnings.warn(f"This model cannot be exported for predictions: {error}", stacklevel=2)
         return None
-    return ModelExport(predict, *model.keras_architecture())
+    return ModelExport(predict, *model.keras_architecture(), model.weight_tree())
 
 
 def _prediction(model: core.ModelCore) -> Any:

@@ -10,6 +10,7 @@ from tfbackend.graphs import specs
 from tfbackend.language import types
 from tfbackend.learning import finite
 from tfbackend.learning.models.weights import ModelWeights
+from tfbackend.learning.weight_tree import Node
 
 _LOSS_SCALE = 2.0**15  # Where Keras starts.
 
@@ -113,6 +114,10 @@ class ModelCore(abc.ABC):
     def keras_architecture(self) -> tuple[str | None, tuple[int, ...]]:
         """`ModelExport`'s `keras_config` and `keras_weight_order`."""
         return None, ()
+
+    def weight_tree(self) -> Node | None:
+        """`ModelExport`'s `weight_tree`."""
+        return None
 
 
 class Tape(tf.GradientTape):

@@ -11,6 +11,7 @@ from tfbackend.learning.models import batches, core, keras_forward, keras_loss
 from tfbackend.learning.models.keras_task import KerasTask
 from tfbackend.learning.models.variable import BatchOutput
 from tfbackend.learning.models.weights import ModelWeights, snapshot
+from tfbackend.learning.weight_tree import Node
 
 
 class _Forward(NamedTuple):
@@ -103,6 +104,9 @@ class KerasCore(core.ModelCore):
 
     def keras_architecture(self) -> tuple[str | None, tuple[int, ...]]:
         return self._task.architecture()
+
+    def weight_tree(self) -> Node | None:
+        return self._task.weight_tree()
 
     def _stand_ins(self, weights: Any) -> list[Any]:
         tensors = core.as_tensors([weight for kind in weights for weight in kind])

@@ -16,6 +16,7 @@ from tfbackend.learning.models.measured_model import ModelWithKerasMetrics
 from tfbackend.learning.models.variable import BatchOutput, VariableModel
 from tfbackend.learning.models.variable_core import VariableCore
 from tfbackend.learning.models.weights import ModelWeights
+from tfbackend.learning.weight_tree import Node
 
 
 def from_keras_model(
@@ -134,3 +135,6 @@ class _CoreWithVariables(VariableCore):
 
     def keras_architecture(self) -> tuple[str | None, tuple[int, ...]]:
         return self._task.architecture()
+
+    def weight_tree(self) -> Node | None:
+        return self._task.weight_tree()

@@ -8,11 +8,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfbackend.learning import keras_config
+from tfbackend.learning import keras_config, keras_tree
 from tfbackend.learning.models import batches, core, keras_forward
 from tfbackend.learning.models.keras_loss import KerasLoss
 from tfbackend.learning.models.keras_measures import Measures
 from tfbackend.learning.models.keras_outputs import is_nested
+from tfbackend.learning.weight_tree import Node
 
 # What `fit` and `evaluate` call and we do not, and where its code can go.
 _HOOKS = {
@@ -92,6 +93,11 @@ class KerasTask:
         positions = {id(weight): position for position, weight in enumerate(leaves)}
         rebuilt = keras_config.rebuilt_weights(self.model)
         return config, tuple(positions[id(weight)] for weight in rebuilt)
+
+    def weight_tree(self) -> Node:
+        """`ModelExport`'s `weight_tree`."""
+        model = self.model
+        return keras_tree.of_model(model, model.trainable_weights + model.non_trainable_weights)
 
 
 def _output_specs(model: keras.Model, x_spec: Any) -> Any:

@@ -11,9 +11,11 @@ import tensorflow as tf
 
 from tfbackend.graphs import keras_seeds
 from tfbackend.graphs.private import auto_control_deps_utils
+from tfbackend.learning import keras_tree
 from tfbackend.learning.models import batches, core
 from tfbackend.learning.models.variable import VariableModel
 from tfbackend.learning.models.weights import ModelWeights, snapshot, tf_variable
+from tfbackend.learning.weight_tree import Node
 
 
 class VariableCore(core.ModelCore):
@@ -71,6 +73,12 @@ class VariableCore(core.ModelCore):
 
     def report(self, weights: ModelWeights, local: Any) -> Any:
         return self._report(self._values(weights, local), core.Seeds())[0]
+
+    def weight_tree(self) -> Node | None:
+        variables = [self._model.trainable_variables, self._model.non_trainable_variables]
+        return keras_tree.of_variables(
+            [getattr(each, "path", each.name) for each in tf.nest.flatten(variables)]
+        )
 
     def _values(self, weights: ModelWeights, local: list[tf.Tensor]) -> dict[Any, tf.Tensor]:
         variables = [*tf.nest.flatten(self._weights), *self._local]

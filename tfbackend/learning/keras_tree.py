@@ -1,0 +1,112 @@
+"""Reads the tree of a model's weights from its Keras layers, or from its variables' names."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import keras
+
+from tfbackend.learning import keras_names
+from tfbackend.learning.weight_tree import Node
+
+# The kinds of model that only hold layers, and so have no attributes that name them.
+CONTAINERS = ("functional", "sequential")
+_DIRECTION = re.compile("forward_|backward_")  # As `Bidirectional` names its two layers.
+
+
+def of_model(model: keras.Model, weights: Sequence[keras.Variable]) -> Node:
+    """`weights` are the model's, in the order of the leaves of the process's model weights."""
+    positions = {id(weight): position for position, weight in enumerate(weights)}
+    return _renumbered(_layer_node(model, "", {}, positions))
+
+
+def of_variables(names: Sequence[str]) -> Node | None:
+    """The tree that names such as `dense_3/kernel:0` spell, or None unless they all differ."""
+    paths = [name.partition(":")[0].replace("Variable", "variable").split("/") for name in names]
+    if len(set(map(tuple, paths))) < len(paths):
+        return None
+    classes = {each.__name__ for each in _subclasses(keras.Layer)} | {"Variable"}
+
+    def nodes(entries: Iterable[tuple[int, list[str]]], outer: dict[str, str]) -> Iterable[Node]:
+        below = collections.defaultdict(list)
+        for position, (first, *rest) in entries:
+            if rest:
+                below[first].append((position, rest))
+            else:
+                leaf = _named(first, ["Variable"], outer)
+                yield dataclasses.replace(leaf, position=position)
+        for name, inner in below.items():
+            node = _named(name, classes, outer)
+            parts = nodes(inner, outer if node.name else {**outer, name: node.kind})
+            yield dataclasses.replace(node, parts=tuple(parts))
+
+    def in_order(node: Node) -> Node:
+        # The leaves' order depends on what is frozen.
+        parts = sorted(map(in_order, node.parts), key=lambda part: (part.kind, part.number))
+        return dataclasses.replace(node, parts=tuple(parts))
+
+    root = Node(kind=CONTAINERS[0], parts=tuple(nodes(enumerate(paths), {})))
+    return _renumbered(in_order(root)) if any(node.name for node in root.walk()) else None
+
+
+def _layer_node(
+    layer: Any, attribute: str, outer: dict[str, str], positions: dict[int, int]
+) -> Node:
+    """`outer` has the stem of each made-up name of a layer around this one."""
+    node = _named(layer.name, [type(layer).__name__], outer)
+    if not node.name:
+        outer = {**outer, layer.name: node.kind}
+        node = Node(attribute) if attribute else node
+
+    is_container = type(layer).__name__.lower() in CONTAINERS
+    layers = layer.layers if is_container else layer._flatten_layers(False, recursive=False)
+    attributes = {} if is_container else {id(value): key for key, value in vars(layer).items()}
+    inner = [_layer_node(each, attributes.get(id(each), ""), outer, positions) for each in layers]
+
+    of_inner = {id(weight) for each in layers for weight in each.weights}
+    own = []
+    for weight in layer.weights:
+        if id(weight) in positions and id(weight) not in of_inner:
+            leaf = _named(weight.name, ["Variable"], outer)
+            if not leaf.name and id(weight) in attributes:
+                leaf = Node(attributes[id(weight)])
+            own.append(dataclasses.replace(leaf, position=positions[id(weight)]))
+    has_lora = getattr(layer, "lora_enabled", False)
+    return dataclasses.replace(
+        node,
+        parts=(*own, *(each for each in inner if each.parts)),
+        lora_scale=layer.lora_alpha / layer.lora_rank if has_lora else None,
+    )
+
+
+def _named(name: str, class_names: Iterable[str], outer: dict[str, str]) -> Node:
+    """A node with that name, less any number that Keras put into it."""
+    direction = _DIRECTION.match(name)
+    for class_name in class_names:
+        wrapped = name.removeprefix(direction[0] if direction else "")
+        if parts := keras_names.split_number(wrapped, class_name.replace("_", "")):
+            return Node(direction[0] + parts[0]) if direction else Node("", *parts)
+    for made_up, stem in outer.items():  # A layer may name its parts after itself.
+        name = re.sub(rf"{re.escape(made_up)}(?!\d)", stem, name)
+    return Node(name)
+
+
+def _renumbered(root: Node) -> Node:
+    numbers = collections.defaultdict(set)
+    for node in root.walk():
+        numbers[node.kind].add(node.number)
+    ranks = {kind: {n: i for i, n in enumerate(sorted(found))} for kind, found in numbers.items()}
+
+    def renumber(node: Node) -> Node:
+        parts = tuple(map(renumber, node.parts))
+        return dataclasses.replace(node, number=ranks[node.kind][node.number], parts=parts)
+
+    return renumber(root)
+
+
+def _subclasses(base: type[object]) -> Iterable[type]:
+    for each in base.__subclasses__():
+        yield each
+        yield from _subclasses(each)
