@@ -125,7 +125,7 @@ def run_package(package, clients, state=None):
     shards = [_shard(str(n), client, package.client_type) for n, client in enumerate(clients)]
     runner = staged_runner.StagedRunner(package.staged)
     result = runner.run(server, [shards], keys.round_key(None, 1)).server
-    new_state, output = package.split_result(result)
+    new_state, output = package.signature.split_result(result)
     return (
         to_value(new_state, package.state_type),
         to_value(output, package.output_type),

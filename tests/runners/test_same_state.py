@@ -6,6 +6,7 @@ import pytest
 from beam_pipelines import DataOptions, partition, run_rounds
 from tests.rounds import programs
 from tests.rounds.programs import INLINE, package
+from tests.runs import stateful
 from tfbackend import errors
 from tfbackend.beam_pipelines.partition import prepare_store
 from tfbackend.data.store import ClientStore
@@ -42,6 +43,13 @@ def test_two_stages(launch, runner):
     sums = np.array([sum(values) for values in programs.numbers().values()])
     run = launch(runner, programs.squared_deviations, programs.numbers(), rounds=1)
     programs.assert_same(run.output(), [sums.mean(), np.square(sums - sums.mean()).sum()])
+
+
+@pytest.mark.parametrize("runner", ["processes", "flink"])
+def test_state_at_the_clients(launch, runner):
+    clients, arguments = programs.numbers(9), {"seed": 1, "clients_per_round": 4, "shards": 3}
+    run = launch(runner, stateful.diary, clients, rounds=6, **arguments)
+    assert stateful.held_by(run) == stateful.simulate([clients] * 6, 4)
 
 
 @on_each_runner

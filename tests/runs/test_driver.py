@@ -135,10 +135,8 @@ def test_a_failing_client_fails_the_round_with_its_id_and_the_cause(tmp_path, op
 
 
 @on_each_runner
-def test_failures_within_the_fraction_are_left_out_of_their_stage_and_those_after(
-    tmp_path, options
-):
-    clients = {"a": [1], "b": [-1], "c": [2], "d": [13], "e": [4]}
+def test_failures_within_the_fraction_are_left_out_of_every_stage(tmp_path, options):
+    clients = {"a": [1], "b": [-1], "c": [2], "d": [13], "e": [6]}
 
     def run(fraction):
         program = package(programs.squared_deviations)
@@ -148,7 +146,7 @@ def test_failures_within_the_fraction_are_left_out_of_their_stage_and_those_afte
     with pytest.raises(errors.RunError, match=r"2 of 5 clients failed, which is over .*=0.3\. "):
         run(0.3)
     [record] = run(0.4).records
-    assert record["output"] == {"mean": 5.0, "squares": 16.0 + 9.0 + 1.0}
+    assert record["output"] == {"mean": 3.0, "squares": 4.0 + 1.0 + 9.0}
     assert (record["clients"], record["failed_clients"]) == (5, 2)
     assert [failure["client"] for failure in record["failures"]] == ["b", "d"]
     assert "unlucky" in record["failures"][1]["cause"]

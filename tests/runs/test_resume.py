@@ -70,9 +70,8 @@ def test_a_finished_run_has_nothing_to_do(launch, tmp_path):
     assert snapshot(tmp_path) == before
 
 
-@pytest.mark.parametrize("is_torn", [False, True], ids=["lost", "torn"])
-def test_a_kill_at_each_write_in_turn_loses_no_round(launch, whole, tmp_path, monkeypatch, is_torn):
-    """The folder is copied before each write, as a kill would leave it, and each copy resumed."""
+def killed_at_each_write(launch, tmp_path, monkeypatch, is_torn):
+    """Copies of a run's folder from before each write, as a kill would leave it."""
     live, copies = tmp_path / "live", []
     open_write = storage.open_write
 
@@ -100,7 +99,12 @@ def test_a_kill_at_each_write_in_turn_loses_no_round(launch, whole, tmp_path, mo
         launch(live)
     assert len(copies) > 3 * 3
     monkeypatch.setattr(Holder, "is_known_dead", lambda holder: True)
-    for copy in copies:
+    return copies
+
+
+@pytest.mark.parametrize("is_torn", [False, True], ids=["lost", "torn"])
+def test_a_kill_at_each_write_in_turn_loses_no_round(launch, whole, tmp_path, monkeypatch, is_torn):
+    for copy in killed_at_each_write(launch, tmp_path, monkeypatch, is_torn):
         markers = [path.read_bytes() for path in copy.glob("rounds/*.json")]
         committed = max(sum(marker.endswith(b"\n") for marker in markers) - 1, 0)
         redone = []

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tfbackend.aggregators.privacy import Privacy
-from tfbackend.language import types
+from tfbackend.language import leaves, types
 from tfbackend.language.computation import Computation
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.learning import signatures
@@ -22,6 +22,9 @@ class LearningProcessOutput(NamedTuple):
 
 class LearningProcess(IterativeProcess):
     """A process whose state holds a model, and whose rounds take the clients' data.
+
+    The state may also be a struct of parts at the SERVER and at CLIENTS. `S` is then that struct
+    without placements, as `initialize` returns it.
 
     Args:
         initialize_fn: `( -> S@SERVER)`.
@@ -47,7 +50,7 @@ class LearningProcess(IterativeProcess):
         model_export: ModelExport | Callable[[], ModelExport | None] | None = None,
     ) -> None:
         super().__init__(initialize_fn, next_fn)
-        state_type = signatures.member_at(SERVER, self.state_type, "A learning process's state")
+        state_type = _unplaced(self.state_type)
         _check_next(next_fn)
         signatures.check_getter(get_model_weights, state_type, "get_model_weights")
         signatures.check_setter(set_model_weights, state_type, "set_model_weights")
@@ -85,6 +88,13 @@ class LearningProcess(IterativeProcess):
     def model_export(self) -> ModelExport | None:
         """The model's prediction graph, where the process knows it."""
         return self._model_export()
+
+
+def _unplaced(state: types.Type) -> types.Type:
+    where = {getattr(part, "placement", None) for part in leaves.leaf_types(state)}
+    if where == {SERVER, CLIENTS}:
+        return leaves.map_types(types.member_of, state)
+    return signatures.member_at(SERVER, state, "A learning process's state")
 
 
 def _check_next(next_fn: Computation) -> None:

@@ -87,9 +87,16 @@ class _SavedModel:
             self._add_piece("initialize", [], [state])
         if trained_state is not None:
             self._add_stored("state", self._variables(trained_state, state_type), state)
+        at_client = [data]
+        if package.client_state_type is not None:
+            state = NamedTensors("state", package.signature.server_state)
+            own = self._documented("client_state", package.client_state_type)
+            at_client.insert(0, own)
+            if "initialize_clients" in self._graphs:
+                self._add_piece("initialize_clients", [own], [own])
         at_server, carried = [state], NamedTensors("carried", types.StructType([]))
         for index in range(len(package.staged.stages)):
-            at_server, carried = self._add_stage(index, at_server, data, carried)
+            at_server, carried = self._add_stage(index, at_server, at_client, carried)
         self._add_piece("update", at_server, [state, output])
 
     def add_prediction(self, weights: Sequence[np.ndarray]) -> None:
@@ -112,19 +119,21 @@ class _SavedModel:
         self,
         index: int,
         at_server: list[NamedTensors],
-        data: NamedTensors,
+        at_client: list[NamedTensors],
         carried_in: NamedTensors,
     ) -> tuple[list[NamedTensors], NamedTensors]:
         """Returns what the server and each client hold after the stage."""
         stage = self._package.staged.stages[index]
         kept, message = _named_results(stage.prepare, "kept", "message")
         upload, carried = _named_results(stage.work, "upload", "carried")
+        if self._package.client_state_type is not None and stage is self._package.staged.stages[-1]:
+            carried = at_client[0]  # What the last stage leaves with a client is its new state.
         accumulator = NamedTensors("accumulator", stage.zero.type_signature.result)
         other = NamedTensors("other", stage.zero.type_signature.result)
         reported = NamedTensors("reported", stage.report.type_signature.result)
         wiring = {
             "prepare": (at_server, [kept, message]),
-            "work": ([data, carried_in, message], [upload, carried]),
+            "work": ([*at_client, carried_in, message], [upload, carried]),
             "zero": ([message], [accumulator]),
             "accumulate": ([accumulator, upload], [accumulator]),
             "merge": ([accumulator, other], [accumulator]),

@@ -70,13 +70,19 @@ def parse_tff_to_tf(comp: blocks.Node, grappler_config_proto: Any = None) -> blo
 
 
 def one_graph(
-    function: blocks.Node, name: str, declared: types.FunctionType | None = None
+    function: blocks.Node,
+    name: str,
+    declared: types.FunctionType | None = None,
+    may_broadcast: bool = False,
 ) -> blocks.CompiledComputation:
-    """The function's graph before Grappler, typed as `declared` less its placements."""
+    """The function's graph before Grappler, typed as `declared` less its placements.
+
+    If it `may_broadcast`, the graph does the work of the server and of one client.
+    """
     program = normalise.normalise(function)
     steps = plan.backward_slice(program.results)
     moves = [(s.intrinsic.uri, s.source_line) for s in steps if isinstance(s, plan.Aggregate)]
-    moves += [(use.uri, use.source_line) for use in program.downloads]
+    moves += [(use.uri, use.source_line) for use in program.downloads if not may_broadcast]
     if moves:
         uri, line = moves[0]
         raise ValueError(

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 from tfbackend import storage
 from tfbackend.aggregators.privacy import Privacy
 from tfbackend.compiler.staged import StagedComputation
-from tfbackend.language import blocks, leaves, types
+from tfbackend.language import blocks, types
 from tfbackend.language.computation import ConcreteComputation
 from tfbackend.learning.model_export import ModelExport
 from tfbackend.mapreduce import package_contents, packaging
 from tfbackend.mapreduce.package_contents import Contents
 from tfbackend.mapreduce.signature import RoundSignature
-
-_Leaf = TypeVar("_Leaf")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -78,22 +76,22 @@ class Package:
     @property
     def state_type(self) -> types.Type | None:
         """The type of the state, less its placement; None if there is no state."""
-        return self._signature.state
+        return self.signature.state
 
     @property
     def client_type(self) -> types.Type:
         """The type of one client's value."""
-        return self._signature.client
+        return self.signature.client
 
     @property
     def output_type(self) -> types.Type:
         """The type of what a round returns beside the state, less its placement."""
-        return self._signature.output
+        return self.signature.output
 
-    def split_result(self, result: Sequence[_Leaf]) -> tuple[list[_Leaf], list[_Leaf]]:
-        """Splits the leaves of a round's result into those of the state and of the output."""
-        count = 0 if self.state_type is None else len(leaves.leaf_types(self.state_type))
-        return list(result[:count]), list(result[count:])
+    @property
+    def client_state_type(self) -> types.Type | None:
+        """The type of what a run keeps for each client; None if the state has no such part."""
+        return self.signature.client_state
 
     @property
     def get_model_weights(self) -> ConcreteComputation | None:
@@ -129,7 +127,8 @@ class Package:
         return self.contents.privacy
 
     @functools.cached_property
-    def _signature(self) -> RoundSignature:
+    def signature(self) -> RoundSignature:
+        """The round's types, and how its leaves make up the state."""
         return self.contents.signature()
 
     @functools.cached_property

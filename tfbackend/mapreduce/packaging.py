@@ -16,7 +16,7 @@ from tfbackend.language.computation import (
     PolymorphicComputation,
     check_concrete,
 )
-from tfbackend.mapreduce import fingerprint, package_contents, secure_uploads
+from tfbackend.mapreduce import client_state, fingerprint, package_contents, secure_uploads
 from tfbackend.mapreduce.local_graphs import located, one_graph
 from tfbackend.mapreduce.signature import RoundSignature
 
@@ -38,12 +38,11 @@ def compile_program(program: Any, grappler_config: Any) -> package_contents.Cont
     local = [node for node in nodes if isinstance(node, blocks.CompiledComputation)]
     op_libraries = needs.provide(local, "The program")
 
-    round_plan = normalise.normalise(trees["next"])
+    round_plan = client_state.with_own_results(normalise.normalise(trees["next"]))
     unoptimised = staging.fuse_stages(round_plan, config)
     graphs: _Graphs = {}
     if signature.state is not None:
-        initial_type = types.FunctionType(None, signature.state)
-        graphs["initialize"] = one_graph(trees["initialize"], "`initialize`", initial_type)
+        graphs |= _initial_graphs(trees["initialize"], signature)
     graphs |= package_contents.round_graphs(unoptimised) | _secure_parameters(round_plan)
     for role in package_contents.OPTIONAL_PARTS:
         if role in parts:
@@ -55,7 +54,7 @@ def compile_program(program: Any, grappler_config: Any) -> package_contents.Cont
         optimised = {role: large_constants.optimise(each, config) for role, each in graphs.items()}
     model = getattr(program, "model_export", None)
     return package_contents.Contents(
-        round_type=parts["next"].type_signature,
+        round_type=round_plan.type_signature,
         graphs=optimised,
         nodes_before_grappler={role: inspection.count_nodes(g) for role, g in graphs.items()},
         custom_aggregates=tuple(stage.has_custom_aggregate for stage in unoptimised.stages),
@@ -95,6 +94,16 @@ def _read_program(program: Any) -> tuple[dict[str, ConcreteComputation], RoundSi
     offered["predict"] = getattr(getattr(program, "model_export", None), "predict", None)
     parts |= {role: part for role, part in offered.items() if isinstance(part, ConcreteComputation)}
     return parts, signature
+
+
+def _initial_graphs(initialize: blocks.Node, signature: RoundSignature) -> _Graphs:
+    assert signature.state is not None
+    declared = types.FunctionType(None, signature.state)
+    has_clients = signature.client_state is not None
+    graphs = {"initialize": one_graph(initialize, "`initialize`", declared, has_clients)}
+    if has_clients and (draw := client_state.first_draw(initialize, signature)) is not None:
+        graphs["initialize_clients"] = draw
+    return graphs
 
 
 def _secure_parameters(round_plan: plan.Plan) -> _Graphs:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
+from typing import TypeVar
 
 from tfbackend.language import leaves, placements, type_protos, types
 from tfbackend.mapreduce import package_files
@@ -10,20 +12,27 @@ from tfbackend.protos import computation_pb2
 
 _NOTHING = types.StructType([])
 
+_Leaf = TypeVar("_Leaf")
+
 
 @dataclasses.dataclass(frozen=True)
 class RoundSignature:
-    """The member types of a round. The result's leaves are the state's, then the output's.
+    """The member types of a round.
 
     Attributes:
         state: What the server keeps between rounds; None for a computation over client data alone.
+            For a part that is placed at CLIENTS, it keeps the value that a new client starts with.
         client: One client's value.
         output: What a round returns beside the state.
+        client_state: The parts of the state that each client has its own of; None if none.
+        at_clients: For each leaf of `state`, whether it is in such a part.
     """
 
     state: types.Type | None
     client: types.Type
     output: types.Type
+    client_state: types.Type | None = None
+    at_clients: tuple[bool, ...] = ()
 
     @classmethod
     def of_process(cls, next_type: types.FunctionType) -> RoundSignature:
@@ -34,7 +43,8 @@ class RoundSignature:
                 "`next` must take the state and then the clients' data, as in "
                 f"<S@SERVER,{{D}}@CLIENTS>, but it takes {types.brief(parameter)}."
             )
-        state = _server_member(parameter[0], "The state")
+        state = _saved_member(parameter[0], "The state")
+        at_clients = _at_clients(parameter[0])
         if parameter[0].is_assignable_from(result):
             output: types.Type = _NOTHING
         elif (
@@ -48,7 +58,8 @@ class RoundSignature:
                 f"`next` must return the new state first, but it takes {types.brief(parameter[0])} "
                 f"and returns {types.brief(result)}."
             )
-        return cls(state, _client_member(_after_first(parameter)), output)
+        own = _client_parts(parameter[0]) if any(at_clients) else None
+        return cls(state, _client_member(_after_first(parameter)), output, own, at_clients)
 
     @classmethod
     def of_stateless(cls, function_type: types.FunctionType) -> RoundSignature:
@@ -64,6 +75,26 @@ class RoundSignature:
         round_type = reader.parse(package_files.ROUND_TYPE, parse_round_type)
         has_state = reader.has(package_files.graph_file("initialize"))
         return cls.of_process(round_type) if has_state else cls.of_stateless(round_type)
+
+    @property
+    def server_state(self) -> types.Type:
+        """The state, with an empty struct in place of each leaf that is at the clients."""
+        flags = iter(self.at_clients)
+        state = _NOTHING if self.state is None else self.state
+        return leaves.map_types(lambda leaf: _NOTHING if next(flags) else leaf, state)
+
+    def split_state(self, state: Sequence[_Leaf]) -> tuple[list[_Leaf], list[_Leaf]]:
+        """The leaves of a state that the server's graphs take, and those for a new client."""
+        pairs = list(zip(state, self.at_clients, strict=True))
+        return [leaf for leaf, own in pairs if not own], [leaf for leaf, own in pairs if own]
+
+    def split_result(
+        self, result: Sequence[_Leaf], for_new_clients: Sequence[_Leaf] = ()
+    ) -> tuple[list[_Leaf], list[_Leaf]]:
+        """The state and the output, from what `update` returns and the rest of the old state."""
+        at_server, others = iter(result), iter(for_new_clients)
+        state = [next(others if own else at_server) for own in self.at_clients]
+        return state, list(at_server)
 
 
 def parse_round_type(data: bytes) -> types.FunctionType:
@@ -96,6 +127,31 @@ def _client_member(data: types.Type) -> types.Type:
     return member_type(data)
 
 
+def _at_clients(state: types.Type) -> tuple[bool, ...]:
+    flags: list[bool] = []
+    for part in leaves.leaf_types(state):
+        is_own = types.is_placed_at(part, placements.CLIENTS)
+        if is_own and getattr(part, "all_equal", False):
+            raise TypeError(
+                f"`next` takes the state {types.brief(part)}, which is the same at every client. "
+                "To give each client its own, declare it as tff.FederatedType(..., tff.CLIENTS). "
+                "To share one value, keep it at the SERVER and broadcast it."
+            )
+        flags += [is_own] * len(leaves.leaf_types(types.member_of(part)))
+    return tuple(flags)
+
+
+def _client_parts(state: types.Type) -> types.Type | None:
+    """The members of the parts at CLIENTS. A struct that is left with one field is that field."""
+    if not isinstance(state, types.StructType):
+        return types.member_of(state) if types.is_placed_at(state, placements.CLIENTS) else None
+    parts = [(name, _client_parts(field)) for name, field in state.items()]
+    fields = [(name, part) for name, part in parts if part is not None]
+    if len(fields) > 1:
+        return types.StructType(fields)
+    return fields[0][1] if fields else None
+
+
 def _server_member(placed: types.Type, role: str) -> types.Type:
     for leaf in leaves.leaf_types(placed):
         if types.is_placed_at(leaf, placements.CLIENTS):
@@ -103,6 +159,10 @@ def _server_member(placed: types.Type, role: str) -> types.Type:
                 f"{role} of a round stays at the server, but it holds {types.brief(leaf)}. "
                 "Aggregate that value, with tff.federated_sum for example."
             )
+    return _saved_member(placed, role)
+
+
+def _saved_member(placed: types.Type, role: str) -> types.Type:
     member = member_type(placed)
     for leaf in leaves.leaf_types(member):
         if not isinstance(leaf, types.TensorType):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 
 from tfbackend import errors
+from tfbackend.rounds.client_state.cohort_state import CohortState
 from tfbackend.rounds.slices import ClientSlice
 from tfbackend.rounds.spill import Spillable
 from tfbackend.rounds.values import Leaves
@@ -32,6 +34,14 @@ class Counters:
         return dataclasses.replace(self, failures=self.failures[:limit])
 
 
+class Attempt(enum.Enum):
+    """Where a round stands in going through its stages. Unless it is running, it skips them."""
+
+    RUNNING = enum.auto()
+    VOID = enum.auto()  # A client has failed after an earlier stage had counted it.
+    COMPLETE = enum.auto()
+
+
 @dataclasses.dataclass(frozen=True)
 class RoundContext:
     """What goes with the server from a round's beginning to its end.
@@ -40,32 +50,44 @@ class RoundContext:
         key: Keys the clients' random work.
         started: The time at which the round began.
         counters: The cohort's size, and the failures so far.
+        client_state: The clients' state, if the program has any; in a `Result`, the new one.
+        start: The server's leaves, if the round may have to start again.
+        attempt: Where the round stands.
         trained: In an evaluation, the result of the round whose model it evaluates.
     """
 
     key: bytes
     started: float
     counters: Counters
+    client_state: CohortState | None = None
+    start: Spillable | None = None
+    attempt: Attempt = Attempt.RUNNING
     trained: PendingResult | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Server:
-    """The server between two stages, with the clients that are still in the round."""
+    """The server between two stages, with the clients that are still in the round.
+
+    After the last stage, `written` says where the clients' new state lies.
+    """
 
     context: RoundContext
     kept: Leaves
     reported: Leaves
     clients: list[ClientSlice]
+    written: tuple[Spillable, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class PendingServer:
-    """The server while its clients work."""
+    """The server while its clients work. In a stage that is skipped, it holds all of a `Server`."""
 
     context: RoundContext
     kept: Spillable
     message: Spillable
+    clients: tuple[ClientSlice, ...] = ()
+    written: tuple[Spillable, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +102,7 @@ class Task:
     key: bytes
     message: Spillable
     clients: list[ClientSlice]
+    client_state: CohortState | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,6 +113,7 @@ class Partial:
     accumulator: Spillable
     counters: Counters
     clients: list[ClientSlice]
+    written: tuple[Spillable, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

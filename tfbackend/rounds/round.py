@@ -3,6 +3,7 @@
     begin -> [ scatter -> fold (each task) -> merge (a tree) -> gather ] for each stage -> finish
 
 `scatter` and `gather` run at the server, on one worker. Each function may run twice on one input.
+If a client is left out after the first stage, the stages start `again` without it.
 """
 
 from __future__ import annotations
@@ -10,10 +11,14 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from tfbackend import errors, storage
 from tfbackend.rounds import cohorts, npz, slices, spill, worker_cache
+from tfbackend.rounds.client_state.cohort_state import CohortState
+from tfbackend.rounds.client_state.snapshot import Snapshot
 from tfbackend.rounds.messages import (
+    Attempt,
     Counters,
     Partial,
     PendingServer,
@@ -31,6 +36,14 @@ from tfbackend.runtime.kernel import Folded
 
 # What the clients of one thread may carry in memory, when no element has to hold it.
 _CARRIED_BYTES_IN_PROCESS = 128 << 20
+
+
+class _Outcome(NamedTuple):
+    """What some clients' work leaves beside an accumulator, as in `Partial`."""
+
+    counters: Counters
+    clients: list[ClientSlice]
+    written: tuple[Spillable, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,8 +72,16 @@ class Round:
     fence: str | None = None
     failures_named: int | None = 5
 
-    def begin(self, state: Leaves) -> Server:
-        """Draws the cohort and the round's key, once for every attempt at the tasks."""
+    @property
+    def may_start_again(self) -> bool:
+        """Whether a client could be left out after a stage has counted it."""
+        return self.max_failed_fraction > 0 and len(self.program.package.staged.stages) > 1
+
+    def begin(self, state: Leaves, snapshot: Snapshot | None = None) -> Server:
+        """Draws the cohort and the round's key, once for every attempt at the tasks.
+
+        A program with state at the clients needs a `snapshot` of it.
+        """
         self.check_fence()
         started, size, clients = time.time(), 0, []
         if self.clients is not None:
@@ -68,18 +89,34 @@ class Round:
             cohort = self.sampling.cohort(len(reader.store), self.number)
             size, shares = len(cohort), self.parallelism.tasks * self.parallelism.threads
             clients = slices.of_store(reader, cohort, shares)
-        key = keys.round_key(self.sampling.seed, self.number)
-        return Server(RoundContext(key, started, Counters(size)), state, [], clients)
+        state, first = self.program.package.signature.split_state(state)
+        if first and snapshot is None:
+            raise errors.InputError(
+                "This program places a part of its state at CLIENTS, and a single round has "
+                "nowhere to keep it. Use `run_rounds`, or give it as a part of the clients' data."
+            )
+        context = RoundContext(
+            keys.round_key(self.sampling.seed, self.number),
+            started,
+            Counters(size),
+            CohortState(snapshot, self.wrap(first)) if snapshot and first else None,
+            self.wrap(state) if self.may_start_again else None,
+        )
+        return Server(context, state, [], clients)
 
     def scatter(self, stage: int, server: Server) -> tuple[PendingServer, list[Task]]:
         """Runs the server's work before a stage, and makes the stage's tasks."""
-        kept, message = self.program.runner.stages[stage].prepare(server.kept, server.reported)
+        context, fold = server.context, self.program.runner.stages[stage]
+        if context.attempt is not Attempt.RUNNING:
+            values = self.wrap(server.kept), self.wrap(server.reported)
+            return PendingServer(context, *values, tuple(server.clients), server.written), []
+        kept, message = fold.prepare(server.kept, server.reported)
         if not self.parallelism.is_inline:
             spill.share(message, spill.folder_for(self.scratch, self.number), self.scratch)
-        pending = PendingServer(server.context, self.wrap(kept), self.wrap(message))
-        shares = slices.split(server.clients, self.parallelism.tasks)
+        pending = PendingServer(context, self.wrap(kept), self.wrap(message))
+        shares = slices.split(server.clients, self._task_count(stage, message))
         return pending, [
-            Task((slot, ""), server.context.key, pending.message, share)
+            Task((slot, ""), context.key, pending.message, share, context.client_state)
             for slot, share in enumerate(shares)
         ]
 
@@ -95,24 +132,25 @@ class Round:
             room -= wrapped.size
             return wrapped
 
-        def keep(loaded: LoadedSlice, folded: Folded) -> tuple[Counters, list[ClientSlice]]:
-            failed = [failure.position for failure in folded.failures]
+        def keep(loaded: LoadedSlice, folded: Folded) -> _Outcome:
+            failed = {failure.position for failure in folded.failures}
             counters = Counters(len(loaded.shard), loaded.rows, len(failed), tuple(folded.failures))
-            if stage == len(stages) - 1:
-                return counters, []
-            return counters, list(loaded.survivors(failed, folded.carried, wrap_carried))
+            if stage < len(stages) - 1:
+                return _Outcome(counters, [*loaded.survivors(failed, folded.carried, wrap_carried)])
+            clients = [*loaded.survivors(failed, [], wrap_carried)] if self.may_start_again else []
+            state, package = task.client_state, self.program.package
+            if state is None or not state.is_kept or len(failed) == len(loaded.shard):
+                return _Outcome(counters, clients)
+            ids = [client for n, client in enumerate(loaded.shard.ids) if n not in failed]
+            entries = state.write(package, self.number, ids, folded.carried)
+            return _Outcome(counters, clients, (wrap_carried([entries]),))
 
-        groups = list(map(self._load, slices.split(task.clients, threads)))
+        groups = [self._load(task, share) for share in slices.split(task.clients, threads)]
         accumulator, by_group = stages[stage].fold(
             task.message.open(), task.key, groups, keep, self.max_failed_fraction > 0
         )
-        results = [result for group in by_group for result in group]
-        return Partial(
-            task.place,
-            self.wrap(accumulator),
-            self._total(counters for counters, _ in results),
-            [survivor for _, survivors in results for survivor in survivors],
-        )
+        outcome = self._joined([outcome for group in by_group for outcome in group])
+        return Partial(task.place, self.wrap(accumulator), *outcome)
 
     def merge(self, stage: int, partials: Iterable[Partial]) -> Partial:
         """Joins results in the order of their tasks, whatever the order in which they came."""
@@ -122,22 +160,46 @@ class Round:
 
     def gather(self, stage: int, pending: PendingServer, partials: Iterable[Partial]) -> Server:
         """Ends a stage with the last merge and the report."""
+        context = pending.context
+        if context.attempt is not Attempt.RUNNING:
+            values = pending.kept.open(), pending.message.open()
+            return Server(context, *values, list(pending.clients), pending.written)
         ordered = sorted(partials, key=lambda partial: partial.place)
-        counters, clients = self._joined(ordered)
-        if stage:  # Later stages meet the same clients again, and add only their failures.
-            failures = dataclasses.replace(counters, clients=0, rows=0)
-            counters = self._total([pending.context.counters, failures])
+        met, clients, written = self._joined(ordered)
+        counters = met
+        if stage or context.counters.failed:  # These clients have been counted already.
+            failures = dataclasses.replace(met, clients=0, rows=0)
+            counters = self._total([context.counters, failures])
         self._check_failures(counters)
+        context = dataclasses.replace(context, counters=counters)
+        if stage and met.failed:
+            return Server(dataclasses.replace(context, attempt=Attempt.VOID), [], [], clients)
         fold = self.program.runner.stages[stage]
         total = self._merged(stage, ordered) if ordered else fold.zero(pending.message.open())
-        context = dataclasses.replace(pending.context, counters=counters)
-        return Server(context, pending.kept.open(), fold.report(total), clients)
+        return Server(context, pending.kept.open(), fold.report(total), clients, written)
+
+    def again(self, server: Server) -> Server:
+        """After the last stage: the server as before the first if they are void, or else done."""
+        context = server.context
+        if context.attempt is not Attempt.VOID:
+            context = dataclasses.replace(context, attempt=Attempt.COMPLETE)
+            return dataclasses.replace(server, context=context, clients=[])
+        assert server.context.start is not None
+        clients = [dataclasses.replace(each, carried=None) for each in server.clients]
+        context = dataclasses.replace(context, attempt=Attempt.RUNNING)
+        return Server(context, server.context.start.open(), [], clients)
 
     def finish(self, server: Server) -> Result:
-        """Runs the server's update."""
+        """Runs the server's update, and indexes the clients' new state."""
+        context, first = server.context, []
         updated = self.program.runner.update([*server.kept, *server.reported])
-        state, output = self.program.package.split_result(updated)
-        return Result(state, output, server.context, max(time.time() - server.context.started, 0))
+        if (client_state := context.client_state) is not None:
+            written = [entries for each in server.written for entries in each.open()]
+            client_state = client_state.after(self.number, written)
+            context = dataclasses.replace(context, client_state=client_state)
+            first = client_state.first.open()
+        state, output = self.program.package.signature.split_result(updated, first)
+        return Result(state, output, context, max(time.time() - context.started, 0))
 
     def wrap(self, values: Sequence[npz.Value]) -> Spillable:
         """Wraps values for the next step, in a file if they are too large for an element."""
@@ -148,7 +210,8 @@ class Round:
     def share_unchanged(self, state: Leaves) -> None:
         """Spills the leaves that no round changes, for this round and the rest of its job."""
         if not self.parallelism.is_inline:
-            unchanged = [state[position] for position in self.program.runner.unchanged]
+            at_server, first = self.program.package.signature.split_state(state)
+            unchanged = [at_server[position] for position in self.program.runner.unchanged] + first
             spill.share(unchanged, spill.lasting_folder(self.scratch), self.scratch)
 
     def check_fence(self) -> None:
@@ -156,12 +219,29 @@ class Round:
         if self.fence is not None and not storage.exists(self.fence):
             raise errors.RunError("The run was stopped, or another launch has taken it over.")
 
-    def _load(self, share: list[ClientSlice]) -> Iterator[LoadedSlice]:
+    def _task_count(self, stage: int, message: Leaves) -> int:
+        """Each task starts from `zero`, so one that changes a total allows only one task."""
+        count = self.parallelism.tasks
+        if count == 1 or self.program.runner.stages[stage].has_neutral_zero(message):
+            return count
+        if self.clients is None:
+            raise errors.InputError(
+                "The `zero` of a federated_aggregate changes a value that it is merged with, so "
+                "the result would depend on how Beam batches the clients. Start from a value that "
+                "`merge` leaves out, such as 0 for a sum, and add the rest in `report`."
+            )
+        return 1
+
+    def _load(self, task: Task, share: list[ClientSlice]) -> Iterator[LoadedSlice]:
         reader = self.clients.reader(self.program) if self.clients else None
         for client_slice in share:
             for loaded in client_slice.load(reader):
                 self.check_fence()
-                yield loaded
+                if task.client_state is None:
+                    yield loaded
+                else:
+                    package, ids = self.program.package, list(loaded.shard.ids)
+                    yield from loaded.with_state(task.client_state.read(package, ids, task.key))
 
     def _merged(self, stage: int, ordered: Sequence[Partial]) -> Leaves:
         return self.program.runner.stages[stage].merge(p.accumulator.open() for p in ordered)
@@ -173,9 +253,12 @@ class Round:
                 f"--max_failed_fraction={self.max_failed_fraction:g}. {counters.failures[0]}"
             )
 
-    def _joined(self, ordered: Sequence[Partial]) -> tuple[Counters, list[ClientSlice]]:
-        counters = self._total(partial.counters for partial in ordered)
-        return counters, [client_slice for partial in ordered for client_slice in partial.clients]
+    def _joined(self, parts: Sequence[Partial | _Outcome]) -> _Outcome:
+        return _Outcome(
+            self._total(part.counters for part in parts),
+            [client_slice for part in parts for client_slice in part.clients],
+            tuple(entries for part in parts for entries in part.written),
+        )
 
     def _total(self, counters: Iterable[Counters]) -> Counters:
         return sum(counters, Counters()).naming(self.failures_named)

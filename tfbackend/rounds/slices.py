@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -61,6 +61,21 @@ class LoadedSlice:
     carried: list[Packed]
     rows: int
     indices: cohorts.Indices | None
+
+    def with_state(self, batches: Iterable[Sequence[Packed]]) -> Iterator[LoadedSlice]:
+        """These clients of a store, cut as their state comes, with its leaves before their data."""
+        assert self.indices is not None
+        start, count = 0, len(self.shard)
+        for state in batches:
+            stop = start + len(state[0])
+            data = [leaf.window(start, stop) for leaf in self.shard.leaves]
+            yield LoadedSlice(
+                Shard(self.shard.ids[start:stop], [*state, *data]),
+                [leaf.window(start, stop) for leaf in self.carried],
+                self.rows * stop // count - self.rows * start // count,
+                self.indices[start:stop],
+            )
+            start = stop
 
     def survivors(
         self, failed: Collection[int], carried: Sequence[Packed], wrap: Wrap

@@ -14,7 +14,7 @@ from concurrent import futures
 from typing import Any
 
 from tfbackend import errors
-from tfbackend.rounds.messages import Partial, Result, Server
+from tfbackend.rounds.messages import Attempt, Partial, Result, Server
 from tfbackend.rounds.round import Round
 
 
@@ -44,19 +44,40 @@ Step = StageStep | ServerStep
 
 
 @dataclasses.dataclass(frozen=True)
+class Again(ServerStep):
+    """Starts the stages again if a client failed in a later one, or else has them skipped."""
+
+    round: Round
+
+    def __call__(self, server: Server) -> Server:
+        return self.round.again(server)
+
+
+@dataclasses.dataclass(frozen=True)
 class Finish(ServerStep):
     """Ends a round with the server's update."""
 
     round: Round
 
     def __call__(self, server: Server) -> Result:
+        # A pipeline cannot loop. Further attempts are rare, so they run here, on one worker.
+        while server.context.attempt is Attempt.VOID:
+            server = self.round.again(server)
+            for step in _stage_steps(self.round):
+                server = _run_stage(self.round, step.stage, server)
         return self.round.finish(server)
 
 
 def steps_of(this_round: Round) -> list[Step]:
     """The steps from the `Server` that `begin` returns to the round's `Result`."""
-    stages = range(len(this_round.program.package.staged.stages))
-    return [*(StageStep(this_round, stage) for stage in stages), Finish(this_round)]
+    stages = _stage_steps(this_round)
+    second_attempt: list[Step] = [Again(this_round), *stages] if this_round.may_start_again else []
+    return [*stages, *second_attempt, Finish(this_round)]
+
+
+def _stage_steps(this_round: Round) -> list[StageStep]:
+    count = len(this_round.program.package.staged.stages)
+    return [StageStep(this_round, stage) for stage in range(count)]
 
 
 def run_inline(steps: Iterable[Step]) -> None:

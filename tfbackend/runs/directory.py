@@ -7,6 +7,7 @@
     evaluation/                   the package and the store for --eval
     checkpoints/000007-CRC.npz    the state after round 7; round 0 is the initial state
                                   and alone holds the large leaves that are still the same
+    clients/000007-*              the state at the clients that round 7 wrote, if there is any
     outputs/000007-CRC.npz        its output, with an .npy file for each large tensor
     rounds/000007.json            its marker: its line of metrics.jsonl, and its files' names
     discarded/                    an empty file for each round that ran and was then undone
@@ -24,6 +25,7 @@ import functools
 import json
 import re
 import zlib
+from collections.abc import Sequence
 from concurrent import futures
 from typing import Any
 
@@ -31,6 +33,7 @@ import numpy as np
 
 from tfbackend import errors, storage
 from tfbackend.rounds import npz
+from tfbackend.rounds.client_state.snapshot import Snapshot
 from tfbackend.runs import metrics_log
 from tfbackend.runs.baseline import Baseline
 
@@ -40,6 +43,7 @@ DESCRIPTION = "description.json"
 DATA = "data"
 EVALUATION = "evaluation"
 CHECKPOINTS = "checkpoints"
+CLIENTS = "clients"
 OUTPUTS = "outputs"
 MARKERS = "rounds"
 DISCARDED = "discarded"
@@ -62,12 +66,14 @@ class Commit:
         checkpoint: The file with its state.
         output: The file with its output.
         baseline: The checkpoint of round 0, if that holds leaves which `checkpoint` lacks.
+        clients: The indexes of the state at the clients.
     """
 
     record: metrics_log.Record
     checkpoint: str | None = None
     output: str | None = None
     baseline: str | None = None
+    clients: Sequence[str] = ()
 
     @property
     def number(self) -> int:
@@ -110,6 +116,10 @@ class RunFolder:
         pairs = zip(state, self.read_tensors(commit.baseline), strict=True)
         return [first if leaf is None else leaf for leaf, first in pairs]
 
+    def snapshot(self, commit: Commit) -> Snapshot:
+        """The state at the clients after a round. Its files may have been pruned."""
+        return Snapshot(self.file(CLIENTS), tuple(commit.clients))
+
     def read_tensors(self, name: str) -> list[np.ndarray]:
         """The values in one `.npz` file. Raises `DamageError`."""
         try:
@@ -121,13 +131,19 @@ class RunFolder:
         return npz.loads(data)
 
     def commit(
-        self, record: metrics_log.Record, state: list[np.ndarray], output: list[np.ndarray] | None
+        self,
+        record: metrics_log.Record,
+        state: list[np.ndarray],
+        output: list[np.ndarray] | None,
+        clients: Snapshot | None = None,
     ) -> None:
         """Commits a round. Round 0 has no output."""
         number = record["round"]
         names = self._write_state(number, state)
         if output is not None:
             names["output"] = self.write_file(OUTPUTS, number, ".npz", *npz.pieces(output))
+        if clients is not None:
+            names["clients"] = clients.indexes
         contents = {"record": record, **names}
         marker = {**contents, "checksum": _checksum(contents)}
         self._write(_marker_name(number), metrics_log.to_line(marker))

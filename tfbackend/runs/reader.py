@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tfbackend import errors, storage
 from tfbackend.mapreduce import package_files
 from tfbackend.mapreduce.signature import RoundSignature
+from tfbackend.rounds.client_state.snapshot import Snapshot
+from tfbackend.rounds.client_state.view import StateByClient
 from tfbackend.rounds.values import to_value
 from tfbackend.runs import directory, metrics_log
 from tfbackend.runs.settings import Settings
@@ -57,7 +60,8 @@ class Run:
     def state(self, round: int | None = None) -> Any:
         """The state after a round: by default the last, and for 0 the initial state.
 
-        A program that keeps no state has the state None.
+        A program that keeps no state has the state None. A part that is placed at CLIENTS holds
+        what a new client starts with: see `client_state`.
         """
         commit = self._commit(round, first=0)
         is_kept = commit.checkpoint and storage.is_file(self._folder.file(commit.checkpoint))
@@ -75,6 +79,31 @@ class Run:
             if commit.number == self.rounds:
                 advice = "Repeat the run's command, which goes on from the last good round."
             raise errors.DamageError(f"{error} {advice}") from None
+
+    def client_state(self, round: int | None = None) -> Mapping[str, Any]:
+        """By id, the state of each client that had taken part by a round; by default the last.
+
+        A value is the part of the state that is placed at CLIENTS, or a struct if there are
+        several. Values are read when they are needed, so a run that goes on may prune them.
+        """
+        if self._signature.client_state is None:
+            raise errors.InputError(
+                f"The program of {self.path} places no part of its state at CLIENTS."
+            )
+        return StateByClient(self.snapshot(round), self._signature.client_state)
+
+    def snapshot(self, round: int | None = None) -> Snapshot:
+        """The files behind `client_state`."""
+        commit = self._commit(round, first=0)
+        snapshot = self._folder.snapshot(commit)
+        paths = [storage.join(snapshot.folder, name) for name in snapshot.indexes]
+        if commit.checkpoint is None or not all(map(storage.is_file, paths)):
+            raise errors.InputError(
+                f"The state at the clients after round {commit.number} is no longer in "
+                f"{self.path}. A run keeps it for its newest two rounds, and for those that "
+                "--keep_checkpoints and --keep_every name."
+            )
+        return snapshot
 
     def output(self, round: int | None = None) -> Any:
         """What a round returned beside the state, with its exact types. By default, the last."""

@@ -7,12 +7,15 @@ import logging
 import zlib
 
 from tfbackend import errors, storage
+from tfbackend.rounds.client_state.sweeping import Sweeper
 from tfbackend.runs import directory, metrics_log
 from tfbackend.runs.config import RunConfig
 
 _LOGGER = logging.getLogger(__name__)
 
 _FOLDERS_BY_ROUND = (directory.MARKERS, directory.CHECKPOINTS, directory.OUTPUTS)
+# One to go back to, should the newest be damaged; and a step that is retried reads it.
+_MIN_CLIENT_STATES = 2
 
 
 class History:
@@ -26,6 +29,7 @@ class History:
         self._folder = folder
         self._config = config
         self._commits = folder.read_commits()
+        self._sweeper = Sweeper(folder.file(directory.CLIENTS))
         self._roll_back()
         self.discarded = len(storage.list_names(folder.file(directory.DISCARDED)))
         self._pruned_up_to = 0
@@ -81,8 +85,9 @@ class History:
             storage.write_bytes(note, b"", durable=True)
             for path in paths:
                 storage.delete(path)
+        self._sweeper.delete_after(good)
         if storage.is_local(self._folder.path):
-            for folder in ("", *_FOLDERS_BY_ROUND):
+            for folder in ("", directory.CLIENTS, *_FOLDERS_BY_ROUND):
                 pattern = storage.join(glob.escape(self._folder.file(folder)), ".*.partial")
                 for draft in storage.match(pattern):
                     storage.delete(draft)
@@ -97,16 +102,33 @@ class History:
                 self._folder.read_state(commit)
                 if commit.output is not None and commit is self._commits[-1]:
                     self._folder.read_tensors(commit.output)
-                return commit.number, damage
             except errors.DamageError as error:
                 damage = damage or f"Round {commit.number} is lost: {error}"
+                continue
+            try:
+                if commit.clients:
+                    self._folder.snapshot(commit).check(commit.number)
+                return commit.number, damage
+            except errors.DamageError as error:
+                # Rounds share these files, so going further back could undo most of the run.
+                if commit is not self._commits[-1]:
+                    raise errors.DamageError(
+                        f"{self._folder.path} cannot go on from round {commit.number}, for lack "
+                        f"of its state at the clients. {damage or error}"
+                    ) from None
+                damage = f"Round {commit.number} is lost: {error}"
         raise errors.DamageError(
             f"{self._folder.path} has no sound checkpoint to go on from. {damage or ''} "
             "Restore the folder from a copy, or choose another --out."
         )
 
     def _prune(self) -> None:
-        """Deletes the checkpoints that the config no longer keeps."""
+        """Deletes the checkpoints and the state at the clients that the config no longer keeps."""
+        if self._commits[-1].clients:
+            recent = max(self._config.keep_checkpoints or 0, _MIN_CLIENT_STATES)
+            milestones = self._commits[:: self._config.keep_every or len(self._commits)]
+            kept = [name for c in milestones + self._commits[-recent:] for name in c.clients]
+            self._sweeper.delete_before(self.rounds, kept)
         if self._config.recent_checkpoints is None:
             return
         settled = max(self.rounds - self._config.recent_checkpoints + 1, self._pruned_up_to)

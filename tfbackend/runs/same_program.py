@@ -12,6 +12,8 @@ from tfbackend import errors
 from tfbackend.data.shards import ShardReader
 from tfbackend.mapreduce import fingerprint
 from tfbackend.mapreduce.package import Package
+from tfbackend.rounds import trial
+from tfbackend.rounds.client_state.snapshot import Snapshot
 from tfbackend.rounds.values import Leaves
 from tfbackend.runs.directory import RunFolder
 from tfbackend.runtime import comparison, keys
@@ -29,12 +31,12 @@ def could_be_same(stored: Package, given: Package) -> bool:
 
 def rounds_agree(stored: Package, given: Package, folder: RunFolder, clients: ShardReader) -> bool:
     """Whether both give the same round, with the same draws, from the run's newest sound state."""
-    state = _newest_state(folder)
+    state, snapshot = _newest_state(folder)
     population = len(clients.store)
     spread = np.linspace(0, population, min(population, _TRIAL_CLIENTS), endpoint=False)
     positions = [int(position) for position in spread]
     (expected, failed), (found, failed_now) = (
-        _trial_round(package, state, clients, positions) for package in (stored, given)
+        _trial_round(package, state, snapshot, clients, positions) for package in (stored, given)
     )
     skipped = [False] * len(expected)
     return failed == failed_now and not comparison.first_difference(expected, found, skipped)
@@ -46,11 +48,11 @@ def _outline(package: Package) -> tuple[object, ...]:
     return str(package.contents.round_type), config, package.privacy, settings
 
 
-def _newest_state(folder: RunFolder) -> Leaves:
+def _newest_state(folder: RunFolder) -> tuple[Leaves, Snapshot]:
     for commit in reversed(folder.read_commits()):
         if commit.checkpoint is not None:
             try:
-                return folder.read_state(commit)
+                return folder.read_state(commit), folder.snapshot(commit)
             except errors.DamageError:
                 continue
     raise errors.DamageError(
@@ -59,7 +61,7 @@ def _newest_state(folder: RunFolder) -> Leaves:
 
 
 def _trial_round(
-    package: Package, state: Leaves, clients: ShardReader, positions: list[int]
+    package: Package, state: Leaves, snapshot: Snapshot, clients: ShardReader, positions: list[int]
 ) -> tuple[Leaves, list[int]]:
     """The round's result, and the positions of the clients that failed and were left out."""
     runner, key = StagedRunner(package.staged, xla=False), keys.round_key(0, 0)
@@ -68,6 +70,6 @@ def _trial_round(
     while True:
         shard = clients.read(np.array(remaining, np.int64))
         try:
-            return runner.run(state, [[shard]], key, server_key=key).server, failed
+            return trial.run_round(package, runner, state, snapshot, shard, key, key), failed
         except errors.ClientError as error:
             failed.append(remaining.pop(list(shard.ids).index(error.client_id)))

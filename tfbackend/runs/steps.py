@@ -10,12 +10,14 @@ import hashlib
 from typing import Any
 
 from tfbackend import errors
+from tfbackend.rounds.client_state.snapshot import Snapshot
 from tfbackend.rounds.messages import Counters, PendingResult, Result, Server
 from tfbackend.rounds.round import Round
 from tfbackend.rounds.steps import SaveStep, ServerStep
-from tfbackend.rounds.values import Leaves
 from tfbackend.runs import directory, metrics_log, weights
 from tfbackend.runs.accountant import PrivacyAccountant
+
+_NO_ONE = Snapshot(folder="")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,11 +28,15 @@ class Begin(ServerStep):
     training: Round
 
     def __call__(self, last: object) -> Server:
-        state = last.state if isinstance(last, Result) else self._committed_state()
+        if isinstance(last, Result):
+            state, snapshot = last.state, _snapshot(last)
+        else:
+            commit = self._last_commit()
+            state, snapshot = self.folder.read_state(commit), self.folder.snapshot(commit)
         self.training.share_unchanged(state)
-        return self.training.begin(state)
+        return self.training.begin(state, snapshot)
 
-    def _committed_state(self) -> Leaves:
+    def _last_commit(self) -> directory.Commit:
         number = self.training.number - 1
         commit = self.folder.read_commit(number)
         if commit is None or commit.checkpoint is None:
@@ -38,7 +44,7 @@ class Begin(ServerStep):
                 f"A worker finds no round {number} in {self.folder.path}. "
                 "Every worker must see the same files at that path."
             )
-        return self.folder.read_state(commit)
+        return commit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,12 +56,17 @@ class BeginEvaluation(ServerStep):
 
     def __call__(self, trained: Result) -> Server:
         source, target = self.training.program.package, self.evaluation.program.package
-        server = self.evaluation.begin(weights.state_for(target, source, trained.state))
+        server = self.evaluation.begin(weights.state_for(target, source, trained.state), _NO_ONE)
         state, output = map(self.training.wrap, (trained.state, trained.output))
         pending = PendingResult(state, output, trained.context, trained.seconds)
         # A client that is in both sets of data must not draw the same numbers twice.
         key = hashlib.shake_256(b"evaluation" + server.context.key).digest(len(server.context.key))
         context = dataclasses.replace(server.context, key=key, trained=pending)
+        if context.client_state is not None:
+            # Clients are evaluated with their trained state, which the evaluation cannot change.
+            own = trained.context.client_state or context.client_state
+            own = dataclasses.replace(own, is_kept=False)
+            context = dataclasses.replace(context, client_state=own)
         return dataclasses.replace(server, context=context)
 
 
@@ -84,7 +95,7 @@ class CommitRound(SaveStep):
         if self.folder.read_commit(self.training.number) is not None:
             return None
         self.training.check_fence()
-        self.folder.commit(self._record(result), result.state, result.output)
+        self.folder.commit(self._record(result), result.state, result.output, _snapshot(result))
         return result
 
     def _record(self, result: Result) -> metrics_log.Record:
@@ -117,6 +128,11 @@ class EndJob(ServerStep):
 
     def __call__(self, result: Result | None) -> None:
         return None
+
+
+def _snapshot(result: Result) -> Snapshot | None:
+    client_state = result.context.client_state
+    return None if client_state is None else client_state.snapshot
 
 
 def _failures(counters: Counters) -> metrics_log.Record:

@@ -3,7 +3,8 @@
 Within a task, threads share the clients if all the stage's aggregates are the library's. They also
 do if its `accumulate` only adds and its work loops: their sums are then added, and `zero` counts
 once. Any other stage is folded in order. So a user's careless `zero` or `merge` never makes a
-result depend on the number of cores. Tasks are always joined by `merge`.
+result depend on the number of cores. Tasks are always joined by `merge`, and a run makes only
+one if `zero` is not neutral.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from tfbackend import errors
 from tfbackend.compiler import staged
 from tfbackend.graphs import columns, sizes
 from tfbackend.language import arrays
@@ -68,6 +70,20 @@ class StageFold:
         stage = self._stage
         return stage.has_custom_aggregate and not (
             self.kernel.has_loop and additive.only_adds(stage.accumulate)
+        )
+
+    def has_neutral_zero(self, message: Leaves) -> bool:
+        """False if merging two zeros shows that a total would depend on how many it holds."""
+        if not self._stage.has_custom_aggregate:
+            return True
+        zero = self.zero(message)
+        try:
+            twice = self.merge([zero, zero])
+        except errors.RunError:
+            return True  # As with a NaN below, `merge` may just need some client on each side.
+        return all(
+            np.array_equal(one, two) or bool(np.any(two != two))
+            for one, two in zip(zero, twice, strict=True)
         )
 
     def prepare(

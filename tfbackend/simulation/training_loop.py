@@ -11,7 +11,7 @@ from tfbackend.executors import event_loops
 from tfbackend.language import containers
 from tfbackend.program.release import ReleaseManager
 from tfbackend.program.state import ProgramStateManager
-from tfbackend.templates.iterative import IterativeProcess
+from tfbackend.templates.iterative import IterativeProcess, is_same_at_clients
 
 ROUND_NUMBER_KEY = "round_number"
 ROUND_TIME_KEY = "round_time_in_seconds"
@@ -57,6 +57,7 @@ def run_training_process(
             "Nothing is evaluated unless both evaluation_fn and evaluation_selection_fn are given.",
             stacklevel=2,
         )
+    _refuse_state_by_client(training_process)
     managers = list(metrics_managers or ())
 
     async def conclude(round_number: int, state: Any, metrics: OrderedDict[str, Any]) -> None:
@@ -93,6 +94,18 @@ def run_training_process(
             metrics.update(evaluate(round_number, state))
             wait_for(conclude(round_number, state, metrics))
     return state
+
+
+def _refuse_state_by_client(process: Any) -> None:
+    if (
+        isinstance(process, IterativeProcess)
+        and is_same_at_clients(process.initialize.type_signature.result)
+        and not is_same_at_clients(process.state_type)
+    ):
+        raise TypeError(
+            "This process keeps a state for each client, and this loop does not know who is in "
+            "a cohort. Use `beam_pipelines.run_rounds`, which keeps that state by client id."
+        )
 
 
 def _state_and_metrics(output: Any) -> tuple[Any, OrderedDict[str, Any]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfbackend.language import computation, leaves, type_checks, types, user_code
+from tfbackend.language import computation, leaves, placements, type_checks, types, user_code
 from tfbackend.tracing import calls
 
 
@@ -50,6 +50,12 @@ class IterativeProcess:
         options = _whole_or_first(result)
         if not any(can_feed(self._state_type, option) for option in options):
             returned = _likeliest(options, self._state_type)
+            if is_same_at_clients(self._state_type) and not is_same_at_clients(returned):
+                raise type_checks.MismatchError(
+                    f"next_fn takes the state as {types.brief(self._state_type)}, with one value "
+                    f"for all CLIENTS, but returns {types.brief(returned)}, with one for each. "
+                    "Declare that part of its parameter as tff.FederatedType(..., tff.CLIENTS)."
+                )
             type_checks.check_assignable(
                 self._state_type, returned, "The state that next_fn returns"
             )
@@ -74,6 +80,12 @@ def can_feed(parameter: types.Type, given: types.Type) -> bool:
     """Whether a call could pass a `given` for that parameter: fields match by name."""
     reorder = calls.reordering(given, parameter, zip_nests=False)
     return parameter.is_assignable_from(given if reorder is None else calls.result_type(reorder))
+
+
+def is_same_at_clients(state: types.Type) -> bool:
+    """Whether a part of a state is placed at CLIENTS, and has one value for all of them."""
+    parts = leaves.leaf_types(state)
+    return any(types.is_placed_at(part, placements.CLIENTS) and part.all_equal for part in parts)
 
 
 def _whole_or_first(type_signature: types.Type) -> list[types.Type]:

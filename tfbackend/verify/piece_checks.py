@@ -15,9 +15,11 @@ from tfbackend.compiler import normalise, plan, schedule, staging
 from tfbackend.compiler.staged import Piece, split_pair
 from tfbackend.graphs import plain
 from tfbackend.language import blocks, leaves, types
+from tfbackend.mapreduce import client_state
 from tfbackend.mapreduce.local_graphs import located
 from tfbackend.mapreduce.package import Package
 from tfbackend.mapreduce.package_contents import role_of
+from tfbackend.rounds import trial
 from tfbackend.runtime import comparison
 from tfbackend.runtime.server_function import Leaves
 from tfbackend.verify.round_dependence import RoundDependence
@@ -67,11 +69,12 @@ class PieceChecker:
 
     Attributes:
         dependence: What each leaf of the round's result depends on.
-        result_paths: The path of each leaf of a round's result.
+        state_paths: The path of each leaf of the state.
+        result_paths: The path of each leaf of a round's result: the server's, then the clients'.
     """
 
     def __init__(self, package: Package, tree: blocks.Node, seed: int) -> None:
-        program = normalise.normalise(tree)
+        program = client_state.with_own_results(normalise.normalise(tree))
         unoptimised = staging.fuse_stages(program, package.grappler_config)
         self._boundaries = schedule.schedule(program)
         self._stages = package.staged.stages
@@ -80,9 +83,9 @@ class PieceChecker:
         self._load = functools.cache(plain.PlainGraph)
         self._random = random.Random(seed)
         self.dependence = RoundDependence(unoptimised)
-        self.result_paths = _paths("state", package.state_type) + _paths(
-            "output", package.output_type
-        )
+        self.state_paths = _paths("state", package.state_type)
+        at_server, self._own = package.signature.split_state(self.state_paths)
+        self.result_paths = at_server + _paths("output", package.output_type) + self._own
 
     def run_round(self, state: Leaves, clients: Sequence[Leaves]) -> Leaves:
         """The result's leaves from the optimised graphs. Raises `Disagrees`."""
@@ -98,7 +101,7 @@ class PieceChecker:
             ]
             carried = [own for _, own in worked]
             at_server = kept + self._aggregate(index, message, [upload for upload, _ in worked])
-        return self._checked(Piece("update"), at_server)
+        return self._checked(Piece("update"), at_server) + trial.end_to_end(carried, len(self._own))
 
     def _checked(self, piece: Piece, inputs: Leaves) -> Leaves:
         """Runs an optimised graph, and compares its result with that from before Grappler."""

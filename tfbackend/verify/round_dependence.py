@@ -34,7 +34,7 @@ class RoundDependence:
         return self._fold(self.is_drawn, stage, message, upload)
 
     def reach(self, is_marked: _Marker) -> list[bool]:
-        """Which leaves of the round's result depend on a marked leaf of some graph's result."""
+        """Which leaves of the result, the server's and then the clients', depend on a mark."""
         placed = plan.placed_leaves(self._staged.type_signature.parameter)
         at_server = [False for _, placement in placed if placement is placements.SERVER]
         data = [False] * (len(placed) - len(at_server))
@@ -45,7 +45,7 @@ class RoundDependence:
             worked = self._through(is_marked, Piece("work", index), data + carried + message)
             upload, carried = split_pair(worked, stage.work)
             at_server = kept + self._fold(is_marked, index, message, upload)
-        return self._through(is_marked, Piece("update"), at_server)
+        return self._through(is_marked, Piece("update"), at_server) + carried
 
     def _fold(
         self, is_marked: _Marker, stage: int, message: list[bool], upload: list[bool]

@@ -18,7 +18,7 @@ from tfbackend.data.shards import ShardReader
 from tfbackend.language import leaves, placements, types
 from tfbackend.mapreduce import dependence, signature
 from tfbackend.mapreduce.package import Package
-from tfbackend.rounds import arguments, cohorts
+from tfbackend.rounds import arguments, cohorts, trial
 from tfbackend.rounds.values import to_leaves
 from tfbackend.runs import driver, settings
 from tfbackend.runs.reader import Run
@@ -126,6 +126,7 @@ def verify_package(
             os.path.join(folder, "run"),
             clients_per_round=clients,
             seed=seed,
+            keep_checkpoints=rounds,
             shards=_BEAM_TASKS,
             xla=xla,
             **settings.reading_options(options),
@@ -154,14 +155,9 @@ class _Verifier:
     def check(self, run: Run, sampling: cohorts.Sampling) -> Verification:
         number, disagreement = 0, None
         try:
-            state = to_leaves(run.state(0), self._package.state_type)
-            self._check_initial_state(state)
+            self._check_initial_state(to_leaves(run.state(0), self._package.state_type))
             for number in range(1, run.rounds + 1):
-                new_state = to_leaves(run.state(number), self._package.state_type)
-                output = to_leaves(run.output(number), self._package.output_type)
-                cohort = sampling.cohort(len(self._reader.store), number)
-                self._check_round(number, state, cohort, new_state + output)
-                state = new_state
+                self._check_round(run, number, sampling.cohort(len(self._reader.store), number))
         except piece_checks.Disagrees as stop:
             disagreement = stop.disagreement
         except tf.errors.OpError as error:
@@ -183,22 +179,56 @@ class _Verifier:
             return
         tree = self._program.initialize.to_building_block()
         is_random = [bool(s.draws) for s in dependence.output_sources(self._package.initialize)]
-        expected = _run_reference(tree, None, 0)
-        self._compare("initialize", (_REFERENCE, expected), ("the package", state), is_random)
+        result = reference.ReferenceEngine().run(tree, None, 1)
+        at_server, [own] = _by_placement(result, tree.type_signature.result, 1)
+        expected, _ = self._package.signature.split_result(at_server, own)
+        found = ("the package", state)
+        self._compare("initialize", (_REFERENCE, expected), found, is_random)
 
-    def _check_round(
-        self, number: int, state: Leaves, cohort: cohorts.Indices, on_beam: Leaves
-    ) -> None:
-        client_type, clients = self._package.client_type, self._reader.values(cohort)
-        by_pieces = self._pieces.run_round(state, [_graph_leaves(c, client_type) for c in clients])
-        argument = _argument(self._tree.type_signature.parameter, state, clients, client_type)
-        expected = (_REFERENCE, _run_reference(self._tree, argument, len(clients)))
-        self._compare("stages", expected, ("the optimised graphs", by_pieces), self._is_random)
+    def _check_round(self, run: Run, number: int, cohort: cohorts.Indices) -> None:
+        package, shard = self._package, self._reader.read(cohort)
+        state, snapshot = (
+            to_leaves(run.state(number - 1), package.state_type),
+            run.snapshot(number - 1),
+        )
+        key, (at_server, _) = (
+            keys.round_key(self._seed, number),
+            package.signature.split_state(state),
+        )
+        own = trial.by_client(
+            trial.client_state(package, state, snapshot, shard.ids, key), len(shard)
+        )
+        data = list(zip(own, self._reader.values(cohort), strict=True))
 
-        shard, key = self._reader.read(cohort), keys.round_key(self._seed, number)
-        in_kernel = ("the kernel", self._runner.run(state, [[shard]], key).server)
-        self._compare("kernel", expected, in_kernel, self._is_random)
-        self._compare("Beam", in_kernel, ("Beam", on_beam), self._is_random_at_server)
+        given = [mine + _graph_leaves(value, package.client_type) for mine, value in data]
+        by_pieces = ("the optimised graphs", self._pieces.run_round(at_server, given))
+        given = [mine + leaves.flatten_value(value, package.client_type) for mine, value in data]
+        expected = (_REFERENCE, self._on_reference(at_server, given))
+        self._compare("stages", expected, by_pieces, self._is_random)
+
+        in_kernel = trial.run_round(package, self._runner, state, snapshot, shard, key)
+        self._compare("kernel", expected, ("the kernel", in_kernel), self._is_random)
+        on_beam = ("Beam", self._stored(run, number, shard.ids))
+        self._compare("Beam", ("the kernel", in_kernel), on_beam, self._is_random_at_server)
+
+    def _on_reference(self, at_server: Leaves, clients: list[list[Any]]) -> Leaves:
+        function_type, count = self._tree.type_signature, len(clients)
+        argument = _argument(function_type.parameter, at_server, clients)
+        result = reference.ReferenceEngine().run(self._tree, argument, count)
+        new_at_server, own = _by_placement(result, function_type.result, count)
+        return new_at_server + trial.end_to_end(own, sum(self._package.signature.at_clients))
+
+    def _stored(self, run: Run, number: int, ids: Sequence[str]) -> Leaves:
+        package = self._package
+        state = to_leaves(run.state(number), package.state_type)
+        at_server, first = package.signature.split_state(state)
+        own = [
+            to_leaves(run.client_state(number)[client], package.client_state_type)
+            for client in ids
+            if first
+        ]
+        output = to_leaves(run.output(number), package.output_type)
+        return at_server + output + trial.end_to_end(own, len(first))
 
     def _compare(
         self,
@@ -209,10 +239,12 @@ class _Verifier:
     ) -> None:
         """Raises `Disagrees` if two results differ. Each comes with the name of its way to run."""
         if difference := comparison.first_difference(expected[1], found[1], skipped):
+            pieces = self._pieces
+            paths = pieces.state_paths if piece == "initialize" else pieces.result_paths
             raise piece_checks.Disagrees(
                 Disagreement(
                     piece,
-                    self._pieces.result_paths[difference.leaf],
+                    paths[difference.leaf],
                     f"{expected[0]}: {difference.expected}",
                     f"{found[0]}: {difference.found}",
                     _ADVICE[piece],
@@ -220,15 +252,24 @@ class _Verifier:
             )
 
 
-def _run_reference(tree: Any, argument: Any, num_clients: int) -> Leaves:
-    result = reference.ReferenceEngine().run(tree, argument, num_clients)
-    return to_leaves(result, signature.member_type(tree.type_signature.result))
+def _by_placement(result: Any, result_type: types.Type, count: int) -> tuple[Leaves, list[Leaves]]:
+    """The leaves of a result at the server, and those at each of `count` clients."""
+    at_server: Leaves = []
+    at_clients: list[Leaves] = [[] for _ in range(count)]
+    parts = leaves.flatten_value(result, result_type)
+    for value, placed in zip(parts, leaves.leaf_types(result_type), strict=True):
+        member = signature.member_type(placed)
+        if not types.is_placed_at(placed, placements.CLIENTS):
+            at_server += to_leaves(value, member)
+            continue
+        for n, own in enumerate(at_clients):
+            own += to_leaves(value if placed.all_equal else value[n], member)
+    return at_server, at_clients
 
 
-def _argument(parameter: Any, state: Leaves, clients: list[Any], client_type: types.Type) -> Any:
+def _argument(parameter: Any, state: Leaves, clients: list[list[Any]]) -> Any:
     """A round's argument, in which the state and the data may each be several placed values."""
-    server = iter(state)
-    columns = iter(zip(*(leaves.flatten_value(c, client_type) for c in clients), strict=True))
+    server, columns = iter(state), zip(*clients, strict=True)
 
     def take(placed: types.Type) -> Any:
         member = signature.member_type(placed)

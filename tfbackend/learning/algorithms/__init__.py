@@ -17,5 +17,10 @@ from tfbackend.learning.algorithms.fed_prox import (
 )
 from tfbackend.learning.algorithms.fed_sgd import build_fed_sgd as build_fed_sgd
 from tfbackend.learning.algorithms.kmeans import build_fed_kmeans as build_fed_kmeans
+from tfbackend.learning.algorithms.personal_head import (
+    build_personal_head as build_personal_head,
+    build_personal_head_eval as build_personal_head_eval,
+)
+from tfbackend.learning.algorithms.scaffold import build_scaffold as build_scaffold
 
 namespaces.publish(__name__)

@@ -77,20 +77,30 @@ class Training:
         )
         def client_update(settings: Any, weights: ModelWeights, dataset: Any) -> Any:
             update, outcome = local_update(settings, weights, dataset)
-            update = self.statistics.join(update, weights, outcome.weights)
-            by_examples = self._weighting is ClientWeighting.NUM_EXAMPLES
-            result = parts.ClientResult(update, outcome.num_examples if by_examples else 1.0)
-            accepted = finite.all_finite(update)
-            result, metrics = finite.zeros_unless(accepted, (result, outcome.metrics))
-            return result, metrics, tf.cast(tf.logical_not(accepted), tf.int32)
+            return self.client_result(update, weights, outcome)
 
         outputs: Any = operators.federated_map(
             client_update, (operators.federated_broadcast(settings), weights, data)
         )
         result, metrics, rejected = outputs
+        return result, self.measurements(metrics, rejected)
+
+    def client_result(
+        self, update: Any, weights: ModelWeights, outcome: Outcome
+    ) -> tuple[parts.ClientResult, Any, tf.Tensor]:
+        """In TensorFlow code: a client's result, its metrics, and 1 if it is rejected or else 0."""
+        update = self.statistics.join(update, weights, outcome.weights)
+        by_examples = self._weighting is ClientWeighting.NUM_EXAMPLES
+        result = parts.ClientResult(update, outcome.num_examples if by_examples else 1.0)
+        accepted = finite.all_finite(update)
+        result, metrics = finite.zeros_unless(accepted, (result, outcome.metrics))
+        return result, metrics, tf.cast(tf.logical_not(accepted), tf.int32)
+
+    def measurements(self, metrics: Any, rejected: Any) -> collections.OrderedDict[str, Any]:
+        """In a federated computation: aggregates the last two values of each `client_result`."""
         metrics_type = metrics.type_signature.member
         aggregate = self._metrics_aggregator(self.model.metric_finalizers, metrics_type)
-        return result, collections.OrderedDict(
+        return collections.OrderedDict(
             train=aggregate(metrics), rejected_clients=operators.federated_sum(rejected)
         )
 
