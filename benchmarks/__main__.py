@@ -19,7 +19,7 @@ def help_seconds():
 def main():
     print(f"tfbackend run --help: {statistics.median(help_seconds() for _ in range(5)):.2f} s")
     statuses = []
-    others = (["long_chain"], ["start_up"], ["runs"], ["memory"], ["data"])
+    others = (["long_chain"], ["start_up"], ["runs"], ["client_state"], ["memory"], ["data"])
     for name, *arguments in (["rounds", *sys.argv[1:]], *others):
         print(f"\n== {name}", flush=True)
         statuses.append(subprocess.call([sys.executable, "-m", f"benchmarks.{name}", *arguments]))

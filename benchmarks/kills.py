@@ -26,23 +26,24 @@ from tfbackend.beam_pipelines.partition import prepare_store
 
 ROUNDS, SEED, COHORT = 30, 1, 5
 RUNNERS = ("FnApiRunner", "inline")
-STATE = tff.FederatedType(np.int64, tff.SERVER)
+TOTAL = tff.FederatedType(np.int64, tff.SERVER)
 VALUES = tff.FederatedType(np.int64, tff.CLIENTS)
 
 
 def process() -> Any:
-    """Its state depends on every cohort, on each client's random draw, and on their order."""
+    """Its state, at the server and at the clients, depends on every cohort, draw and order."""
     draw = tff.tensorflow.computation(lambda x: x * tf.random.uniform([], 1, 1000, tf.int64))
     mix = tff.tensorflow.computation(lambda state, total: (31 * state + total) % 1_000_000_007)
 
     @tff.federated_computation
     def initialize() -> Any:
-        return tff.federated_value(np.int64(0), tff.SERVER)
+        return tuple(tff.federated_value(np.int64(0), at) for at in (tff.SERVER, tff.CLIENTS))
 
-    @tff.federated_computation(STATE, VALUES)
+    @tff.federated_computation((TOTAL, VALUES), VALUES)
     def next_round(state: Any, values: Any) -> Any:
-        total = tff.federated_sum(tff.federated_map(draw, values))
-        return tff.federated_map(mix, (state, total)), total
+        own = tff.federated_map(mix, (state[1], tff.federated_map(draw, values)))
+        total = tff.federated_sum(own)
+        return (tff.federated_map(mix, (state[0], total)), own), total
 
     return tff.templates.IterativeProcess(initialize, next_round)
 
@@ -60,7 +61,8 @@ def finish(folder: pathlib.Path, out: pathlib.Path, runner: str) -> tuple[Any, l
     )
     assert run is not None
     lines = (out / "metrics.jsonl").read_text().splitlines()
-    return run.state(), [json.loads(line) | {"seconds": None} for line in lines]
+    state = run.state(), dict(run.client_state())
+    return state, [json.loads(line) | {"seconds": None} for line in lines]
 
 
 def kill(folder: pathlib.Path, out: pathlib.Path, runner: str, moments: random.Random) -> int:

@@ -6,20 +6,28 @@ program. Then both are tried on a few of the run's clients.
 
 from __future__ import annotations
 
+import logging
+
 import numpy as np
 
 from tfbackend import errors
+from tfbackend.compiler import unchanged
 from tfbackend.data.shards import ShardReader
+from tfbackend.language import leaves
 from tfbackend.mapreduce import fingerprint
 from tfbackend.mapreduce.package import Package
-from tfbackend.rounds import trial
+from tfbackend.rounds import npz, trial
 from tfbackend.rounds.client_state.snapshot import Snapshot
 from tfbackend.rounds.values import Leaves
 from tfbackend.runs.directory import RunFolder
 from tfbackend.runtime import comparison, keys
+from tfbackend.runtime.server_function import ServerFunction
 from tfbackend.runtime.staged_runner import StagedRunner
 
+_LOGGER = logging.getLogger(__name__)
+
 _TRIAL_CLIENTS = 8
+_KEY = keys.round_key(0, 0)
 
 
 def could_be_same(stored: Package, given: Package) -> bool:
@@ -40,6 +48,34 @@ def rounds_agree(stored: Package, given: Package, folder: RunFolder, clients: Sh
     )
     skipped = [False] * len(expected)
     return failed == failed_now and not comparison.first_difference(expected, found, skipped)
+
+
+def report_other_weights(stored: Package, given: Package, folder: RunFolder) -> None:
+    """Says that a resume ignores the program's initial weights, if they are not the run's.
+
+    It cannot refuse, since nothing tells other pretrained weights from another random draw.
+    """
+    if stored.state_type is None or stored.initialize == given.initialize:
+        return
+    old, new = (
+        ServerFunction(each.contents.graphs["initialize"], each.grappler_config)([], _KEY)
+        for each in (stored, given)
+    )
+    pairs = zip(leaves.leaf_paths(stored.state_type), old, new, strict=True)
+    differing = [path if npz.dumps([a]) != npz.dumps([b]) else None for path, a, b in pairs]
+    at_server, for_new_clients = stored.signature.split_state(differing)
+    lasting = [at_server[n] for n in unchanged.positions(given.staged)] + for_new_clients
+    if names := [path for path in lasting if path is not None]:
+        _LOGGER.warning(
+            "The program has other values than the run for %d of the tensors that no round "
+            "changes, such as frozen weights (first: %s). The run keeps its own. To train with "
+            "the new ones, choose another --out than %s.",
+            len(names),
+            names[0] or "the state",
+            folder.path,
+        )
+    elif any(path is not None for path in differing):
+        _LOGGER.info("The run goes on with its own weights, and not the program's initial ones.")
 
 
 def _outline(package: Package) -> tuple[object, ...]:
@@ -64,12 +100,12 @@ def _trial_round(
     package: Package, state: Leaves, snapshot: Snapshot, clients: ShardReader, positions: list[int]
 ) -> tuple[Leaves, list[int]]:
     """The round's result, and the positions of the clients that failed and were left out."""
-    runner, key = StagedRunner(package.staged, xla=False), keys.round_key(0, 0)
+    runner = StagedRunner(package.staged, xla=False)
     remaining = list(positions)
     failed: list[int] = []
     while True:
         shard = clients.read(np.array(remaining, np.int64))
         try:
-            return trial.run_round(package, runner, state, snapshot, shard, key, key), failed
+            return trial.run_round(package, runner, state, snapshot, shard, _KEY, _KEY), failed
         except errors.ClientError as error:
             failed.append(remaining.pop(list(shard.ids).index(error.client_id)))
