@@ -40,8 +40,8 @@ def test_the_log_and_the_states_follow_a_hand_calculation(tmp_path, options):
     assert [run.state(number) for number in (0, 1, 2, 3, None)] == [0, 7, 21, 49, 49]
     assert run.output(2)["total"].dtype == np.int64
     assert sorted(path.name for path in (tmp_path / "run").iterdir()) == [
-        *["checkpoints", "data", "description.json", "metrics.jsonl", "outputs", "package"],
-        *["rounds", "run.json"],
+        *["checkpoints", "data", "description.json", "launches", "metrics.jsonl", "outputs"],
+        *["package", "rounds", "run.json"],
     ]
 
 

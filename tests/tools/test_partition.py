@@ -9,7 +9,8 @@ import tfbackend as tff
 from tests.data.clients import read_store, rows_of
 from tfbackend.data.options import DataOptions
 from tfbackend.mapreduce.package import Package
-from tfbackend.tools import data_flags, main
+from tfbackend.tools import main
+from tfbackend.tools.shared_flags import data_flags
 
 PARTITION = ["partition", "t.csv", "--out", "store"]
 

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
+
+import numpy as np
 
 from tfbackend.aggregators import accounting
 from tfbackend.aggregators.privacy import Privacy
@@ -10,10 +14,12 @@ from tfbackend.graphs import inspection
 from tfbackend.mapreduce.package import Package
 from tfbackend.runs import metrics_log
 from tfbackend.runs.config import RunConfig
-from tfbackend.runs.settings import Settings
+from tfbackend.runs.settings import DataPeriod, Settings
 
 DEFAULT_DELTA = 1e-5
 UNKNOWN = "unknown"
+
+_Spans = tuple[tuple[float | None, int], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,12 +31,16 @@ class PrivacyAccountant:
         delta: The delta at which epsilon is given.
         probability: A client's chance of being in a secret Poisson cohort. None claims no gain.
         discarded: Rounds that ran and were undone. What they released still counts.
+        earlier: The probability and the number of the rounds over each earlier set of data.
+        first_round: The first round over the present data.
     """
 
     privacy: Privacy | None
     delta: float
     probability: float | None
     discarded: int
+    earlier: _Spans = ()
+    first_round: int = 1
 
     @classmethod
     def of(
@@ -40,32 +50,67 @@ class PrivacyAccountant:
         privacy, sampling = package.privacy, config.sampling
         if privacy is None and config.delta is None and not _draws_at_server(package):
             return None
-        probability: float | None = sampling.probability(settings.population)
-        if not sampling.is_poisson or sampling.seed is not None or probability == 1:
-            probability = None
+
+        def probability(data: DataPeriod) -> float | None:
+            chance = sampling.probability(data.population)
+            return chance if sampling.is_poisson and sampling.seed is None and chance < 1 else None
+
+        periods = settings.periods
+        earlier = tuple(
+            (probability(data), max(following.rounds_before - data.rounds_before, 0))
+            for data, following in itertools.pairwise(periods)
+        )
         return cls(
             privacy and privacy.releasing(*_released_by_the_run(config, settings)),
             DEFAULT_DELTA if config.delta is None else config.delta,
-            probability,
+            probability(periods[-1]),
             discarded,
+            earlier,
+            periods[-1].first_round,
         )
 
     def after(self, round_number: int) -> metrics_log.Record:
         """The `privacy` field of that round's line."""
-        counted = round_number + self.discarded
+        before = sum(rounds for _, rounds in self.earlier)
+        # The second is the larger only if files of the run were deleted by hand.
+        since = max(round_number + self.discarded - before, round_number - self.first_round + 1)
         if self.privacy is None:
             epsilon: float | str = UNKNOWN
         else:
-            spent = accounting.epsilon(self.privacy, counted, self.delta, self.probability)
-            epsilon = metrics_log.number(spent)
+            epsilon = metrics_log.number(self._epsilon(self.privacy, before, since))
         return {
             "epsilon": epsilon,
             "delta": self.delta,
             "sampling": "none" if self.probability is None else "poisson",
             "sampling_probability": self.probability,
-            "rounds_counted": counted,
+            "rounds_counted": before + since,
             "not_private": list(self.privacy.not_private) if self.privacy else [UNKNOWN],
         }
+
+    def _epsilon(self, privacy: Privacy, before: int, since: int) -> float:
+        noise = privacy.noise_multiplier
+        if noise == 0 or all(chance == self.probability for chance, _ in self.earlier):
+            return accounting.epsilon(privacy, before + since, self.delta, self.probability)
+
+        from dp_accounting import rdp
+
+        orders, spent = _divergences(noise, self.earlier)
+        _, one_round = _divergences(noise, ((self.probability, 1),))
+        return float(rdp.compute_epsilon(orders, spent + since * one_round, self.delta)[0])
+
+
+@functools.lru_cache(maxsize=16)
+def _divergences(noise_multiplier: float, spans: _Spans) -> tuple[np.ndarray, np.ndarray]:
+    """The Renyi orders, and the divergence at each of all those rounds together."""
+    import dp_accounting
+
+    gaussian = dp_accounting.GaussianDpEvent(noise_multiplier)
+    accountant = dp_accounting.rdp.RdpAccountant()
+    for probability, rounds in spans:
+        if rounds:
+            event = dp_accounting.PoissonSampledDpEvent(probability or 1.0, gaussian)
+            accountant.compose(event, rounds)
+    return accountant.orders, accountant.rdp
 
 
 def _released_by_the_run(config: RunConfig, settings: Settings) -> list[str]:

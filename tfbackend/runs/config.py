@@ -7,11 +7,12 @@ import functools
 import os
 from typing import Any
 
-from tfbackend import errors
+from tfbackend import errors, storage
 from tfbackend.beam_pipelines import runners
 from tfbackend.data.options import DataOptions
 from tfbackend.mapreduce.package import Package
 from tfbackend.rounds import arguments, cohorts
+from tfbackend.runs.experiment.origins import Origin
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,7 +24,9 @@ class RunConfig:
 
     # Fixed for the run. `Settings` and the stored package record them, and a resume must match.
     program: Any
+    program_origin: Origin
     data: Any
+    data_origin: Origin
     data_options: DataOptions
     clients_per_round: int | None
     seed: int | None
@@ -31,8 +34,11 @@ class RunConfig:
 
     # Free to change from one launch to the next.
     rounds: int
+    new_data: bool
     evaluation: Any
+    eval_origin: Origin
     eval_data: Any
+    eval_data_origin: Origin
     eval_every: int
     delta: float | None
     max_failed_fraction: float
@@ -61,8 +67,21 @@ class RunConfig:
             )
         if (self.evaluation is None) != (self.eval_data is None):
             raise errors.InputError(
-                "--eval and --eval_data go together: a program and its clients."
+                "--eval and --eval_data go together: a program and its clients. In Python they are "
+                "`evaluation` and `eval_data`."
             )
+        if self.xla not in (None, True, False):
+            raise errors.InputError(f"xla is True, False or None for auto, not {self.xla!r}.")
+        arguments.check_one_store(data=self.data, eval_data=self.eval_data)
+
+    @property
+    def data_sources(self) -> list[str]:
+        """The data as the run records it."""
+        return _sources(self.data, self.data_origin)
+
+    @property
+    def eval_data_sources(self) -> list[str]:
+        return [] if self.eval_data is None else _sources(self.eval_data, self.eval_data_origin)
 
     @functools.cached_property
     def package(self) -> Package:
@@ -88,6 +107,10 @@ class RunConfig:
         """How many of the newest checkpoints stay; None for all."""
         # Two leave one to go back to, should the newest be damaged.
         return self.keep_checkpoints or (self.keep_every and 2)
+
+
+def _sources(data: Any, origin: Origin) -> list[str]:
+    return [storage.absolute(path) for path in arguments.paths_in(data)] or [str(origin)]
 
 
 def _as_package(program: Any) -> Package:

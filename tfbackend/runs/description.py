@@ -59,6 +59,12 @@ def of_package(run: Run) -> Facts:
     return facts | {"stages": stages, "since_round": None}
 
 
+def fingerprint(run: Run) -> str:
+    """That of the run's package. It needs no TensorFlow, even if the run has no description."""
+    reader = package_files.Reader(storage.join(run.path, directory.PACKAGE))
+    return reader.parse(package_files.MANIFEST, json.loads).get("fingerprint", "")
+
+
 def _recorded(folder: directory.RunFolder) -> Facts | None:
     def checked(package: Facts, checksum: str) -> Facts | None:
         return package if checksum == _checksum(package) else None

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import inspect
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tfbackend import errors, storage
@@ -13,12 +15,29 @@ from tfbackend.beam_pipelines import runners
 from tfbackend.rounds import arguments, steps
 from tfbackend.runs import directory, metrics_log, monitor, reader, recovery, setup, weights
 from tfbackend.runs.config import RunConfig
+from tfbackend.runs.experiment import data_changes, launches, origins, training
 from tfbackend.runs.plan import RunPlan
 
 if TYPE_CHECKING:
     from tfbackend.beam_pipelines.launcher import Launcher
 
 _LOGGER = logging.getLogger(__name__)
+
+_GRAPPLER_ADVICE = "Give `Package.from_process` a grappler_config, and run that package."
+_RUNNER_ADVICE = 'Give a runner and its options as pipeline_options=["--runner=inline"].'
+# For the flags of `tfbackend run` that are no keyword here.
+_KEYWORD_ADVICE = {
+    "eval": "The flag --eval is the keyword `evaluation`.",
+    "set": 'The flag --set is the keyword `settings`, as in settings={"learning_rate": 0.1}.',
+    "json": "The run that is returned holds what --json prints.",
+    "tensorboard": "Only the command writes TensorBoard's files. Here, use `on_round`.",
+    "grappler_config": _GRAPPLER_ADVICE,
+    "disable_meta_optimizer": _GRAPPLER_ADVICE,
+    "shared_filesystem": f"Add --experiments={runners.SHARED_FILESYSTEM} to pipeline_options.",
+    "runner_logs": "Beam's log goes to Python's `logging`.",
+    "runner": _RUNNER_ADVICE,
+    "": f"Give a program's own arguments as `settings`. {_RUNNER_ADVICE}",
+}
 
 
 def run_rounds(
@@ -27,6 +46,8 @@ def run_rounds(
     rounds: int,
     out: storage.Path,
     *,
+    settings: Mapping[str, Any] | None = None,
+    new_data: bool = False,
     clients_per_round: int | None = None,
     seed: int | None = None,
     initial_state: storage.Path | None = None,
@@ -51,16 +72,20 @@ def run_rounds(
     `tfbackend run` with their names mean.
 
     Args:
-        program: A `mapreduce.Package`, its path, or anything that `Package.from_process` takes.
+        program: A `mapreduce.Package`, its path, anything that `Package.from_process` takes, or a
+            function that returns one of these.
         data: A store; tables, with `client_column`; a `ClientData`; or a mapping from id to data.
         rounds: The total, counting rounds that are already committed.
         out: The run's folder.
+        settings: As `--set`: keyword arguments for the programs and data that are functions. If
+            `program` is built already, they are recorded as those that it was built with.
+        new_data: Lets the run go on over other data than it had.
         clients_per_round: The cohort's size; for a private process, its expected size.
         seed: Fixes the cohorts and the clients' random work, but never privacy noise.
         initial_state: Another run, whose last state or model a new run starts from.
         evaluation: A program, given like `program`, that evaluates the current model.
         eval_data: Its clients, given like `data`. All of them take part.
-        eval_every: How many rounds lie between evaluations.
+        eval_every: How many rounds lie between evaluations. The last round is evaluated too.
         delta: The delta at which a private run's epsilon is logged; by default 1e-5.
         max_failed_fraction: The share of a cohort that may fail and be left out.
         keep_checkpoints: How many of the newest checkpoints to keep; by default, all.
@@ -76,19 +101,28 @@ def run_rounds(
 
     Raises:
         InputError: An argument cannot be used, or the run in `out` was started with others.
-        RunError: A round failed. Those before it are committed.
+        RunError: A round failed, and those before it are committed; or no client trained.
     """
-    advice = ' Give a runner and its options as pipeline_options=["--runner=inline"].'
+    parameters = inspect.signature(run_rounds).parameters
+    options = arguments.data_options("run_rounds", data_options, _KEYWORD_ADVICE, parameters)
+    trained, evaluated, clients, held_out = origins.build(
+        [program, evaluation], [data, eval_data], settings
+    )
     config = RunConfig(
-        program=program,
-        data=data,
-        data_options=arguments.data_options("run_rounds", data_options, advice),
+        program=trained.value,
+        program_origin=trained.origin,
+        data=clients.value,
+        data_origin=clients.origin,
+        data_options=options,
         clients_per_round=clients_per_round,
         seed=seed,
         initial_state=None if initial_state is None else storage.absolute(initial_state),
         rounds=rounds,
-        evaluation=evaluation,
-        eval_data=eval_data,
+        new_data=new_data,
+        evaluation=evaluated.value,
+        eval_origin=evaluated.origin,
+        eval_data=held_out.value,
+        eval_data_origin=held_out.origin,
         eval_every=eval_every,
         delta=delta,
         max_failed_fraction=max_failed_fraction,
@@ -115,18 +149,57 @@ def run_rounds(
         try:
             run = stack.enter_context(setup.open_run(folder, config))
             history = recovery.History(folder, config)
+            run = _settle_data(run, config, history)
+            if history.rounds < rounds or not _is_recorded_as_finished(folder, history.rounds):
+                stack.enter_context(launches.recorded(run.lease, _launch(run, config, history)))
         except OSError as error:
             if isinstance(error, PermissionError | NotADirectoryError | FileNotFoundError):
                 raise errors.InputError(steps.describe_os_error(error)) from error
             raise errors.RunError(steps.describe_os_error(error)) from error
-        if history.rounds >= rounds:
-            _LOGGER.info("Nothing to do: %s already has %d rounds.", out, history.rounds)
-        else:
-            if history.rounds:
-                _LOGGER.info("Resuming %s after round %d.", out, history.rounds)
+        done = history.rounds
+        if done < rounds:
+            if done:
+                _LOGGER.info("Resuming %s after round %d.", out, done)
             plan = RunPlan(folder, config, launcher, run, history.discarded)
             monitor.JobMonitor(plan, run.lease, history, on_round).run(launcher)
-    return reader.load_run(out)
+        result = reader.load_run(out)
+        training.check(result.records, run.settings.data_of(result.rounds).first_round)
+        if done >= rounds:
+            _LOGGER.info("Nothing to do: %s already has %d rounds.", out, done)
+            if evaluation is not None and done and "eval" not in result.records[-1]:
+                _LOGGER.warning("Round %d stays unevaluated: --eval acts on new rounds.", done)
+    return result
+
+
+def _settle_data(run: setup.OpenRun, config: RunConfig, history: recovery.History) -> setup.OpenRun:
+    """Records a change of data, now that it is known which round comes next."""
+    folder, done = run.lease.folder, history.rounds
+    if done < config.rounds:
+        settings = data_changes.record(folder, run.settings, run.data, done, history.discarded)
+        return dataclasses.replace(run, settings=settings)
+    if not run.settings.data_of(done).has_data_of(run.data):
+        raise errors.InputError(
+            f"{folder.path} already has {done} rounds, so none would use the new data. --rounds is "
+            f"the total: ask for more than {done}."
+        )
+    return run
+
+
+def _is_recorded_as_finished(folder: directory.RunFolder, rounds: int) -> bool:
+    last = launches.newest(folder)
+    return last is not None and last.status == launches.FINISHED and last.target_rounds <= rounds
+
+
+def _launch(run: setup.OpenRun, config: RunConfig, history: recovery.History) -> launches.Launch:
+    return launches.Launch(
+        holder=run.lease.holder.name,
+        first_round=history.rounds + 1,
+        target_rounds=int(config.rounds),
+        evaluation=None if config.evaluation is None else str(config.eval_origin),
+        eval_data=config.eval_data_sources,
+        versions=launches.versions(),
+        started=launches.now(),
+    )
 
 
 def _launcher(

@@ -10,6 +10,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import socket
+import threading
+import time
 import urllib.parse
 import uuid
 from collections.abc import Iterator
@@ -21,6 +23,9 @@ from tfbackend.runs import directory
 
 # A process's start time, as the system reports it, moves a little when the clock is adjusted.
 _START_TOLERANCE_SECONDS = 5
+# A reader on another machine cannot see the process, so it goes by a file that is kept fresh.
+_HEARTBEAT_SECONDS = 30
+_LONGEST_SILENCE_SECONDS = 300
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +90,27 @@ class Lease:
         """The file that must exist for this launch's workers to go on."""
         return storage.join(self.scratch, "permit")
 
+    @property
+    def heartbeat(self) -> str:
+        return storage.join(self.scratch, "heartbeat")
+
+    def target_rounds(self) -> int | None:
+        """How many rounds the launch was asked for."""
+        try:
+            return int(storage.read_bytes(self.file))
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def seems_alive(self) -> bool:
+        """A guess that is good enough for a status, though not for taking the run."""
+        if self.holder.host == socket.gethostname():
+            return not self.holder.is_known_dead()
+        try:
+            sign = self.heartbeat if storage.exists(self.heartbeat) else self.file
+            return time.time() - storage.modified(sign) < _LONGEST_SILENCE_SECONDS
+        except OSError:
+            return False
+
     def is_held(self) -> bool:
         """False once another launch has taken the run over."""
         return storage.exists(self.file)
@@ -94,14 +120,20 @@ class Lease:
         storage.delete(self.fence)
 
 
+def live(folder: directory.RunFolder) -> list[Lease]:
+    """The leases on a run whose launches seem to be alive."""
+    return [lease for h in _holders(folder) if (lease := Lease(folder, h)).seems_alive()]
+
+
 @contextlib.contextmanager
-def hold(folder: directory.RunFolder, take_over: bool) -> Iterator[Lease]:
+def hold(
+    folder: directory.RunFolder, take_over: bool, target_rounds: int | None = None
+) -> Iterator[Lease]:
     """Holds a run. Raises `InputError` if a launch that may be alive does, unless taking over."""
     lease = Lease(folder, Holder.this_launch())
     try:
-        storage.write_bytes(lease.file, b"")
-        names = storage.list_names(folder.file(directory.LEASES))
-        others = [h for h in map(Holder.from_name, names) if h is not None and h != lease.holder]
+        storage.write_bytes(lease.file, b"" if target_rounds is None else b"%d" % target_rounds)
+        others = [holder for holder in _holders(folder) if holder != lease.holder]
         for other in others:
             if not (take_over or other.is_known_dead()):
                 raise errors.InputError(
@@ -115,8 +147,32 @@ def hold(folder: directory.RunFolder, take_over: bool) -> Iterator[Lease]:
         with contextlib.suppress(OSError):  # A stopped job may still be writing there.
             storage.delete(folder.file(directory.SCRATCH))
         storage.write_bytes(lease.fence, b"")
-        yield lease
+        with _beating(lease):
+            yield lease
     finally:
         with contextlib.suppress(OSError):
             storage.delete(lease.scratch)
         storage.delete(lease.file)
+
+
+def _holders(folder: directory.RunFolder) -> list[Holder]:
+    names = storage.list_names(folder.file(directory.LEASES))
+    return [holder for holder in map(Holder.from_name, names) if holder is not None]
+
+
+@contextlib.contextmanager
+def _beating(lease: Lease) -> Iterator[None]:
+    done = threading.Event()
+
+    def beat() -> None:
+        while not done.wait(_HEARTBEAT_SECONDS):
+            with contextlib.suppress(OSError):
+                storage.write_bytes(lease.heartbeat, b"")
+
+    thread = threading.Thread(target=beat, name="tfbackend-heartbeat", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

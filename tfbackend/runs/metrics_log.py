@@ -16,6 +16,7 @@ from tfbackend.language import types
 Record = dict[str, Any]
 
 _MAX_INLINE_VALUES = 10_000
+_MAX_PADDING = 4  # As a multiple of the size that strings have when they are joined.
 
 # Stores the bytes of the .npy file for the leaf at an index, and returns the file's name.
 SaveTensor = Callable[[int, bytes], str]
@@ -52,9 +53,25 @@ def _value(
         array = array.astype(np.float32)
     if array.size <= _MAX_INLINE_VALUES:
         return _plain(array.tolist())
+    arrays = _strings(array) if array.dtype == object else {"file": array}
+    return {key: save(index, _npy(part)) for key, part in arrays.items()}
+
+
+def _strings(array: np.ndarray) -> dict[str, np.ndarray]:
+    """NumPy pads each string to the longest, and takes zeros at the end of one for padding."""
+    strings = array.ravel().tolist()
+    lengths = np.fromiter(map(len, strings), np.int64)
+    is_compact = lengths.max() <= _MAX_PADDING * (lengths.mean() + lengths.itemsize)
+    if is_compact and not any(string.endswith(b"\0") for string in strings):
+        return {"file": array.astype(np.bytes_)}
+    joined = np.frombuffer(b"".join(strings), np.uint8)
+    return {"file": joined, "ends": lengths.cumsum().reshape(array.shape)}
+
+
+def _npy(array: np.ndarray) -> bytes:
     stream = io.BytesIO()
-    np.save(stream, array.astype(np.bytes_) if array.dtype == object else array)
-    return {"file": save(index, stream.getvalue())}
+    np.save(stream, array)
+    return stream.getvalue()
 
 
 def _plain(value: Any) -> Any:

@@ -58,7 +58,7 @@ class RunPlan:
             self._evaluation = self._rounds(config.eval_package, path, store, everyone)
         self._accountant = None
         if run is not None:
-            _warn_of_another_cohort_size(config, run.settings.population)
+            _warn_of_another_cohort_size(config, run.data.population)
             self._accountant = PrivacyAccountant.of(config, run.settings, package, discarded)
 
     @property
@@ -72,7 +72,8 @@ class RunPlan:
             training, evaluation = self._training(number), None
             yield steps.Begin(self.folder, training)
             yield from steps_of(training)
-            if self._evaluation is not None and number % self.config.eval_every == 0:
+            is_due = number % self.config.eval_every == 0 or number == self.config.rounds
+            if self._evaluation is not None and is_due:
                 evaluation = self._evaluation(number)
                 yield steps.BeginEvaluation(training, evaluation)
                 yield from steps_of(evaluation)

@@ -9,14 +9,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfbackend import errors, folders, storage
-from tfbackend.beam_pipelines import partition
-from tfbackend.data.shards import ShardReader
 from tfbackend.mapreduce.package import Package
-from tfbackend.runs import directory, same_program, settings, warm_start
+from tfbackend.rounds import worker_cache
+from tfbackend.rounds.values import Leaves
+from tfbackend.runs import directory, metrics_log, same_program, settings, warm_start
 from tfbackend.runs.config import RunConfig
 from tfbackend.runs.directory import RunFolder
+from tfbackend.runs.experiment import data_changes, launches, origins
 from tfbackend.runs.lease import Lease, hold
 from tfbackend.runs.reader import load_run
+from tfbackend.runs.settings import DataPeriod
 
 _MADE_BY_A_LAUNCH = (
     directory.SETTINGS,
@@ -26,6 +28,7 @@ _MADE_BY_A_LAUNCH = (
     directory.METRICS,
     directory.PACKAGE,
     directory.DESCRIPTION,
+    launches.FOLDER,
 )
 _STORES = (directory.DATA, directory.EVALUATION)
 
@@ -40,6 +43,7 @@ class OpenRun:
         package_path: Where workers find it.
         settings: What it was started with.
         store: The path of the clients' store.
+        data: What that store holds. Only `data_changes.record` settles from which round on.
         eval_store: That of the held-out clients' store, if this launch evaluates.
     """
 
@@ -48,6 +52,7 @@ class OpenRun:
     package_path: str
     settings: settings.Settings
     store: str
+    data: DataPeriod
     eval_store: str | None
 
 
@@ -57,10 +62,17 @@ def open_run(folder: RunFolder, config: RunConfig) -> Iterator[OpenRun]:
     folders.check_ours(folder.path, settings.FORMAT, lambda: _foreign_names(folder))
     existed = storage.exists(folder.path)
     try:
-        with hold(folder, config.take_over) as lease:
+        with hold(folder, config.take_over, config.rounds) as lease:
             # Until a round has run there is nothing to protect, and a mistake can be put right.
-            has_begun = folder.is_run() and _has_begun(folder)
-            yield _resume(lease, config) if has_begun else _create(lease, config)
+            if not (folder.is_run() and _has_begun(folder)):
+                yield _create(lease, config)
+                return
+            try:
+                yield _resume(lease, config)
+            finally:
+                with contextlib.suppress(OSError):
+                    if lease.is_held():
+                        data_changes.remove_old_copies(folder, config)
     finally:
         _remove_empty_folders(folder, existed)
 
@@ -90,7 +102,8 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
     storage.write_bytes(folder.file(directory.UNFINISHED), b"", durable=True)
     try:
         _delete(folder, _MADE_BY_A_LAUNCH)
-        reader = _prepare(config.data, folder.file(directory.DATA), package, config, replace=True)
+        own_store = folder.file(directory.DATA)
+        reader = data_changes.prepare(config.data, own_store, package, config, replace=True)
         config.sampling.check(len(reader.store))
         eval_store = _prepare_evaluation(folder, config)
         package.save(folder.file(directory.PACKAGE))
@@ -103,6 +116,14 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
             reader.store.path,
             reader.store.fingerprint,
             len(reader.store),
+            data_sources=config.data_sources,
+            initial_round=None if parent is None else parent.rounds,
+            program=config.program_origin.name,
+            program_settings=config.program_origin.settings,
+            program_defaults=config.program_origin.defaults,
+            hyperparameters=_hyperparameters(package, state),
+            created=launches.now(),
+            versions=launches.versions(),
         )
         started.write(folder)
     except BaseException:
@@ -110,9 +131,17 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
             _delete(folder, (*_MADE_BY_A_LAUNCH, *_STORES, directory.UNFINISHED))
         raise
     storage.delete(folder.file(directory.UNFINISHED))
-    return OpenRun(
-        lease, package, folder.file(directory.PACKAGE), started, reader.store.path, eval_store
-    )
+    path = folder.file(directory.PACKAGE)
+    return OpenRun(lease, package, path, started, reader.store.path, started.periods[0], eval_store)
+
+
+def _hyperparameters(package: Package, state: Leaves) -> Any:
+    """They tell runs apart even when nothing is known of the programs' settings."""
+    if package.get_hparams is None:
+        return None
+    values = worker_cache.run_graph(package, "get_hparams", state)
+    result_type = package.get_hparams.type_signature.result
+    return metrics_log.to_json(values, result_type, save=lambda index, data: "not kept")
 
 
 def _resume(lease: Lease, config: RunConfig) -> OpenRun:
@@ -120,54 +149,57 @@ def _resume(lease: Lease, config: RunConfig) -> OpenRun:
     started = settings.Settings.read(folder)
     path = folder.file(directory.PACKAGE)
     package = Package.load(path)
-    if not same_program.could_be_same(package, config.package):
-        raise _refusal(folder, "another program, or with other Grappler options")
-    was = {"seed": started.seed, "clients_per_round": started.clients_per_round, **started.reading}
-    now = {
-        "seed": config.sampling.seed,
-        "clients_per_round": config.sampling.clients_per_round,
-        **settings.reading_options(config.data_options),
-    }
-    if config.initial_state is not None:
-        was["initial_state"], now["initial_state"] = started.initial_state, config.initial_state
-    for name, value in now.items():
-        if value != was[name]:
-            raise _refusal(
-                folder, f"{_flag(name, was[name])}, and this launch has {_flag(name, value)}"
-            )
-
-    own_store = folder.file(directory.DATA)
-    had_own_store = storage.exists(own_store)
-    clients = _prepare(config.data, own_store, package, config, replace=False)
-    store = clients.store
-    if store.fingerprint != started.data_fingerprint:
-        if not had_own_store:
-            storage.delete(own_store)
-        raise _refusal(folder, f"other data: the {started.population:,} clients of {started.data}")
+    _check_program(folder, started, package, config)
+    _check_flags(folder, started, config)
+    clients, data = data_changes.find(folder, started, package, config)
     if package.fingerprint != config.package.fingerprint:
         if not same_program.rounds_agree(package, config.package, folder, clients):
             raise _refusal_after_trial(folder)
         # This release's graphs run. The stored ones stay, so that a kill cannot spoil them.
         package, path = config.package, storage.join(lease.scratch, directory.PACKAGE)
         package.save(path)
-    return OpenRun(lease, package, path, started, store.path, _prepare_evaluation(folder, config))
+    eval_store = _prepare_evaluation(folder, config)
+    started.update(folder)  # An older release must not read the rounds that this one commits.
+    return OpenRun(lease, package, path, started, clients.store.path, data, eval_store)
 
 
-def _prepare(
-    data: Any, out: str, package: Package, config: RunConfig, replace: bool
-) -> ShardReader:
-    options = config.data_options
-    path = partition.prepare_store(
-        data, out, package.client_type, options, config.pipeline_options, replace=replace
-    )
-    return ShardReader(path, package.client_type, options)
+def _check_program(
+    folder: RunFolder, started: settings.Settings, stored: Package, config: RunConfig
+) -> None:
+    could_be_same = same_program.could_be_same(stored, config.package)
+    was = origins.Origin(started.program or "", started.program_settings, started.program_defaults)
+    # A setting may change the initial weights alone, which no fingerprint covers.
+    difference = origins.difference(was, config.program_origin, with_defaults=not could_be_same)
+    if difference is not None:
+        raise _refusal(folder, difference)
+    if not could_be_same:
+        name = f" ({was})" if was.name and str(was) != str(config.program_origin) else ""
+        raise _refusal(folder, f"another program{name}, or with other Grappler options")
+
+
+def _check_flags(folder: RunFolder, started: settings.Settings, config: RunConfig) -> None:
+    reading = settings.reading_options(config.data_options)
+    readings = [period.reading for period in data_changes.expected(folder, started)]
+    was: dict[str, Any] = {"seed": started.seed, "clients_per_round": started.clients_per_round}
+    was |= reading if reading in readings else readings[0]
+    sampling = config.sampling
+    now = {"seed": sampling.seed, "clients_per_round": sampling.clients_per_round, **reading}
+    if config.initial_state is not None:
+        was["initial_state"], now["initial_state"] = started.initial_state, config.initial_state
+    for name, value in now.items():
+        # New tables may have other columns and gaps. A batch's size belongs to the training.
+        is_of_the_data = name in reading and name != "batch_size"
+        if value != was[name] and not (is_of_the_data and config.new_data):
+            difference = f"{_flag(name, was[name])}, and this launch has {_flag(name, value)}"
+            advice = ". To read the data in this way from now on, add --new_data" * is_of_the_data
+            raise _refusal(folder, difference + advice)
 
 
 def _prepare_evaluation(folder: RunFolder, config: RunConfig) -> str | None:
     if config.eval_package is None:
         return None
     out = folder.file(directory.EVALUATION, directory.DATA)
-    reader = _prepare(config.eval_data, out, config.eval_package, config, replace=True)
+    reader = data_changes.prepare(config.eval_data, out, config.eval_package, config, replace=True)
     path = folder.file(directory.EVALUATION, directory.PACKAGE)
     storage.delete(path)
     config.eval_package.save(path)

@@ -2,7 +2,7 @@
 
 For a package: its types and stages, the bytes that each client receives and sends, whether
 the fast path applies, each graph's size before and after Grappler, and any op that reads
-or writes files. None of its graphs is run.
+or writes files. None of its graphs is run. For a run: also its status and what it was given.
 
 Example:
   tfbackend describe package
@@ -12,7 +12,6 @@ Example:
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import json
 import os
 import textwrap
@@ -48,7 +47,8 @@ def execute(args: argparse.Namespace) -> int:
     elif facts["kind"] == "store":
         print(partition.format_description(facts))
     else:
-        print("\n".join(_run_lines(facts) if facts["kind"] == "run" else _package_lines(facts)))
+        lines = _run_lines(facts) if facts["kind"] == "run" else _package_lines(facts)
+        print(wording.harmless("\n".join(lines)))
     return 0
 
 
@@ -58,12 +58,16 @@ def describe(source: Package | storage.Path) -> dict[str, Any]:
     The key `kind` is "package", "store" or "run". None of a package's graphs is run.
     """
     # Each kind needs other heavy modules, and `--help` needs none.
-    from tfbackend.runs import reader
+    from tfbackend.runs import directory, reader
 
     if not isinstance(source, str | os.PathLike):
         return _package_facts(source)
     if reader.is_run(source):
         return _run_facts(reader.load_run(source))
+    if storage.is_file(storage.join(source, directory.UNFINISHED)):
+        from tfbackend.tools import run_facts
+
+        return run_facts.without_rounds(source)
     if package_files.is_package(source):
         return _package_facts(source)
     if manifest.is_store(source):
@@ -89,28 +93,21 @@ def _package_facts(source: Package | storage.Path) -> dict[str, Any]:
 
 def _run_facts(run: Run) -> dict[str, Any]:
     from tfbackend.runs import description
+    from tfbackend.tools import run_facts
 
-    return {
-        "kind": "run",
-        "path": run.path,
-        "rounds": run.rounds,
-        "seconds": sum(record["seconds"] for record in run.records),
-        "checkpointed_rounds": run.checkpointed_rounds,
-        "settings": dataclasses.asdict(run.settings),
-        "last_round": run.records[-1] if run.records else None,
-        "package": description.of_package(run),
-    }
+    return run_facts.of(run) | {"package": description.of_package(run)}
 
 
 def _run_lines(run: Facts) -> Iterator[str]:
-    settings, kept = run["settings"], run["checkpointed_rounds"]
+    from tfbackend.tools import run_facts
+
     yield _row("Run", run["path"])
-    yield _row("Rounds", f"{run['rounds']:,}, in {wording.duration(run['seconds'])}")
-    yield _row("Data", f"{settings['data']} ({wording.count(settings['population'], 'client')})")
-    yield _row("Clients a round", settings["clients_per_round"] or "all")
-    yield _row("Seed", "none" if settings["seed"] is None else settings["seed"])
-    if settings["initial_state"]:
-        yield _row("Started from", settings["initial_state"])
+    if "package" not in run:
+        yield _row("Status", f"{run['status']}, before its data and its program were stored")
+        return
+    for label, text in (run_facts.progress(run) | run_facts.choices(run)).items():
+        yield _row(label, text)
+    kept = run["checkpointed_rounds"]
     yield _row("Checkpoints", f"{len(kept):,}, of rounds {kept[0]} to {kept[-1]}" if kept else 0)
     for key in ("output", "eval", "failed_clients", "privacy"):
         if key in (run["last_round"] or {}):
@@ -178,4 +175,4 @@ def _graph_lines(graphs: Facts) -> Iterator[str]:
 
 def _row(label: str, value: object) -> str:
     text = wording.shortened(str(value), _LONGEST_VALUE)
-    return f"{label:<{_LABEL_WIDTH}}{wording.printable(text)}"
+    return f"{wording.printable(label):<{_LABEL_WIDTH - 1}} {wording.printable(text)}"

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import argparse
 import difflib
+import logging
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from tfbackend import errors
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+_FLAG = re.compile(r"-[^\d.]")
+
+_LOGGER = logging.getLogger(__name__)
 
 
 def positive_int(text: str) -> int:
@@ -73,6 +78,7 @@ class Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         self._beam_options = beam_options
+        self._given: dict[str, str] = {}
 
     @property
     def flags(self) -> dict[str, argparse.Action]:
@@ -92,22 +98,50 @@ class Parser(argparse.ArgumentParser):
         if unchecked and not self._beam_options:
             self._refuse("This command starts no runner, so nothing may follow `--`.")
 
+        self._given = {}
         own: list[str] = []
         for_beam: list[str] = []
         switches: dict[str, bool] = {}
+        has_positional, spare = False, None
         while words:
             word = words.pop(0)
             name = word.partition("=")[0]
             if switch := self._read_switch(word):
                 switches.update(switch)
-            elif name in self.flags or not name.startswith("--"):
-                own.append(word)
-            else:
+            elif name in self.flags:
+                values = self._take_values(self.flags[name], word, words)
+                own += [f"{name}={value}" for value in values] or [word]
+                spare = len(own) - 1 if len(values) > 1 else spare
+            elif name.startswith("--"):
                 for_beam += self._take_beam_flag(word, words)
+            else:
+                own.append(word)
+                has_positional = True
+        if spare is not None and not has_positional:  # As in `--data events.csv package`.
+            own[spare] = own[spare].partition("=")[2]
 
         args = self.parse_intermixed_args(own)
         vars(args).update(switches, runner_args=for_beam + unchecked)
         return args
+
+    def _take_values(self, action: argparse.Action, word: str, rest: list[str]) -> list[str]:
+        """A declared flag's values, of which those that follow it are taken off `rest`."""
+        name, equals, value = word.partition("=")
+        values = [value] if equals else []
+        while rest and not _FLAG.match(rest[0]) and (action.nargs == "+" or not values):
+            values.append(rest.pop(0))
+        if values:
+            self._check_repeat(action, name, values[0])
+        return values
+
+    def _check_repeat(self, action: argparse.Action, name: str, value: str) -> None:
+        """A later number or choice overrides, as scripts expect. A second name would be lost."""
+        earlier, self._given[action.dest] = self._given.get(action.dest, value), value
+        if earlier == value or not isinstance(action, argparse._StoreAction):
+            return
+        if action.choices is None and action.type in (None, str):
+            self._refuse(f"{name} takes one value, and is given {earlier!r} and {value!r}.")
+        _LOGGER.warning("%s is given twice: %s is used, and not %s.", name, value, earlier)
 
     def _read_switch(self, word: str) -> dict[str, bool]:
         """The setting that `--flag`, `--noflag` or `--flag=false` makes, if `word` is one."""
@@ -124,7 +158,7 @@ class Parser(argparse.ArgumentParser):
 
     def _take_beam_flag(self, word: str, rest: list[str]) -> list[str]:
         """Checks an undeclared flag against Beam's, and takes its value off `rest`."""
-        name, equals, _ = word.partition("=")
+        name, equals, value = word.partition("=")
         beam = _BeamParser(self.prog) if self._beam_options else None
         if beam is None or name not in beam.flags:
             hint = did_you_mean(name, self.flags)
@@ -136,6 +170,8 @@ class Parser(argparse.ArgumentParser):
         if not equals and beam.flags[name].nargs != 0 and rest and not rest[0].startswith("--"):
             taken.append(rest.pop(0))
         beam.parse_args(taken)
+        if equals or len(taken) > 1:
+            self._check_repeat(beam.flags[name], name, value if equals else taken[1])
         return taken
 
     def _refuse(self, message: str) -> NoReturn:

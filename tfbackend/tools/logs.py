@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 
-from tfbackend.tools import user_frames
+from tfbackend.tools import user_frames, wording
 
 
 def route(shows_all: bool = False) -> None:
@@ -30,4 +30,5 @@ class _StandardError(logging.Handler):
 
         is_ours = record.name.startswith("tfbackend.")
         if self._shows_all or is_ours or user_frames.is_users(record.pathname):
-            tqdm.tqdm.write(self.format(record), file=sys.stderr)  # Above the progress bar.
+            text = wording.harmless(self.format(record)) if is_ours else self.format(record)
+            tqdm.tqdm.write(text, file=sys.stderr)  # Above the progress bar.

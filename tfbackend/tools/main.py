@@ -2,7 +2,8 @@
 
 A command is a module of this package with a docstring (a summary, then an `Example:`),
 `add_flags(parser)` and `execute(args) -> int`. It sets `BEAM_OPTIONS = True` to accept Beam's
-flags, and imports heavy modules inside `execute`, so that `--help` is quick.
+flags, and imports heavy modules inside `execute`, so that `--help` is quick. It may have
+`on_bad_flags(words, error)`, which is called before such an error is shown.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from tfbackend import __version__, errors, native_logs
-from tfbackend.tools import flags, libraries, logs, status, user_frames
+from tfbackend.tools import flags, libraries, logs, status, stdout, user_frames, wording
 
 COMMANDS = ("package", "run", "partition", "describe", "verify", "export", "report", "serve")
 
@@ -63,6 +64,8 @@ def run(*command: str) -> NoReturn:
         # The reader, such as `head`, has what it wants. Python must not flush to it again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         exit_status = FAILED
+    finally:
+        stdout.close_after_object()
     sys.exit(exit_status)
 
 
@@ -123,6 +126,10 @@ def _dispatch(argv: Sequence[str]) -> int:
         args = command_parser(name).parse(rest)
     except SystemExit:  # How argparse ends once it has printed the help.
         return 0
+    except errors.InputError as error:
+        if hasattr(_module(name), "on_bad_flags"):
+            _module(name).on_bad_flags(rest, error)
+        raise
     with status.shown():
         return _module(name).execute(args)
 
@@ -138,5 +145,5 @@ def _overview() -> str:
 
 
 def _complain(message: str, exit_status: int) -> int:
-    print(message, file=sys.stderr)
+    print(wording.harmless(message), file=sys.stderr)
     return exit_status

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tfbackend.runs.experiment import training
 from tfbackend.tools import wording
 
 Record = Mapping[str, Any]
@@ -16,6 +17,10 @@ Curve = dict[int, float]  # By round.
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _MAX_SPREAD_VALUES = 12  # A longer list is one array, not a metric for each element.
 _HEADLINE_WORDS = ("loss", "accuracy")
+# What a learning process reports of itself, beside the metrics that the user asked for.
+_CLIENT_WORK = "client_work"
+_SERVER_PARTS = ("distributor", "aggregator", "finalizer")
+_COUNTERS = ("num_examples", "num_batches", "rejected_clients", "update_non_finite")
 
 
 @dataclasses.dataclass
@@ -25,6 +30,16 @@ class Metric:
     path: Path
     training: Curve = dataclasses.field(default_factory=dict)
     evaluation: Curve = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Array:
+    """The newest values of a tensor that is too long to be a metric for each element."""
+
+    path: Path
+    is_evaluation: bool
+    round: int
+    values: Curve  # By index.
 
 
 def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -65,11 +80,16 @@ def curves(records: Iterable[Record], field: str) -> dict[Path, Curve]:
 
 def collect(records: Sequence[Record]) -> list[Metric]:
     """Every metric of the records, the most telling first."""
-    trained = [Metric(path, curve) for path, curve in curves(records, "output").items()]
-    found = list(trained)
+    found = [Metric(path, curve) for path, curve in curves(records, "output").items()]
+    # A loss over no examples is logged as 0, which would pass for a perfect one.
+    empty = {record["round"] for record in records if not training.has_metrics(record)}
+    for metric in found:
+        if empty and _CLIENT_WORK in metric.path and not is_bookkeeping(metric.path):
+            metric.training = {n: value for n, value in metric.training.items() if n not in empty}
+    found = [metric for metric in found if metric.training]
     for path, curve in curves(records, "eval").items():
         # An evaluation nests its numbers under other names, so the last name is what pairs them.
-        namesakes = [metric for metric in found if metric.path[-1:] == path[-1:]]
+        namesakes = [metric for metric in found if own_name(metric.path) == own_name(path)]
         if any(_same_curve(metric.evaluation, curve) for metric in namesakes):
             continue  # Learning processes repeat the round's figures as running totals.
         unpaired = [metric for metric in namesakes if not metric.evaluation]
@@ -77,13 +97,55 @@ def collect(records: Sequence[Record]) -> list[Metric]:
             max(unpaired, key=lambda metric: _shared_ending(metric.path, path)).evaluation = curve
         else:
             found.append(Metric(path, evaluation=curve))
-    return sorted(found, key=_rank)
+    return ranked(found)
+
+
+def arrays(records: Sequence[Record]) -> list[Array]:
+    """The long arrays of numbers in the last output and the last evaluation, flattened."""
+    found: list[Array] = []
+    for field in ("output", "eval"):
+        record = next((record for record in reversed(records) if field in record), {})
+        for path, leaf in leaves(record.get(field)):
+            values = [to_number(value) for value in _flat(leaf)] if isinstance(leaf, list) else []
+            curve = {index: value for index, value in enumerate(values) if value is not None}
+            array = Array(path, field == "eval", record["round"], curve)
+            if curve and len(curve) == len(values) and not any(_repeats(array, a) for a in found):
+                found.append(array)
+    return found
+
+
+def ranked(found: Sequence[Metric]) -> list[Metric]:
+    """The user's metrics first, with any loss and accuracy at their head, and bookkeeping last."""
+    rank = _ranking(found)
+    return sorted(
+        found, key=lambda m: (rank(m), len(own_name(m.path)) > 1, not _is_headline(m.path))
+    )
+
+
+def is_bookkeeping(path: Path) -> bool:
+    """Whether a number is one that a learning process keeps for itself."""
+    if _CLIENT_WORK not in path and not _is_headline(path) and set(path[:-1]) & {*_SERVER_PARTS}:
+        return True
+    return bool(path) and own_name(path)[0] in _COUNTERS
 
 
 def headline(found: Sequence[Metric], most: int) -> list[tuple[str, Metric]]:
     """The few metrics to show where there is little room, under their shortest distinct names."""
-    chosen = [metric for metric in found if _rank(metric) == _rank(found[0])][:most]
-    return [(_short_name(metric.path, chosen), metric) for metric in chosen]
+    rank = _ranking(found)
+    return named([metric for metric in found if rank(metric) == rank(found[0])][:most])
+
+
+def named(found: Sequence[Metric]) -> list[tuple[str, Metric]]:
+    """Each metric under the shortest name that tells it from the others."""
+    return [(_short_name(metric.path, found), metric) for metric in found]
+
+
+def own_name(path: Path) -> Path:
+    """The last name in a path, with any indices after it."""
+    start = len(path) - 1
+    while start > 0 and path[start].isdigit():
+        start -= 1
+    return path[start:]
 
 
 def name(path: Path) -> str:
@@ -100,6 +162,14 @@ def epsilon_text(privacy: Record) -> str:
     """Epsilon, which is the word "unknown" when the mechanism is."""
     epsilon = to_number(privacy.get("epsilon"))
     return "unknown" if epsilon is None else wording.number(epsilon)
+
+
+def privacy_text(privacy: Record) -> str:
+    """Epsilon with its assumptions."""
+    text = epsilon_text(privacy)
+    if privacy.get("delta") is not None:
+        text += f" at delta {privacy['delta']:g}"
+    return f"{text} (sampling: {privacy['sampling']})" if privacy.get("sampling") else text
 
 
 def _size(value: Any) -> int:
@@ -122,8 +192,34 @@ def _shared_ending(one: Path, other: Path) -> int:
     return length
 
 
-def _rank(metric: Metric) -> int:
-    return 0 if any(word in name(metric.path[-1:]).lower() for word in _HEADLINE_WORDS) else 1
+def _flat(value: Any) -> Iterator[Any]:
+    for member in value:
+        yield from _flat(member) if isinstance(member, list) else [member]
+
+
+def _repeats(array: Array, other: Array) -> bool:
+    is_namesake = own_name(array.path) == own_name(other.path)
+    return other.is_evaluation and is_namesake and _same_curve(array.values, other.values)
+
+
+def _is_headline(path: Path) -> bool:
+    return any(word in name(own_name(path)).lower() for word in _HEADLINE_WORDS)
+
+
+def _ranking(found: Sequence[Metric]) -> Callable[[Metric], int]:
+    """0 for the clients' metrics and any beside a loss, 2 for bookkeeping, and 1 for the rest."""
+
+    def group(path: Path) -> Path:
+        return path[: len(path) - len(own_name(path))]
+
+    groups = {group(metric.path) for metric in found if _is_headline(metric.path)}
+
+    def rank(metric: Metric) -> int:
+        if is_bookkeeping(metric.path):
+            return 2
+        return 0 if _CLIENT_WORK in metric.path or group(metric.path) in groups else 1
+
+    return rank
 
 
 def _short_name(path: Path, beside: Sequence[Metric]) -> str:

@@ -1,10 +1,11 @@
 """Compile a program to a package, which holds TensorFlow graphs and no Python.
 
 PROGRAM is file.py:name or module:name: an iterative or learning process, a
-computation over client data alone, or a function of no arguments that returns one.
+computation over client data alone, or a function that returns one.
 
 Example:
   tfbackend package program.py:process --out package
+  tfbackend package program.py:process --set learning_rate=0.1 --out package
   tfbackend package --initialize initialize.pb --next next.pb --out package
 """
 
@@ -16,7 +17,8 @@ from typing import TYPE_CHECKING, Any
 
 from tfbackend import errors, storage
 from tfbackend.mapreduce import package_files
-from tfbackend.tools import grappler_flags, programs, wording
+from tfbackend.tools import programs, wording
+from tfbackend.tools.shared_flags import grappler_flags, set_flag
 
 if TYPE_CHECKING:
     from tfbackend.language.computation import Computation
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("program", metavar="PROGRAM", nargs="?", help="the program to compile")
     parser.add_argument("--out", metavar="PACKAGE", required=True, help="the folder to write")
+    set_flag.add_flag(parser)
     group = parser.add_argument_group("in place of PROGRAM, Computation protos from TFF or from us")
     group.add_argument("--initialize", metavar="FILE", help="the initial state, if there is one")
     group.add_argument("--next", metavar="FILE", help="the round")
@@ -37,6 +40,8 @@ def execute(args: argparse.Namespace) -> int:
         raise errors.InputError(
             "Give either a PROGRAM, such as program.py:process, or --initialize and --next."
         )
+    if args.program is None and args.set:
+        raise errors.InputError("--set is for a PROGRAM's function. Protos are built already.")
     if args.program is not None and storage.is_folder(args.program):
         raise errors.InputError(f"{args.program} is a folder. Write PROGRAM as file.py:name.")
     package_files.FOLDER.check_replaceable(args.out)
@@ -44,7 +49,8 @@ def execute(args: argparse.Namespace) -> int:
     if args.program is None:
         package = _from_protos(args.initialize, args.next, config)
     else:
-        package = programs.compile_program(args.program, config)
+        loader = programs.Loader(set_flag.settings(args), [args.program])
+        package = loader.compile(args.program, config).value
     package.save(args.out)
 
     stages = wording.count(len(package.staged.stages), "stage")

@@ -15,7 +15,9 @@ import itertools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from tfbackend.tools import data_flags, programs, runner_flags, wording
+from tfbackend import errors
+from tfbackend.tools import programs, wording
+from tfbackend.tools.shared_flags import data_flags, runner_flags, set_flag
 
 if TYPE_CHECKING:
     from tfbackend.language import types
@@ -31,9 +33,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="STORE", help="the folder to write")
     parser.add_argument(
         "--package",
-        metavar="PACKAGE",
-        help="check the cells now, and store them in the types that this package declares",
+        metavar="PACKAGE|PROGRAM",
+        help="check the cells now, and store them in the types that this program declares",
     )
+    set_flag.add_flag(parser)
     data_flags.add_flags(parser)
     runner_flags.add_flags(parser)
 
@@ -47,7 +50,7 @@ def execute(args: argparse.Namespace) -> int:
         args.tables,
         args.out,
         data_flags.options(args),
-        client_type=_client_type(args.package),
+        client_type=_client_type(args),
         pipeline_options=runner_flags.pipeline_options(args),
     )
     if store is None:
@@ -77,8 +80,13 @@ def format_description(store: Mapping[str, Any]) -> str:
     if len(shown) < len(store["columns"]):
         lines.append(f"  and {len(store['columns']) - len(shown):,} more")
     lines += [f"Note             {wording.printable(note)}" for note in store["notes"]]
-    return "\n".join(lines)
+    return wording.harmless("\n".join(lines))
 
 
-def _client_type(package: str | None) -> types.Type | None:
-    return None if package is None else programs.load_package(package).client_type
+def _client_type(args: argparse.Namespace) -> types.Type | None:
+    if args.package is None:
+        if args.set:
+            raise errors.InputError("--set is for a PROGRAM's function. Give that as --package.")
+        return None
+    loader = programs.Loader(set_flag.settings(args), [args.package])
+    return loader.package(args.package).value.client_type

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import importlib
 import importlib.util
 import inspect
+import itertools
+import logging
 import os
 import pathlib
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tfbackend import errors, waits
+from tfbackend import errors, storage, waits
+from tfbackend.mapreduce import package_files
+from tfbackend.runs.experiment import origins
+from tfbackend.runs.experiment.origins import Built, Origin, Recipe
 from tfbackend.tools import flags, user_frames
 
-if TYPE_CHECKING:
-    from tfbackend.mapreduce.package import Package
+_LOGGER = logging.getLogger(__name__)
 
 _DOTTED_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _SPEC = re.compile(rf"(?P<source>.+\.py|{_DOTTED_NAME}):(?P<name>{_DOTTED_NAME})")
@@ -35,6 +40,92 @@ def is_spec(text: str) -> bool:
 
 def load_object(spec: str) -> Any:
     """Imports what `file.py:name` or `module:name` names. A function is called for its result."""
+    return _build(Recipe(spec, _find(spec), is_program=False), None).value
+
+
+class Loader:
+    """Loads a command's programs and data, and gives each function the settings that it takes.
+
+    Args:
+        settings: The values of `--set`. One that nothing takes is refused here.
+        programs: Each PROGRAM or PACKAGE of the command, the main one first.
+        data: Each of its DATA arguments.
+    """
+
+    def __init__(
+        self, settings: Mapping[str, Any], programs: Sequence[str], data: Sequence[str] = ()
+    ) -> None:
+        self._settings = settings
+        named = [(text, True) for text in programs] + [(text, False) for text in data]
+        origins.check_known(settings, itertools.starmap(_recipe, named))
+        if settings and not (main := _recipe(programs[0], is_program=True)).is_function:
+            _LOGGER.warning(
+                "%s is built already, so --set changes only the other functions.", main.name
+            )
+
+    def program(self, spec: str) -> Built:
+        """Imports a PROGRAM, which traces it."""
+        with waits.on(f"Tracing {spec}"):
+            return _build(Recipe(spec, _find(spec), is_program=True), self._settings)
+
+    def package(self, source: str, grappler_config: Any = None) -> Built:
+        """Loads a PACKAGE, or compiles a PROGRAM into one."""
+        if _names_code(source):
+            return self.compile(source, grappler_config)
+
+        from tfbackend.mapreduce.package import Package
+
+        return Built(Package.load(source), Origin(storage.absolute(source)))
+
+    def compile(self, spec: str, grappler_config: Any = None) -> Built:
+        """Compiles a PROGRAM."""
+        program = self.program(spec)  # First, so that a wrong name need not wait for TensorFlow.
+
+        from tfbackend.mapreduce.package import Package
+
+        try:
+            package = Package.from_process(program.value, grappler_config=grappler_config)
+        except (TypeError, ValueError) as error:
+            raise errors.InputError(f"Cannot package {spec}: {error}") from error
+        return Built(package, program.origin)
+
+    def data(self, texts: Sequence[str]) -> Built:
+        """What a DATA argument stands for: the user's object, or else the paths."""
+        first, *others = texts = list({storage.absolute(text): text for text in texts}.values())
+        code = next(filter(_names_code, texts), None)
+        if code is None:
+            return Built([_Path(text) for text in texts] if others else first, Origin(first))
+        if others:
+            raise errors.InputError(
+                f"{code} names Python code, which cannot be joined with other data. Give it "
+                "alone, or give only tables."
+            )
+        with waits.on(f"Loading {code}"):
+            return _build(Recipe(code, _find(code), is_program=False), self._settings)
+
+
+class _Path(os.PathLike[str]):
+    """A list of strings may be client ids, and `pathlib` would spoil a bucket's `//`."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __fspath__(self) -> str:
+        return self._text
+
+    __str__ = __fspath__
+
+
+def _recipe(text: str, is_program: bool) -> Recipe:
+    if not _names_code(text):
+        if is_program:
+            package_files.Reader(text)  # A mistyped path is not to be called a package.
+        return Recipe(text, text, is_program)
+    with waits.on(f"{'Tracing' if is_program else 'Loading'} {text}"):
+        return Recipe(text, _find(text), is_program)
+
+
+def _find(spec: str) -> Any:
     match = _SPEC.fullmatch(spec)
     if match is None:
         raise errors.InputError(
@@ -45,43 +136,17 @@ def load_object(spec: str) -> Any:
     value: Any = _import_file(source) if source.endswith(".py") else _import_module(source)
     for part in name.split("."):
         value = _attribute(value, part, source)
-    return _call(value, spec) if _is_function(value) else value
+    return value
 
 
-def load_program(spec: str) -> Any:
-    """Imports a PROGRAM, which traces it."""
-    with waits.on(f"Tracing {spec}"):
-        return load_object(spec)
-
-
-def load_data(text: str) -> Any:
-    """What a DATA argument stands for: the user's object, or else the path as it is."""
-    if not _names_code(text):
-        return text
-    with waits.on(f"Loading {text}"):
-        return load_object(text)
-
-
-def load_package(source: str, grappler_config: Any = None) -> Package:
-    """Loads a PACKAGE, or compiles a PROGRAM into one."""
-    if _names_code(source):
-        return compile_program(source, grappler_config)
-
-    from tfbackend.mapreduce.package import Package
-
-    return Package.load(source)
-
-
-def compile_program(spec: str, grappler_config: Any = None) -> Package:
-    """Compiles a PROGRAM."""
-    program = load_program(spec)  # First, so that a wrong name need not wait for TensorFlow.
-
-    from tfbackend.mapreduce.package import Package
-
-    try:
-        return Package.from_process(program, grappler_config=grappler_config)
-    except (TypeError, ValueError) as error:
-        raise errors.InputError(f"Cannot package {spec}: {error}") from error
+def _build(recipe: Recipe, settings: Mapping[str, Any] | None) -> Built:
+    if not recipe.is_function:
+        return Built(recipe.value, Origin(recipe.name))
+    keywords = recipe.keywords(settings)
+    origin = recipe.origin(keywords)
+    with _running_users_code(f"Calling {origin}"):
+        # A copy, or one function could change the list that the next is given.
+        return Built(recipe.value(**copy.deepcopy(keywords)), origin)
 
 
 def _names_code(text: str) -> bool:
@@ -162,24 +227,6 @@ def _attribute(owner: Any, name: str, source: str) -> Any:
     ]
     hint = flags.did_you_mean(name, defined) or f" It has: {', '.join(defined[-12:]) or 'nothing'}."
     raise errors.InputError(f"{source} defines no {name!r}.{hint}")
-
-
-def _is_function(value: Any) -> bool:
-    """Computations are callable too, but they are what a function here should return."""
-    cached = hasattr(value, "cache_info")
-    return inspect.isroutine(value) or isinstance(value, functools.partial) or cached
-
-
-def _call(function: Any, spec: str) -> Any:
-    try:
-        inspect.signature(function).bind()
-    except TypeError as error:
-        raise errors.InputError(
-            f"{spec} is a Python function that needs arguments ({error}). Name a function of no "
-            "arguments, or decorate it with `tff.federated_computation` and its types."
-        ) from None
-    with _running_users_code(f"Calling {spec}"):
-        return function()
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from tfbackend import storage
+from tfbackend.runs.experiment import training
 from tfbackend.tools import metrics, report, wording
 
 if TYPE_CHECKING:
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 
 _MAX_PLAIN_LINES = 100
 _LONGEST_SILENCE_SECONDS = 10
-_MAX_SUMMARY_ROWS = 8
+_MAX_FIGURES_ON_THE_BAR = 4
+_MAX_FIGURES_ON_A_LINE = 8
+_MAX_SUMMARY_ROWS = 20
 _WIDEST_VALUE = 72
 _BAR = "round {n_fmt}/{total_fmt} |{bar}| {remaining} left{postfix}"
 
@@ -63,7 +66,8 @@ class Progress:
             return
         if "eval" in record:  # The bar keeps the newest evaluation until there is another.
             self._evaluated = [record]
-        self._bar.set_postfix_str(", ".join(_figures([*self._evaluated, record])), refresh=False)
+        figures = _figures([*self._evaluated, record], _MAX_FIGURES_ON_THE_BAR)
+        self._bar.set_postfix_str(", ".join(figures), refresh=False)
         if self._bar.n == self._done:  # The first round also compiles: it does not set the pace.
             self._bar.initial = self._bar.last_print_n = self._bar.n = record["round"]
             self._bar.unpause()
@@ -81,7 +85,8 @@ class Progress:
         if not (is_due or number == self._total or "eval" in record):
             return
         self._last_line_time = now
-        parts = [wording.count(record["clients"], "client"), *_figures([record])]
+        parts = [wording.count(record["clients"], "client")]
+        parts += _figures([record], _MAX_FIGURES_ON_A_LINE)
         first_number, first_time = self._first
         if first_number < number < self._total:  # The first round also compiles: leave it out.
             pace = (now - first_time) / (number - first_number)
@@ -93,28 +98,35 @@ def print_summary(run: Run, has_model: bool) -> None:
     """Prints how a run ended, and the command to try next."""
     records = run.records
     seconds = wording.duration(sum(record["seconds"] for record in records))
-    print(f"{wording.count(len(records), 'round')} in {seconds}, saved in {run.path}")
+    folder = wording.harmless(run.path)
+    print(f"{wording.count(len(records), 'round')} in {seconds}, saved in {folder}")
     rows = _summary_rows(records) if records else []
     width = max((len(label) for label, _ in rows), default=0)
     for label, value in rows:
         print(f"  {label:<{width}}  {value}")
 
-    path = shlex.quote(str(run.path))
-    print(f"Report: {storage.join(run.path, report.FILE)}")
+    path = shlex.quote(folder)
+    print(f"Report: {storage.join(folder, report.FILE)}")
     if has_model:
         print(f"Next: tfbackend export {path} --out saved_model")
     else:
         print(f"Next: tfbackend describe {path}")
 
 
-def _figures(records: Sequence[metrics.Record]) -> list[str]:
+def _figures(records: Sequence[metrics.Record], most: int) -> list[str]:
     """The main metrics' newest values, each with its name."""
     figures = []
-    for name, metric in metrics.headline(metrics.collect(records), most=3):
+    found = metrics.collect(records)
+    if training.why_none(records[-1]) is not None:
+        figures.append("no client trained")
+        found = [metric for metric in found if not metrics.is_bookkeeping(metric.path)]
+    for name, metric in metrics.headline(found, most):
         values = [wording.number(metrics.last(metric.training))] if metric.training else []
         if metric.evaluation:
             values.append(f"(eval {wording.number(metrics.last(metric.evaluation))})")
         figures.append(" ".join([wording.printable(name), *values]))
+    if rejected := training.rejected_clients(records[-1]):
+        figures.append(f"{rejected} rejected")
     if failed := records[-1].get("failed_clients"):
         figures.append(f"{failed} failed")
     if privacy := records[-1].get("privacy"):
@@ -126,25 +138,31 @@ def _summary_rows(records: Sequence[metrics.Record]) -> list[tuple[str, str]]:
     rows = []
     newest = records[-1]
     evaluated = [record for record in records if "eval" in record][-1:]
-    for name, metric in metrics.headline(metrics.collect([*evaluated, newest]), _MAX_SUMMARY_ROWS):
+    found = metrics.collect([*evaluated, newest])
+    idle = [reason for reason in map(training.why_none, records) if reason is not None]
+    own = [metric for metric in found if not metrics.is_bookkeeping(metric.path)]
+    shown = own if own or idle else found
+    for name, metric in metrics.named(shown[:_MAX_SUMMARY_ROWS]):
         for prefix, curve in (("", metric.training), ("eval ", metric.evaluation)):
             if curve:
                 rows.append((prefix + wording.printable(name), wording.number(metrics.last(curve))))
-    if not rows and (others := list(metrics.leaves(newest.get("output")))):
+    if len(shown) > _MAX_SUMMARY_ROWS:
+        rows.append(("...", f"{len(shown) - _MAX_SUMMARY_ROWS:,} more are in the report"))
+    if not found and (others := list(metrics.leaves(newest.get("output")))):
         for path, leaf in others[:_MAX_SUMMARY_ROWS]:
             text = wording.shortened(json.dumps(leaf, ensure_ascii=False), _WIDEST_VALUE)
             rows.append((wording.printable(metrics.name(path)), wording.printable(text)))
+    if idle:
+        last = ", the last among them" * (training.why_none(newest) is not None)
+        rows.append(
+            ("no client trained", f"in {wording.count(len(idle), 'round')}{last}: {idle[-1]}")
+        )
+    if rejected := sum(map(training.rejected_clients, records)):
+        rows.append(("rejected clients", f"{rejected:,}"))
     if failed := sum(record.get("failed_clients", 0) for record in records):
         rows.append(("failed clients", f"{failed:,}"))
     if privacy := newest.get("privacy"):
-        rows.append(("epsilon", _privacy_spent(privacy)))
+        rows.append(("epsilon", metrics.privacy_text(privacy)))
         if released := privacy.get("not_private"):
             rows.append(("not private", wording.printable("; ".join(released))))
     return rows
-
-
-def _privacy_spent(privacy: metrics.Record) -> str:
-    text = metrics.epsilon_text(privacy)
-    if privacy.get("delta") is not None:
-        text += f" at delta {privacy['delta']:g}"
-    return f"{text} (sampling: {privacy['sampling']})" if privacy.get("sampling") else text

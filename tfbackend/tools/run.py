@@ -7,6 +7,8 @@ Example:
   tfbackend run program.py:process --data events.csv --client_column user --rounds 20 --out run
   tfbackend run package --data store --rounds 500 --clients_per_round 100 --seed 1 --out run \\
       --eval program.py:evaluation --eval_data held_out --eval_every 10
+  tfbackend run program.py:process --set learning_rate=0.1 --data monday.csv tuesday.csv \\
+      --client_column user --rounds 40 --new_data --json --out run
 """
 
 from __future__ import annotations
@@ -15,19 +17,29 @@ import argparse
 import contextlib
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tfbackend import errors, waits
-from tfbackend.tools import data_flags, flags, grappler_flags, programs, runner_flags, xla_flag
+from tfbackend.tools import flags, programs, stdout
+from tfbackend.tools.shared_flags import (
+    data_flags,
+    grappler_flags,
+    runner_flags,
+    set_flag,
+    xla_flag,
+)
 
 BEAM_OPTIONS = True
+
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 # The flags that `run_rounds` takes as they are.
 _PASSED_ON = (
     "clients_per_round",
     "seed",
     "initial_state",
+    "new_data",
     "eval_every",
     "delta",
     "max_failed_fraction",
@@ -42,7 +54,11 @@ _PASSED_ON = (
 def add_flags(parser: argparse.ArgumentParser) -> None:
     """Declares the command's flags."""
     parser.add_argument("program", metavar="PACKAGE|PROGRAM", help="a package, or file.py:name")
-    parser.add_argument("--data", required=True, help="a store, tables, or file.py:name")
+    set_flag.add_flag(parser)
+    data_flags.add_source(parser, "--data", "a store, tables, or file.py:name", required=True)
+    parser.add_argument(
+        "--new_data", action="store_true", help="let the run go on over other data than it had"
+    )
     parser.add_argument(
         "--rounds",
         required=True,
@@ -71,11 +87,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--delta", type=flags.fraction, help="the delta for a private run's epsilon (default: 1e-5)"
     )
     parser.add_argument("--tensorboard", action="store_true", help="also write RUN/tensorboard")
+    parser.add_argument(
+        "--json", action="store_true", help="print one JSON object on stdout, and nothing else"
+    )
 
     evaluation = parser.add_argument_group("evaluation")
     evaluation.add_argument("--eval", metavar="PROGRAM", help="evaluates the current model")
-    evaluation.add_argument("--eval_data", metavar="DATA", help="the held-out clients")
-    _add_count(evaluation, "--eval_every", "rounds between evaluations (default: 1)")
+    data_flags.add_source(evaluation, "--eval_data", "the held-out clients")
+    _add_count(evaluation, "--eval_every", "evaluate every Nth round, and the last (default: 1)")
 
     keeping = parser.add_argument_group("checkpoints")
     _add_count(keeping, "--keep_checkpoints", "keep only the newest N (default: all)")
@@ -95,22 +114,76 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     """Runs the rounds, writes the report and prints a summary."""
+    with _terminating_as_interrupt():
+        try:
+            with stdout.diverted() if args.json else contextlib.nullcontext():
+                run = _run_and_report(args)
+        except BaseException as error:
+            _ignore_stops()  # A scheduler may signal again, and is still owed its object.
+            if args.json:
+                _print_result(args.out, args.rounds, error)
+            if isinstance(error, KeyboardInterrupt):
+                raise errors.RunError(_how_to_go_on(args.out)) from None
+            raise
+        _ignore_stops()
+        if args.json:
+            _print_result(args.out, args.rounds, dry_run=run is None)
+    return 0
+
+
+def on_bad_flags(words: Sequence[str], error: errors.InputError) -> None:
+    """Prints the object of `--json` even for a command line that cannot be read."""
+    if {"--json", "--json=true", "--json=1"} & {word.lower() for word in words}:
+        _print_result(None, None, error)
+
+
+def _run_and_report(args: argparse.Namespace) -> Any:
     if args.eval is None and args.eval_every is not None:
         raise errors.InputError("--eval_every needs --eval and --eval_data.")
     args.eval_every = args.eval_every or 1
     try:
-        with _terminating_as_interrupt():
-            run = _run(args)
-    except KeyboardInterrupt:
-        raise errors.RunError(_how_to_go_on(args.out)) from None
-    if run is not None:
-        from tfbackend.runs import description
-        from tfbackend.tools import progress, report
+        run = _run(args)
+    except errors.RunError:
+        from tfbackend.runs import reader
 
-        package = description.of_package(run)
-        report.write_report(run, package)
-        progress.print_summary(run, package["has_model"])
-    return 0
+        # The page shows what went wrong, and an older one would say that the run has finished.
+        with contextlib.suppress(OSError, errors.InputError):
+            if (failed := reader.load_run(args.out)).rounds:
+                _write_report(failed)
+        raise
+    if run is not None:
+        from tfbackend.tools import progress
+
+        progress.print_summary(run, has_model=_write_report(run)["has_model"])
+    return run
+
+
+def _write_report(run: Any) -> dict[str, Any]:
+    """Returns the facts of the run's package."""
+    from tfbackend.runs import description
+    from tfbackend.tools import report
+
+    package = description.of_package(run)
+    report.write_report(run, package)
+    return package
+
+
+def _print_result(
+    out: str | None, target: int | None, error: BaseException | None = None, dry_run: bool = False
+) -> None:
+    """The run's facts, with this launch's status: one that is refused leaves the run's as it is."""
+    from tfbackend.runs import reader
+    from tfbackend.runs.experiment import launches
+    from tfbackend.tools import run_facts
+
+    is_stopped = dry_run or isinstance(error, KeyboardInterrupt)
+    cause = None if error is None or is_stopped else launches.error_text(error)
+    status = launches.STOPPED if is_stopped else launches.FAILED if error else launches.FINISHED
+    facts: dict[str, Any] = {"kind": "run", "path": out, "rounds": 0, "last_round": None}
+    if out and not dry_run:
+        with contextlib.suppress(Exception):  # The folder may be what is wrong.
+            facts = run_facts.of(reader.load_run(out))
+    stdout.print_object(facts | {"status": status, "target_rounds": target, "error": cause})
 
 
 def _add_count(parser: Any, flag: str, description: str) -> None:
@@ -126,22 +199,25 @@ def _run(args: argparse.Namespace) -> Any:
             "A package's graphs are already optimised. Give the Grappler flags to "
             "`tfbackend package`, or run the PROGRAM itself."
         )
-    sources = (args.program, args.data, args.eval, args.eval_data)
-    if args.seed is not None and any(source and programs.is_spec(source) for source in sources):
+    settings = set_flag.settings(args)
+    named = [args.program] if args.eval is None else [args.program, args.eval]
+    data = [*args.data, *(args.eval_data or ())]
+    if args.seed is not None and any(map(programs.is_spec, named + data)):
         _seed_users_code(args.seed)
-    package = programs.load_package(args.program, config)
-    evaluation = args.eval and programs.load_package(args.eval, config)
+    loader = programs.Loader(settings, named, data)
+    package = loader.package(args.program, config)
+    evaluation = None if args.eval is None else loader.package(args.eval, config)
 
     from tfbackend.runs import driver
 
     with _showing_progress(args) as show:
         return driver.run_rounds(
             package,
-            programs.load_data(args.data),
+            loader.data(args.data),
             args.rounds,
             args.out,
             evaluation=evaluation,
-            eval_data=args.eval_data and programs.load_data(args.eval_data),
+            eval_data=args.eval_data and loader.data(args.eval_data),
             pipeline_options=pipeline_options,
             xla=xla_flag.setting(args),
             on_round=show,
@@ -182,13 +258,19 @@ def _terminating_as_interrupt() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    stops = (signal.SIGINT, signal.SIGTERM)
-    handlers = [signal.signal(number, signal.default_int_handler) for number in stops]
+    handlers = [signal.signal(number, signal.default_int_handler) for number in _STOPS]
     try:
         yield
     finally:
-        for number, handler in zip(stops, handlers, strict=True):
+        for number, handler in zip(_STOPS, handlers, strict=True):
             signal.signal(number, handler)
+
+
+def _ignore_stops() -> None:
+    """Holds until the end of `_terminating_as_interrupt`."""
+    if threading.current_thread() is threading.main_thread():
+        for number in _STOPS:
+            signal.signal(number, signal.SIG_IGN)
 
 
 def _how_to_go_on(out: str) -> str:

@@ -14,7 +14,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tfbackend import errors, storage
-from tfbackend.tools import data_flags, flags, grappler_flags, programs, wording, xla_flag
+from tfbackend.tools import flags, programs, wording
+from tfbackend.tools.shared_flags import data_flags, grappler_flags, set_flag, xla_flag
 
 if TYPE_CHECKING:
     from tfbackend.verify.verify import Verification
@@ -24,7 +25,8 @@ _MAX_LEAVES_SHOWN = 6
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("program", metavar="PROGRAM", help="file.py:name or module:name")
-    parser.add_argument("--data", required=True, help="a store, tables, or file.py:name")
+    set_flag.add_flag(parser)
+    data_flags.add_source(parser, "--data", "a store, tables, or file.py:name", required=True)
     parser.add_argument(
         "--clients_per_round",
         type=flags.positive_int,
@@ -57,12 +59,14 @@ def execute(args: argparse.Namespace) -> int:
             "they came from, so give it the program, as file.py:name."
         )
     options, config = data_flags.options(args), grappler_flags.config(args)
-    program = programs.load_program(args.program)
-    data = programs.load_data(args.data)
+    loader = programs.Loader(set_flag.settings(args), [args.program], args.data)
+    program, data = loader.program(args.program).value, loader.data(args.data).value
 
     from tfbackend.mapreduce.package import Package
+    from tfbackend.rounds import arguments
     from tfbackend.verify import verify
 
+    arguments.check_one_store(data=data)
     try:
         package = Package.from_process(program, config)
     except (TypeError, ValueError) as error:

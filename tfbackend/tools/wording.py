@@ -28,6 +28,11 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
+def harmless(text: str) -> str:
+    """Whole lines of ours that quote a user's text, with whatever a terminal would obey escaped."""
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
+
+
 def shortened(text: str, width: int) -> str:
     """The text, or its start and three dots."""
     return text if len(text) <= width else text[: width - 3] + "..."

@@ -3,7 +3,14 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import resources
+
+_HEAD = (
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    '<meta http-equiv="Content-Security-Policy"'
+    " content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+)
 
 
 class Html(str):
@@ -26,3 +33,22 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Html:
     """A table with one row of headings."""
     head = tag("tr", *(tag("th", cell) for cell in header))
     return tag("table", head, *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
+
+
+def facts(lines: Mapping[str, str]) -> Html:
+    """A table of labels and their texts."""
+    rows = [tag("tr", tag("th", label), tag("td", text)) for label, text in lines.items()]
+    return tag("table.facts", *rows) if rows else Html()
+
+
+def section(heading: str, *parts: str) -> Html:
+    """The parts under a heading; nothing if they are all empty."""
+    return tag("section", tag("h2", heading), *parts) if any(parts) else Html()
+
+
+def document(kind: str, title: str, *parts: str) -> str:
+    """A whole page, which needs no other file, no network and no script."""
+    style = resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8")
+    head = tag("head", Html(_HEAD), tag("title", f"{title} - tfbackend"), tag("style", Html(style)))
+    body = tag("main", tag("header", tag("p.eyebrow", kind), tag("h1", title)), *parts)
+    return f'<!doctype html>\n<html lang="en">{head}\n{tag("body", body)}</html>\n'

@@ -1,66 +1,75 @@
-"""Lays out a run's records as one page that needs no other file, no network and no script."""
+"""Lays out one run as a page: the user's metrics first, and bookkeeping last."""
 
 from __future__ import annotations
 
+import functools
 import json
-import math
-from collections.abc import Iterator, Sequence
-from importlib import resources
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import numpy as np
-
+from tfbackend.runs.experiment import training
 from tfbackend.tools import metrics, wording
-from tfbackend.tools.report_page import markup, plots
-from tfbackend.tools.report_page.markup import Html, tag
+from tfbackend.tools.report_page import charts, markup, plots
+from tfbackend.tools.report_page.markup import Html, section, tag
 
-_MAX_PLOTS = 200
+_MAX_TILES = 6
 _MAX_ROWS = 1000
 _MAX_FAILURES = 50
 _WIDEST = 600
 _REJECTED = "rejected_clients"
 
-_HEAD = Html(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    '<meta http-equiv="Content-Security-Policy"'
-    " content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-)
-
 Records = Sequence[metrics.Record]
-Line = tuple[str, str, metrics.Curve]  # A label, a colour's name, and the values.
+Chart = Callable[..., Html]  # `charts.by_round`, with this page's plotter and marks.
 
 
-def render(title: str, records: Records, diagram: Html) -> str:
-    """The whole page."""
-    style = resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8")
-    head = tag("head", _HEAD, tag("title", f"{title} - tfbackend"), tag("style", Html(style)))
-    body = tag(
-        "main",
-        tag("header", tag("p.eyebrow", "tfbackend run"), tag("h1", title)),
-        *(_results(records) if records else [tag("p.note", "No round has been committed yet.")]),
-        _section("Stages of a round", diagram),
-        _last_output(records[-1]) if records else "",
-    )
-    return f'<!doctype html>\n<html lang="en">{head}\n{tag("body", body)}</html>\n'
+def render(
+    title: str,
+    records: Records,
+    diagram: Html,
+    about: Mapping[str, str] | None = None,
+    data_changes: Sequence[int] = (),
+) -> str:
+    """The whole page. `about` has the run's labelled facts, and `data_changes` are rounds."""
+    facts = section("The run", markup.facts(about or {}))
+    stages = section("Stages of a round", diagram)
+    if not records:
+        note = tag("p.note", "No round has been committed yet.")
+        return markup.document("tfbackend run", title, note, facts, stages)
 
-
-def _results(records: Records) -> list[Html]:
     plotter = plots.Plotter()
+    chart = functools.partial(charts.by_round, plotter, marks=data_changes)
     found = metrics.collect(records)
     rejected = [metric for metric in found if metric.path[-1:] == (_REJECTED,) and metric.training]
-    others = [metric for metric in found if metric.path[-1:] != (_REJECTED,)]
-    return [
-        tag("div.tiles", *_tiles(records, others)),
-        _metrics_section(plotter, records, others),
-        _clients_section(plotter, records, rejected[0].training if rejected else {}),
-        _privacy_section(plotter, records),
-    ]
+    own = [metric for metric in found if not metrics.is_bookkeeping(metric.path)]
+    books = [m for m in found if metrics.is_bookkeeping(m.path) and m.path[-1] != _REJECTED]
+    notes = ["A dotted line marks a change of data."] if data_changes else []
+    return markup.document(
+        "tfbackend run",
+        title,
+        tag("div.tiles", *_tiles(records, own)),
+        _idle_warning(records),
+        _metrics_section("Metrics", chart, own, list(_arrays(plotter, records)), notes),
+        facts,
+        _privacy_section(chart, records),
+        _clients_section(chart, records, rejected[0].training if rejected else {}),
+        _metrics_section("Bookkeeping", chart, books, [], []) if books else "",
+        stages,
+        _last_output(records[-1]),
+    )
+
+
+def _idle_warning(records: Records) -> Html:
+    idle = [(r["round"], reason) for r in records if (reason := training.why_none(r)) is not None]
+    if not idle:
+        return Html()
+    rounds, (number, reason) = wording.count(len(idle), "round"), idle[-1]
+    return tag("p.warning", f"No client trained in {rounds}. In round {number:,}, {reason}.")
 
 
 def _tiles(records: Records, found: Sequence[metrics.Metric]) -> Iterator[Html]:
     def tile(label: str, value: str) -> Html:
         return tag("div.tile", tag("strong", value), tag("span", label))
 
-    for name, metric in metrics.headline(found, most=3):
+    for name, metric in metrics.headline(found, _MAX_TILES):
         label = f"{name} (evaluation)" if metric.evaluation else name
         yield tile(label, wording.number(metrics.last(metric.evaluation or metric.training)))
     yield tile("round" if len(records) == 1 else "rounds", f"{len(records):,}")
@@ -72,57 +81,59 @@ def _tiles(records: Records, found: Sequence[metrics.Metric]) -> Iterator[Html]:
 
 
 def _metrics_section(
-    plotter: plots.Plotter, records: Records, found: Sequence[metrics.Metric]
+    heading: str,
+    chart: Chart,
+    found: Sequence[metrics.Metric],
+    arrays: Sequence[Html],
+    notes: Sequence[str],
 ) -> Html:
-    charts = []
+    figures = []
     label = "training" if any(metric.evaluation for metric in found) else "last"
-    for metric in found[:_MAX_PLOTS]:
+    for metric in found[: charts.MAX_PLOTS]:
         lines = [(label, "blue", metric.training), ("evaluation", "orange", metric.evaluation)]
-        charts.append(_chart(plotter, metric.path, lines))
-    arrays = list(_arrays(records[-1]))
-    for path, values in arrays[: _MAX_PLOTS - len(charts)]:
-        plot = plotter.draw([("blue", values)], x_label="index")
-        note = f"{wording.count(len(values), 'value')} of round {records[-1]['round']:,}"
-        charts.append(tag("figure", _caption(path), plot, tag("p.note", note)))
+        figures.append(chart(charts.caption(metric.path), lines))
 
-    notes = []
-    if not charts:
+    notes = list(notes)
+    if not (figures or arrays):
         notes.append("The rounds' output holds no numbers to plot.")
-    if (left_out := len(found) + len(arrays) - len(charts)) > 0:
+    if (left_out := len(found) - len(figures)) > 0:
         notes.append(f"{left_out:,} more are not plotted. Their last values are at the bottom.")
     if any(plots.is_binned(metric.training) for metric in found):
-        notes.append("A line is the mean of neighbouring rounds, and its band is their range.")
-    return _section("Metrics", *(tag("p.note", note) for note in notes), tag("div.charts", *charts))
+        notes.append(charts.BINNED_NOTE)
+    paragraphs = (tag("p.note", note) for note in notes)
+    return section(heading, *paragraphs, tag("div.charts", *figures, *arrays))
 
 
-def _arrays(record: metrics.Record) -> Iterator[tuple[metrics.Path, metrics.Curve]]:
-    """The round's arrays of numbers, flattened."""
-    for path, leaf in metrics.leaves(record.get("output")):
-        if isinstance(leaf, list):
-            values = [metrics.to_number(value) for value in np.array(leaf, dtype=object).flat]
-            curve = {index: value for index, value in enumerate(values) if value is not None}
-            if curve and len(curve) == len(values):
-                yield path, curve
+def _arrays(plotter: plots.Plotter, records: Records) -> Iterator[Html]:
+    found = metrics.arrays(records)
+    for array in found[: charts.MAX_PLOTS]:
+        line = ("", "orange" if array.is_evaluation else "blue", array.values)
+        note = f"{wording.count(len(array.values), 'value')} of round {array.round:,}"
+        yield charts.by_index(
+            plotter, charts.caption(array.path, array.is_evaluation), [line], note
+        )
+    if (left_out := len(found) - charts.MAX_PLOTS) > 0:
+        yield tag("p.note", f"{left_out:,} more arrays are not plotted.")
 
 
-def _clients_section(plotter: plots.Plotter, records: Records, rejected: metrics.Curve) -> Html:
+def _clients_section(chart: Chart, records: Records, rejected: metrics.Curve) -> Html:
     def curve(field: str) -> metrics.Curve:
         return {record["round"]: record.get(field, 0) for record in records}
 
     failed = curve("failed_clients")
     lost = [("rejected", "orange", rejected), ("failed", "red", failed)]
     totals = [(f"{label} in all", colour, sum(c.values())) for label, colour, c in lost if c]
-    charts = tag(
+    figures = tag(
         "div.charts",
-        _chart(plotter, ("Seconds per round",), [("last", "blue", curve("seconds"))]),
-        _chart(plotter, ("Clients per round",), [("last", "blue", curve("clients"))]),
-        _chart(plotter, ("Rejected and failed clients",), lost, _legend(totals)),
+        chart(charts.caption(("Seconds per round",)), [("last", "blue", curve("seconds"))]),
+        chart(charts.caption(("Clients per round",)), [("last", "blue", curve("clients"))]),
+        chart(charts.caption(("Rejected and failed clients",)), lost, charts.legend(totals)),
     )
     failures = [
         _failures(records, "", "Failures"),
         _failures(records, "eval_", "Failed evaluations"),
     ]
-    return _section("Time and clients", charts, *failures)
+    return section("Time and clients", figures, *failures)
 
 
 def _failures(records: Records, prefix: str, heading: str) -> Html:
@@ -138,11 +149,11 @@ def _failures(records: Records, prefix: str, heading: str) -> Html:
     return markup.join([note, markup.table(("Round", "Client", "Cause"), rows)])
 
 
-def _privacy_section(plotter: plots.Plotter, records: Records) -> Html:
+def _privacy_section(chart: Chart, records: Records) -> Html:
     privacy = records[-1].get("privacy")
     if not privacy:
         note = "No epsilon is accounted: the program declares no differential privacy."
-        return _section("Privacy spent", tag("p.note", note))
+        return section("Privacy spent", tag("p.note", note))
     facts = {
         "Epsilon": metrics.epsilon_text(privacy),
         "Delta": str(privacy.get("delta") or "unknown"),
@@ -151,8 +162,8 @@ def _privacy_section(plotter: plots.Plotter, records: Records) -> Html:
     }
     terms = [markup.join([tag("dt", term), tag("dd", fact)]) for term, fact in facts.items()]
     spent = metrics.curves(records, "privacy").get(("epsilon",))
-    chart = _chart(plotter, ("Epsilon",), [("last", "blue", spent)]) if spent else ""
-    return _section("Privacy spent", tag("div.charts", chart, tag("dl", *terms)))
+    figure = chart(charts.caption(("Epsilon",)), [("last", "blue", spent)]) if spent else ""
+    return section("Privacy spent", tag("div.charts", figure, tag("dl", *terms)))
 
 
 def _last_output(record: metrics.Record) -> Html:
@@ -165,38 +176,4 @@ def _last_output(record: metrics.Record) -> Html:
         rows.append(("...", f"{len(found) - len(rows):,} more are in metrics.jsonl"))
     if not rows:
         return Html()
-    return _section(f"Output of round {record['round']:,}", markup.table(("Name", "Value"), rows))
-
-
-def _chart(
-    plotter: plots.Plotter, path: metrics.Path, lines: Sequence[Line], legend: Html | None = None
-) -> Html:
-    lines = [(label, colour, curve) for label, colour, curve in lines if curve]
-    newest = [(label, colour, metrics.last(curve)) for label, colour, curve in lines]
-    plot = plotter.draw([(colour, curve) for _, colour, curve in lines])
-    gaps = {x for _, _, curve in lines for x, y in curve.items() if not math.isfinite(y)}
-    warning = ""
-    if gaps:
-        text = f"Not finite in {wording.count(len(gaps), 'round')}, first in round {min(gaps):,}"
-        warning = tag("p.note.warning", text)
-    return tag("figure", _caption(path), legend or _legend(newest), plot, warning)
-
-
-def _caption(path: metrics.Path) -> Html:
-    """The last name stands out. An index keeps the name before it."""
-    split = len(path) - 1
-    while split > 0 and path[split].isdigit():
-        split -= 1
-    return tag("figcaption", metrics.name(path[split:]), " ", tag("small", "/".join(path[:split])))
-
-
-def _legend(entries: Sequence[tuple[str, str, float]]) -> Html:
-    keys = [
-        tag(f"span.key.{colour}", f"{label} ", tag("b", wording.number(value)))
-        for label, colour, value in entries
-    ]
-    return tag("p.legend", *keys)
-
-
-def _section(heading: str, *parts: str) -> Html:
-    return tag("section", tag("h2", heading), *parts)
+    return section(f"Output of round {record['round']:,}", markup.table(("Name", "Value"), rows))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -17,7 +18,18 @@ from matplotlib import figure, ticker
 from tfbackend.tools import metrics
 from tfbackend.tools.report_page import markup
 
-COLOURS = {"blue": "#2563eb", "orange": "#ea7317", "red": "#dc2626"}  # As in style.css.
+# A line's style is a colour's name, perhaps with a dot and a pattern's. Both are in style.css too.
+COLOURS = {
+    "blue": "#2563eb",
+    "orange": "#ea7317",
+    "green": "#16a34a",
+    "red": "#dc2626",
+    "purple": "#9333ea",
+    "cyan": "#06b6d4",
+    "brown": "#854d0e",
+    "black": "#0f172a",
+}
+_PATTERNS = ("solid", "dashed", "dotted")
 
 _MAX_POINTS = 250
 _MAX_MARKED_POINTS = 30
@@ -54,14 +66,19 @@ class Plotter:
             self._axes.yaxis.set_major_formatter(ticker.FuncFormatter(_tick_label))
 
     def draw(
-        self, lines: Sequence[tuple[str, metrics.Curve]], x_label: str = "round"
+        self,
+        lines: Sequence[tuple[str, metrics.Curve]],
+        x_label: str = "round",
+        marks: Sequence[int] = (),
     ) -> markup.Html:
-        """One chart, with a line for each pair of a colour's name and a curve."""
+        """One chart, with a line for each pair of a style and a curve, and one before each mark."""
         axes = self._axes
         with matplotlib.rc_context(_STYLE):
             for artist in [*axes.lines, *axes.collections]:
                 artist.remove()
-            heights = np.concatenate([self._line(COLOURS[name], curve) for name, curve in lines])
+            heights = np.concatenate([self._line(style, curve) for style, curve in lines])
+            for mark in marks:
+                axes.axvline(mark - 0.5, color="#94a3b8", linewidth=1, linestyle="dotted")
             are_counts = all(isinstance(y, int) for _, curve in lines for y in curve.values())
             places = [place for _, curve in lines for place in (min(curve), max(curve))]
             axes.set_xlim(_padded(min(places), max(places), 0.03, least=0.5))
@@ -73,20 +90,29 @@ class Plotter:
             self._figure.savefig(text, format="svg", transparent=True)
         return _inline(text.getvalue())
 
-    def _line(self, colour: str, curve: metrics.Curve) -> np.ndarray:
+    def _line(self, style: str, curve: metrics.Curve) -> np.ndarray:
         """Draws a curve, and returns its heights. A value that is not finite leaves a gap."""
+        name, _, pattern = style.partition(".")
+        colour = COLOURS[name]
+        pen: dict[str, Any] = {"color": colour, "linestyle": pattern or _PATTERNS[0]}
         x = np.fromiter(curve.keys(), float)
         y = np.fromiter(curve.values(), float)
         y[~(np.abs(y) < _LARGEST)] = np.nan
         if len(x) <= _MAX_POINTS:
             is_sparse = np.count_nonzero(~np.isnan(y)) <= _MAX_MARKED_POINTS
             marker = "o" if is_sparse else None
-            self._axes.plot(x, y, color=colour, linewidth=1.5, marker=marker, markersize=3)
+            self._axes.plot(x, y, linewidth=1.5, marker=marker, markersize=3, **pen)
         else:
             centres, lowest, means, highest = _binned(x, y)
             self._axes.fill_between(centres, lowest, highest, color=colour, alpha=0.2, linewidth=0)
-            self._axes.plot(centres, means, color=colour, linewidth=1.2)
+            self._axes.plot(centres, means, linewidth=1.2, **pen)
         return y[~np.isnan(y)]
+
+
+def run_style(index: int) -> str:
+    """The style of one among several runs."""
+    lap, place = divmod(index, len(COLOURS))
+    return f"{list(COLOURS)[place]}.{_PATTERNS[lap % len(_PATTERNS)]}"
 
 
 def is_binned(curve: metrics.Curve) -> bool:

@@ -18,6 +18,20 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     _add_split_flags(parser.add_argument_group("data with no clients of its own"))
 
 
+def add_source(
+    parser: argparse._ActionsContainer, flag: str, description: str, required: bool = False
+) -> None:
+    """Declares a flag for a DATA argument, which may be several paths."""
+    parser.add_argument(
+        flag,
+        action="extend",
+        nargs="+",
+        required=required,
+        metavar="DATA",
+        help=f"{description}; may be repeated",
+    )
+
+
 def options(args: argparse.Namespace) -> DataOptions:
     """The options that the flags give."""
     values = {field.name: getattr(args, field.name) for field in dataclasses.fields(DataOptions)}

@@ -1,0 +1,132 @@
+"""Opens a launch's data, finds whether it is the run's, and records a change to other data."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import os
+import re
+from typing import Any
+
+from tfbackend import errors, storage
+from tfbackend.beam_pipelines import partition
+from tfbackend.data import manifest
+from tfbackend.data.manifest import Manifest
+from tfbackend.data.shards import ShardReader
+from tfbackend.mapreduce.package import Package
+from tfbackend.runs import directory
+from tfbackend.runs.config import RunConfig
+from tfbackend.runs.directory import RunFolder
+from tfbackend.runs.settings import DataPeriod, Settings, reading_options
+
+_LOGGER = logging.getLogger(__name__)
+
+_COPY = re.compile(rf"{directory.DATA}(-\d+)?")
+_DIFFERS = "The data differs"  # How `prepare_store` refuses to replace a copy.
+
+
+def prepare(data: Any, out: str, package: Package, config: RunConfig, replace: bool) -> ShardReader:
+    """Opens data for a package. All but a store is copied to `out`."""
+    options = config.data_options
+    path = partition.prepare_store(
+        data, out, package.client_type, options, config.pipeline_options, replace=replace
+    )
+    return ShardReader(path, package.client_type, options)
+
+
+def expected(folder: RunFolder, settings: Settings) -> list[DataPeriod]:
+    """The data that needs no `--new_data`. Until a change has its first round, either side does."""
+    last, newest = settings.periods[-1], max(folder.numbered_files(directory.MARKERS), default=0)
+    return [last] if newest >= last.first_round else [last, settings.data_of(newest)]
+
+
+def find(
+    folder: RunFolder, settings: Settings, package: Package, config: RunConfig
+) -> tuple[ShardReader, DataPeriod]:
+    """Opens the launch's data, and refuses other data unless the launch has `--new_data`.
+
+    Other data gets a new folder, so nothing that the run needs is touched before `record`.
+    """
+    known = expected(folder, settings)
+    last = known[0]
+    is_plain = not config.new_data and all(map(last.has_data_of, known))
+    name = last.folder if is_plain else f"{directory.DATA}-{len(settings.periods) + 1}"
+    out = folder.file(name)
+    existed = storage.exists(out)
+    try:
+        clients = prepare(config.data, out, package, config, replace=not is_plain)
+    except errors.InputError as error:
+        if str(error).startswith(_DIFFERS):
+            raise _refusal(folder, last) from None
+        raise
+    store, reading = clients.store, reading_options(config.data_options)
+    given = DataPeriod(
+        0, 0, config.data_sources, store.path, name, reading, store.fingerprint, len(store)
+    )
+    same = next(filter(given.has_data_of, known), None)
+    try:
+        if same is None and not config.new_data:
+            raise _refusal(folder, last)
+        config.sampling.check(len(store))
+    except errors.InputError:
+        if not existed:
+            storage.delete(out)
+        raise
+    if same is None:
+        if store.path != out and _is_a_copy(out):
+            storage.delete(out)  # Left by a change that was cut short, and of other data.
+        return clients, given
+    # The run's copy stays the one that counts. A second one goes with the old copies.
+    return clients, dataclasses.replace(given, folder=same.folder, store=same.store)
+
+
+def _refusal(folder: RunFolder, last: DataPeriod) -> errors.InputError:
+    had = (
+        "was started with" if last.first_round == 1 else f"has had, from round {last.first_round},"
+    )
+    path = folder.file(last.folder)
+    has_copy = manifest.is_store(path) and Manifest.read(path).fingerprint == last.fingerprint
+    copy = f" (--data {path} is a copy)" if has_copy else ""
+    return errors.InputError(
+        f"Cannot resume {folder.path}: it {had} other data: the {last.population:,} clients of "
+        f"{', '.join(last.sources)}. This launch's data differs.\n"
+        "To go on over the new data, add --new_data. To keep the old, give that again"
+        f"{copy}. For a new run, choose another --out."
+    )
+
+
+def record(
+    folder: RunFolder, settings: Settings, given: DataPeriod, rounds: int, discarded: int
+) -> Settings:
+    """Notes that the rounds after `rounds` have the given data, unless the run says so already."""
+    last = settings.periods[-1]
+    is_same = last.has_data_of(given)
+    if is_same and last.first_round <= rounds + 1:
+        return settings
+    period = dataclasses.replace(given, first_round=rounds + 1, rounds_before=rounds + discarded)
+    changed = dataclasses.replace(settings, new_data=[*settings.new_data, period])
+    changed.update(folder)
+    if not settings.data_of(rounds).has_data_of(given):
+        _LOGGER.info(
+            "From round %d on, the data is the %s clients of %s.",
+            period.first_round,
+            f"{period.population:,}",
+            ", ".join(period.sources),
+        )
+    return changed
+
+
+def remove_old_copies(folder: RunFolder, config: RunConfig) -> None:
+    """Deletes the copies that no resume needs, or a daily job would keep one for each day."""
+    needed = {period.folder for period in expected(folder, Settings.read(folder))}
+    given = {os.path.realpath(path) for path in config.data_sources + config.eval_data_sources}
+    for name in filter(_COPY.fullmatch, storage.list_names(folder.path)):
+        path = folder.file(name)
+        if name not in needed and os.path.realpath(path) not in given and _is_a_copy(path):
+            storage.delete(path)
+
+
+def _is_a_copy(path: str) -> bool:
+    """Whether the folder is a store or the start of one, and so holds nothing of the user's."""
+    names = set(storage.list_names(path)) - {manifest.FILE_NAME}
+    return storage.is_folder(path) and all(map(manifest.FOLDER_NAME.fullmatch, names))
