@@ -170,16 +170,16 @@ def test_evaluation_sees_the_model_after_its_round(tmp_path, options):
     run = run_rounds(
         package(programs.fed_adam),
         programs.examples(),
-        4,
+        5,
         tmp_path,
         evaluation=package(programs.fed_eval),
         eval_data=held_out,
         eval_every=2,
         pipeline_options=options,
     )
-    assert ["eval" in record for record in run.records] == [False, True, False, True]
+    assert ["eval" in record for record in run.records] == [False, True, False, True, True]
     x, y = map(np.concatenate, zip(*held_out["x"], *held_out["y"], strict=True))
-    for number in (2, 4):
+    for number in (2, 4, 5):
         kernel, bias = programs.tensors(run.state(number))[:2]
         metrics = run.records[number - 1]["eval"]["client_work"]["eval"]["current_round_metrics"]
         assert metrics["num_examples"] == 6
@@ -228,6 +228,8 @@ def test_a_large_output_is_a_file_in_the_run(tmp_path):
         ({"max_failed_fraction": 2}, "from 0 to 1"),
         ({"delta": 0.0}, "--delta must lie between 0 and 1"),
         ({"eval_data": {"a": [1]}}, "go together"),
+        ({"xla": "off"}, "xla is True, False or None"),
+        ({"settings": ["rate=1"]}, "settings maps names to values"),
         ({"initial_state": "nowhere"}, "holds no run"),
         ({"pipeline_options": ["--runner=Flonk"]}, "no runner 'Flonk'"),
         ({"data": {"a": ["text"]}}, "'a'"),
@@ -241,9 +243,19 @@ def test_bad_input_is_named_and_leaves_nothing(tmp_path, arguments, message):
     assert not list(tmp_path.iterdir())
 
 
-def test_an_unknown_keyword_says_how_to_choose_a_runner(tmp_path):
-    with pytest.raises(TypeError, match=r"run_rounds\(\) .* 'runner'.* pipeline_options="):
-        run_rounds(package(programs.running_total), {"a": [1]}, 1, tmp_path, runner="inline")
+@pytest.mark.parametrize(
+    ("keyword", "advice"),
+    [
+        ("runner", "pipeline_options="),
+        ("direct_num_workers", "pipeline_options="),
+        ("eval", "the keyword `evaluation`"),
+        ("set", "the keyword `settings`"),
+        ("client_per_round", "Did you mean clients_per_round"),
+    ],
+)
+def test_an_unknown_keyword_gets_advice(tmp_path, keyword, advice):
+    with pytest.raises(TypeError, match=rf"run_rounds\(\) .* '{keyword}'.* {advice}"):
+        run_rounds(package(programs.running_total), {"a": [1]}, 1, tmp_path, **{keyword: 1})
 
 
 def test_an_evaluation_of_another_model_is_refused(tmp_path):

@@ -2,6 +2,7 @@ import io
 import json
 
 import numpy as np
+import pytest
 
 from tfbackend.language import types
 from tfbackend.runs import metrics_log
@@ -41,3 +42,20 @@ def test_a_tensor_of_over_ten_thousand_values_is_a_file():
     assert large == [{"file": "1.npy"}, {"file": "2.npy"}]
     assert saved[1].tolist() == list(range(10_001))
     assert saved[2].tolist() == [b"word"] * 10_001
+
+
+@pytest.mark.parametrize("odd", [b"x" * 5000, b"end\0"], ids=["long", "zero"])
+def test_strings_that_padding_would_blow_up_or_spoil_are_joined(odd):
+    saved = []
+
+    def save(index, data):
+        saved.append(data)
+        return len(saved) - 1
+
+    strings = np.array([odd, b"", *[b"w"] * 12_000], object).reshape(2, -1)
+    names = metrics_log.to_json([strings], types.TensorType(np.str_, [2, None]), save)
+    joined, ends = (np.load(io.BytesIO(saved[names[key]])) for key in ("file", "ends"))
+    assert ends.shape == strings.shape
+    found = [part.tobytes() for part in np.split(joined, ends.ravel()[:-1])]
+    assert found == strings.ravel().tolist()
+    assert sum(map(len, saved)) < 120_000

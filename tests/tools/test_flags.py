@@ -1,7 +1,7 @@
 import pytest
 
 from tfbackend import errors
-from tfbackend.tools import flags
+from tfbackend.tools import flags, main
 
 
 def parse(line, beam_options=False):
@@ -78,3 +78,35 @@ def test_beam_s_flags_are_checked_too(line, message):
     with pytest.raises(errors.InputError) as raised:
         parse(line, beam_options=True)
     assert message in str(raised.value)
+
+
+def parse_run(line):
+    return main.command_parser("run").parse(f"{line} --rounds 1 --out run".split())
+
+
+@pytest.mark.parametrize(
+    ("line", "data"),
+    [
+        ("p --data a b --data c", "a b c"),
+        ("p --data=a b --take_over", "a b"),
+        ("--data a p", "a"),
+        ("--data a b p", "a b"),
+        ("--data a --take_over p", "a"),
+        ("--data a b --direct_num_workers 2 p", "a b"),
+    ],
+)
+def test_data_takes_several_paths_but_not_the_program(line, data):
+    args = parse_run(line)
+    assert (args.program, args.data) == ("p", data.split())
+
+
+@pytest.mark.parametrize("flag", ["--eval", "--client_column", "--initial_state", "--region"])
+def test_a_second_name_for_one_flag_is_refused(flag):
+    parse_run(f"p --data a {flag} x {flag}=x")
+    with pytest.raises(errors.InputError, match=f"{flag} takes one value.*'x' and 'y'"):
+        parse_run(f"p --data a {flag} x {flag}=y")
+
+
+def test_a_later_number_overrides_with_a_warning(caplog):
+    assert parse_run("p --data a --seed 1 --seed=2").seed == 2
+    assert caplog.messages == ["--seed is given twice: 2 is used, and not 1."]

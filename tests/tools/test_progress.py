@@ -86,3 +86,27 @@ def test_the_summary_of_a_histogram_shows_its_start(capsys):
     assert lines[1].startswith("  counts  [0, 1, 2, ")
     assert lines[1].endswith("...")
     assert lines[-1] == "Next: tfbackend describe 'my run'"
+
+
+def test_every_metric_of_the_user_s_is_shown_and_no_loss_over_no_examples(capsys):
+    def learning(number, rejected, **train):
+        return record(
+            number, output={"client_work": {"train": train, "rejected_clients": rejected}}
+        )
+
+    records = [
+        learning(1, 1, auc=0.75, loss=2.0, num_examples=5),
+        learning(2, 3, auc=0.0, loss=0.0, num_examples=0),
+    ]
+    assert summary(capsys, records[:1], True)[1:3] == [
+        "  loss              2",
+        "  auc               0.75",
+    ]
+    assert summary(capsys, records, True)[1].startswith("  no client trained  in 1 round, the last")
+    with progress.Progress(total=2) as shown:
+        for each in records:
+            shown.update(each)
+    assert capsys.readouterr().err.splitlines() == [
+        "round 1/2: 3 clients, loss 2, auc 0.75, 1 rejected",
+        "round 2/2: 3 clients, no client trained, 3 rejected",
+    ]

@@ -1,5 +1,8 @@
 """`tfbackend report` and `--tensorboard`, on real runs."""
 
+import pathlib
+import shutil
+
 import pytest
 from tensorboard.backend.event_processing import event_accumulator
 
@@ -24,6 +27,28 @@ def test_the_report_draws_each_stage(tmp_path, capsys):
     first, second = (tmp_path / "report.html").read_text("utf-8").split("Stage 2 of 2")
     assert "Stage 1 of 2" in first
     assert "<span>broadcast</span><span>4 bytes</span>" in second  # The mean, a float32.
+
+
+def test_runs_are_compared_in_the_file_that_is_named(folder, capsys):
+    run(programs.running_total, 1, "a", settings={"rate": 0.25, "width": 8})
+    run(programs.running_total, 2, "b", settings={"rate": 0.5, "width": 8})
+    shutil.copytree(pathlib.Path(__file__).parents[1] / "runs/released/run-v1", "old")
+    assert main.main(["report", "a", "b", "--out", "pages/both.html"]) == 0
+    differs, _, rest = (folder / "pages/both.html").read_text("utf-8").partition("<h2>Results")
+    assert "<td>Setting rate</td><td>0.25</td><td>0.5</td>" in differs
+    assert "Setting width" in rest and "Setting width" not in differs
+    assert main.main(["report", "a", "old", "--out", "pages/both.html"]) == 0
+    assert main.main(["report", "a", "--out", "one.html"]) == 0
+    assert "<th>Setting rate</th><td>0.25</td>" in (folder / "one.html").read_text("utf-8")
+    assert not (folder / "a" / "report.html").exists()
+
+    for out, message in [
+        ("", "Add --out"),
+        ("--out b", "not a folder"),
+        ("--out b/run.json", "left"),
+    ]:
+        assert main.main(["report", "a", "b", *out.split()]) == 2
+        assert message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("in_a_bucket", [False, True])

@@ -2,7 +2,7 @@ import html.parser
 
 import pytest
 
-from tfbackend.tools.report_page import markup, page
+from tfbackend.tools.report_page import comparison, markup, page, plots
 
 HOSTILE = '<script>alert("$x^{$ & 名")</script>'
 
@@ -82,3 +82,56 @@ def test_odd_outputs_still_give_a_page(outputs, text):
 def test_a_long_run_gives_a_small_page():
     short, long = (render({"loss": (n * 7919) % 101} for n in range(size)) for size in (500, 5000))
     assert len(long) < 1.2 * len(short) < 150_000
+
+
+def test_the_newest_evaluation_s_long_vector_is_plotted_once():
+    losses = {"loss": list(range(20))}
+    records = [
+        {"round": 1, "clients": 3, "seconds": 1, "eval": {"now": losses, "in_all": losses}},
+        {"round": 2, "clients": 3, "seconds": 1},
+    ]
+    texts = Page(page.render("run", records, markup.Html())).texts
+    assert texts.count("loss (evaluation)") == texts.count("20 values of round 1") == 1
+
+
+def test_metrics_come_before_the_facts_and_bookkeeping_after():
+    record = {"round": 1, "clients": 3, "seconds": 1}
+    record["output"] = {"client_work": {"num_examples": 3, "auc": 0.5}}
+    texts = Page(page.render("run", [record], markup.Html(), {HOSTILE: HOSTILE})).texts
+    order = ["Metrics", "client_work", "The run", HOSTILE, "Bookkeeping", "num_examples"]
+    assert sorted(order, key=texts.index) == order
+
+
+def test_a_comparison_has_a_line_for_each_run_and_keeps_text_as_text():
+    def entry(name, outputs, **choices):
+        records = [
+            {"round": number, "clients": 3, "seconds": 1, "output": output}
+            for number, output in enumerate(outputs, 1)
+        ]
+        return comparison.Entry(name, records, {}, {"Seed": "1", **choices})
+
+    text = comparison.render(
+        [
+            entry("one", [{"loss": 4.0}, {"loss": 3.0}], Rate="0.1"),
+            entry(HOSTILE, [{"loss": 5.0, HOSTILE: 7.0}], Rate=HOSTILE, Extra="x"),
+            entry("empty", []),
+        ]
+    )
+    found = Page(text)
+    texts = [text for text in found.texts if text]
+    assert "script" not in found.tags
+    differs = texts[texts.index("What differs") + 4 : texts.index("Results")]
+    assert differs == [
+        "Rate",
+        "0.1",
+        HOSTILE,
+        "\N{EM DASH}",
+        "Extra",
+        "\N{EM DASH}",
+        "x",
+        "\N{EM DASH}",
+    ]
+    assert texts[texts.index("In common") :] == ["In common", "Seed", "1"]
+    assert texts[texts.index("Metrics") :][1:6] == ["loss", "one", "3", HOSTILE, "5"]
+    loss_plot = text.split("<svg")[1].partition("</svg>")[0]
+    assert [name for name, code in plots.COLOURS.items() if code in loss_plot] == ["blue", "orange"]

@@ -1,17 +1,21 @@
 """`tfbackend run`, in this process and, where signals or imports matter, in its own."""
 
 import contextlib
+import json
 import signal
 import subprocess
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
+import tensorflow as tf
 
+import tfbackend as tff
 from tests.rounds import programs
 from tfbackend.runs import reader
-from tfbackend.tools import main
+from tfbackend.tools import describe, main
 
 PROGRAM = """
 import keras, numpy as np, tensorflow as tf, tfbackend as tff
@@ -37,6 +41,10 @@ def run(words):
     return main.main(["run", *words.split()])
 
 
+def standing(facts):
+    return facts["status"], facts["target_rounds"]
+
+
 @pytest.fixture
 def totals(folder):
     """A package and a table, whose rounds each add up to 6."""
@@ -49,7 +57,8 @@ def totals(folder):
 def running(words):
     """The command in a process of its own, once it has committed a round."""
     command = [sys.executable, "-m", "tools.run", *words.split()]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **pipes) as process:
         try:
             while not (reader.is_run("run") and reader.load_run("run").rounds):
                 assert process.poll() is None, process.stderr.read()
@@ -87,7 +96,79 @@ def test_the_same_command_resumes_or_finds_nothing_to_do(totals, capsys):
 
     (totals / "numbers.csv").write_text("user,n\na,1\n")
     assert run(f"{TOTALS} --rounds 4 --runner=inline") == 2
-    assert "data differs" in capsys.readouterr().err
+    assert "data differs.\nTo go on over the new data, add --new_data" in capsys.readouterr().err
+    assert run(f"{TOTALS} --rounds 4 --runner=inline --new_data") == 0
+    assert reader.load_run("run").state() == 85
+
+
+def test_every_table_is_read_and_a_store_or_code_among_them_is_refused(totals, capsys):
+    for name, number in (("b.csv", 10), ("c.csv", 100)):
+        (totals / name).write_text(f"user,n\na,{number}\n")
+    assert run(f"{TOTALS} --data b.csv c.csv ./b.csv --rounds 1 --runner=inline") == 0
+    assert reader.load_run("run").state() == 116
+    for other, message in (("run/data", "run/data is a client store"), ("d.py:d", "Python code")):
+        assert run(f"package --data b.csv {other} --client_column user --rounds 1 --out two") == 2
+        assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "exit_status", "status", "rounds", "error"),
+    [
+        ("", 0, "finished", 2, ""),
+        ("--data bad.csv", 1, "failed", 0, "client 'b' failed"),
+        ("--data absent.csv", 2, "failed", 0, "no file or folder"),
+        ("--sed 1", 2, "failed", 0, "Unknown flag"),
+    ],
+)
+def test_json_is_one_object_however_the_command_ends(
+    totals, capsys, flags, exit_status, status, rounds, error
+):
+    (totals / "bad.csv").write_text("user,n\nb,-2\n")
+    assert run(f"{TOTALS} --rounds 2 --runner=inline --json {flags}") == exit_status
+    result = json.loads(capsys.readouterr().out)
+    assert (result["status"], result["rounds"]) == (status, rounds)
+    assert error in (result["error"] or "")
+
+
+def test_a_cell_cannot_reach_the_terminal_through_an_error(folder, capsys):
+    rows = tff.SequenceType({"s": np.str_})
+    parse = tff.tensorflow.computation(
+        lambda data: data.reduce(0.0, lambda total, row: total + tf.strings.to_number(row["s"])),
+        rows,
+    )
+    total = tff.federated_computation(
+        lambda data: tff.federated_sum(tff.federated_map(parse, data)),
+        tff.FederatedType(rows, tff.CLIENTS),
+    )
+    programs.Package.from_process(total).save("package")
+    (folder / "numbers.csv").write_text("user,s\na,\x1b[2Jhello\n")
+    assert run(f"{TOTALS} --rounds 1 --runner=inline") == 1
+    printed = capsys.readouterr().err
+    assert "\x1b" not in printed
+    assert "\\x1b[2Jhello" in printed
+
+
+@pytest.mark.slow
+def test_json_stays_alone_on_stdout_whatever_the_program_prints(totals):
+    (totals / "noisy.py").write_text(
+        "import atexit, ctypes, os, sys\n"
+        "print('python'); os.system('echo child'); sys.__stdout__.write('kept\\n')\n"
+        "ctypes.CDLL(None).puts(b'native'); atexit.register(print, 'at exit')\n"
+        "clients = {'a': [1]}\n"
+    )
+    words = "package --data noisy.py:clients --rounds 1 --out run --runner inline --json"
+    command = [sys.executable, "-m", "tools.run", *words.split()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True)
+    assert standing(json.loads(done.stdout)) == ("finished", 1)
+    assert {"python", "child", "kept", "native", "at exit"} <= set(done.stderr.splitlines())
+
+
+@pytest.mark.slow
+def test_a_launch_that_is_killed_does_not_stay_running(totals):
+    with running(f"{TOTALS} --rounds 100000 --runner=inline") as process:
+        process.kill()
+        process.wait()
+    assert standing(describe.describe("run")) == ("stopped", 100000)
 
 
 def test_a_failed_round_exits_with_1_and_no_traceback(totals, capfd):
@@ -123,10 +204,13 @@ def test_bad_flags_exit_with_2_and_write_nothing(totals, capsys, flags, message)
     ],
 )
 def test_a_signal_stops_the_run_cleanly_and_says_how_to_go_on(totals, stop, runner):
-    with running(f"{TOTALS} --rounds 100000 --runner={runner}") as process:
+    with running(f"{TOTALS} --rounds 100000 --runner={runner} --json") as process:
+        assert standing(describe.describe("run")) == ("running", 100000)
         process.send_signal(stop)
-        printed = process.communicate(timeout=120)[1]
+        result, printed = process.communicate(timeout=120)
     done = reader.load_run("run").rounds
+    assert standing(json.loads(result)) == standing(describe.describe("run")) == ("stopped", 100000)
+    assert json.loads(result)["rounds"] == done
     assert process.returncode == 1
     assert printed.endswith(f"saved up to round {done}. Run the same command to resume.\n")
     assert "Traceback" not in printed

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from tfbackend import storage
+from tfbackend import errors, storage
 from tfbackend.mapreduce.package import Package
 from tfbackend.rounds import cohorts, worker_cache
 from tfbackend.rounds.parallelism import Parallelism
@@ -58,6 +58,7 @@ class RunPlan:
             self._evaluation = self._rounds(config.eval_package, path, store, everyone)
         self._accountant = None
         if run is not None:
+            _check_same_rows(self._training(1), run)
             _warn_of_another_cohort_size(config, run.data.population)
             self._accountant = PrivacyAccountant.of(config, run.settings, package, discarded)
 
@@ -107,6 +108,14 @@ class RunPlan:
     def _unopened_store(self, data: Any) -> str:
         is_path = isinstance(data, str | os.PathLike)
         return storage.absolute(data) if is_path else self.folder.file(directory.DATA)
+
+
+def _check_same_rows(training: Round, run: OpenRun) -> None:
+    assert training.clients is not None
+    if training.clients.reader(training.program).store.fingerprint != run.data.fingerprint:
+        raise errors.RunError(
+            f"{run.store} was partitioned again while this launch was starting. Repeat the command."
+        )
 
 
 def _warn_of_another_cohort_size(config: RunConfig, population: int) -> None:

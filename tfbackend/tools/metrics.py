@@ -126,7 +126,13 @@ def is_bookkeeping(path: Path) -> bool:
     """Whether a number is one that a learning process keeps for itself."""
     if _CLIENT_WORK not in path and not _is_headline(path) and set(path[:-1]) & {*_SERVER_PARTS}:
         return True
-    return bool(path) and own_name(path)[0] in _COUNTERS
+    return len(path) > 1 and own_name(path)[0] in _COUNTERS
+
+
+def split(found: Sequence[Metric]) -> tuple[list[Metric], list[Metric]]:
+    """The user's metrics, and the bookkeeping."""
+    own = [metric for metric in found if not is_bookkeeping(metric.path)]
+    return own, [metric for metric in found if is_bookkeeping(metric.path)]
 
 
 def headline(found: Sequence[Metric], most: int) -> list[tuple[str, Metric]]:

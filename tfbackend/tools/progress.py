@@ -119,7 +119,7 @@ def _figures(records: Sequence[metrics.Record], most: int) -> list[str]:
     found = metrics.collect(records)
     if training.why_none(records[-1]) is not None:
         figures.append("no client trained")
-        found = [metric for metric in found if not metrics.is_bookkeeping(metric.path)]
+        found, _ = metrics.split(found)
     for name, metric in metrics.headline(found, most):
         values = [wording.number(metrics.last(metric.training))] if metric.training else []
         if metric.evaluation:
@@ -140,7 +140,7 @@ def _summary_rows(records: Sequence[metrics.Record]) -> list[tuple[str, str]]:
     evaluated = [record for record in records if "eval" in record][-1:]
     found = metrics.collect([*evaluated, newest])
     idle = [reason for reason in map(training.why_none, records) if reason is not None]
-    own = [metric for metric in found if not metrics.is_bookkeeping(metric.path)]
+    own, _ = metrics.split(found)
     shown = own if own or idle else found
     for name, metric in metrics.named(shown[:_MAX_SUMMARY_ROWS]):
         for prefix, curve in (("", metric.training), ("eval ", metric.evaluation)):

@@ -127,6 +127,5 @@ def remove_old_copies(folder: RunFolder, config: RunConfig) -> None:
 
 
 def _is_a_copy(path: str) -> bool:
-    """Whether the folder is a store or the start of one, and so holds nothing of the user's."""
-    names = set(storage.list_names(path)) - {manifest.FILE_NAME}
-    return storage.is_folder(path) and all(map(manifest.FOLDER_NAME.fullmatch, names))
+    """Whether the folder is a store or the start of one, and not something of the user's."""
+    return any(map(manifest.FOLDER_NAME.fullmatch, storage.list_names(path)))

@@ -29,7 +29,7 @@ def why_none(record: Record) -> str | None:
     if sum(_counts(record, "aggregator", "zeroed_count")) + rejected + failed >= clients:
         return "the aggregator zeroed every client's update, because it was too large"
     if any(_counts(record, "finalizer", "update_non_finite")):
-        return "the server rejected the clients' mean update, because it was not finite"
+        return "the clients had no examples, or their mean update was not finite"
     return None
 
 
@@ -43,6 +43,8 @@ def has_metrics(record: Record) -> bool:
     examples = _counts(record, "client_work", "num_examples")
     if examples:
         return any(examples)
+    if any(_counts(record, "finalizer", "update_non_finite")):
+        return any(_counts(record, "client_work", "loss"))  # The model counts no examples.
     rejected = rejected_clients(record)
     return not rejected or rejected + record.get("failed_clients", 0) < record["clients"]
 

@@ -44,22 +44,20 @@ def render(runs: Sequence[Entry]) -> str:
     """The whole page."""
     plotter = plots.Plotter()
     paths = dict.fromkeys(metric.path for run in runs for metric in run.found)
-    ranked = metrics.ranked([metrics.Metric(path) for path in paths])
-    own = [metric for metric in ranked if not metrics.is_bookkeeping(metric.path)]
-    books = [metric for metric in ranked if metrics.is_bookkeeping(metric.path)]
+    own, books = metrics.split(metrics.ranked([metrics.Metric(path) for path in paths]))
     labels = _in_order([list(run.choices) for run in runs])
     same = [label for label in labels if len({run.choices.get(label) for run in runs}) == 1]
     differing = [label for label in labels if label not in same]
     rows = {label: [run.choices.get(label) for run in runs] for label in differing}
-    results = dict(_results(runs, own))
-    for label in _in_order([list(run.progress) for run in runs]):
-        results[label] = [run.progress.get(label) for run in runs]
+    steps = _in_order([list(run.progress) for run in runs])
+    progress = {label: [run.progress.get(label) for run in runs] for label in steps}
     return markup.document(
         "tfbackend runs",
         ", ".join(run.name for run in runs),
         section("What differs", _table(runs, rows) or _note("They were all given the same.")),
-        section("Results", _table(runs, results)),
+        section("Results", _table(runs, dict(_results(runs, own)))),
         _plots("Metrics", plotter, runs, own, *_arrays(plotter, runs), *_epsilon(plotter, runs)),
+        section("Status and dates", _table(runs, progress)),
         _plots("Bookkeeping", plotter, runs, books, *_time_and_clients(plotter, runs)),
         section("In common", markup.facts({label: runs[0].choices[label] for label in same})),
     )
@@ -116,16 +114,20 @@ def _plots(
     found: Sequence[metrics.Metric],
     *more: Html,
 ) -> Html:
-    keys = [(metric.path, is_evaluation) for metric in found for is_evaluation in (False, True)]
-    keys = [key for key in keys if any(key in run.curves for run in runs)]
+    titles = {}
+    for name, metric in metrics.named(found[: charts.MAX_PLOTS]):
+        titles[metric.path, False] = charts.caption(metric.path)
+        # An evaluation is filed under its training metric's path, whose start is not its own.
+        titles[metric.path, True] = charts.caption((name,), is_evaluation=True)
+    keys = [key for key in titles if any(key in run.curves for run in runs)]
     drawn = [
-        _overlay(plotter, charts.caption(*key), runs, [run.curves.get(key, {}) for run in runs])
-        for key in keys[: charts.MAX_PLOTS]
+        _overlay(plotter, titles[key], runs, [run.curves.get(key, {}) for run in runs])
+        for key in keys
     ]
     figures = [figure for figure in (*drawn, *more) if figure]
     notes = [] if figures else ["There are no numbers to plot."]
-    if len(keys) > len(drawn):
-        notes.append(f"{len(keys) - len(drawn):,} more are not plotted.")
+    if len(found) > charts.MAX_PLOTS:
+        notes.append(f"{len(found) - charts.MAX_PLOTS:,} more are not plotted.")
     if any(plots.is_binned(run.curves.get(key, {})) for run in runs for key in keys):
         notes.append(charts.BINNED_NOTE)
     return section(heading, *map(_note, notes), tag("div.charts", *figures))

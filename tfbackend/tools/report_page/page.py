@@ -39,15 +39,17 @@ def render(
     chart = functools.partial(charts.by_round, plotter, marks=data_changes)
     found = metrics.collect(records)
     rejected = [metric for metric in found if metric.path[-1:] == (_REJECTED,) and metric.training]
-    own = [metric for metric in found if not metrics.is_bookkeeping(metric.path)]
-    books = [m for m in found if metrics.is_bookkeeping(m.path) and m.path[-1] != _REJECTED]
+    own, books = metrics.split([metric for metric in found if metric.path[-1:] != (_REJECTED,)])
+    arrays = list(_arrays(plotter, records))
     notes = ["A dotted line marks a change of data."] if data_changes else []
     return markup.document(
         "tfbackend run",
         title,
         tag("div.tiles", *_tiles(records, own)),
         _idle_warning(records),
-        _metrics_section("Metrics", chart, own, list(_arrays(plotter, records)), notes),
+        _metrics_section("Metrics", chart, own, arrays, notes)
+        if own or arrays or not books
+        else "",
         facts,
         _privacy_section(chart, records),
         _clients_section(chart, records, rejected[0].training if rejected else {}),

@@ -1,0 +1,51 @@
+"""What a run that is started from Python records of itself."""
+
+import datetime
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from beam_pipelines import run_rounds
+from tests.rounds import programs
+from tests.rounds.programs import INLINE, package
+from tfbackend import errors
+
+
+def test_a_run_records_what_it_was_given(tmp_path):
+    def launch(out, **arguments):
+        program = package(programs.fed_adam)
+        return run_rounds(
+            program, programs.examples(), 1, out, pipeline_options=INLINE, **arguments
+        )
+
+    before = datetime.datetime.now(datetime.UTC).replace(microsecond=0)
+    parent = launch(tmp_path / "parent")
+    given = {"rate": np.float32(0.5), "layers": (8, 4), "activation": np.tanh, "bound": np.inf}
+    recorded = launch(tmp_path / "child", initial_state=parent.path, settings=given).settings
+    expected = {"rate": 0.5, "layers": [8, 4], "activation": "<tanh>", "bound": "inf"}
+    assert recorded.program_settings == expected
+    assert (recorded.initial_state, recorded.initial_round) == (parent.path, 1)
+    assert recorded.hyperparameters["finalizer"]["learning_rate"] == pytest.approx(0.05)
+    assert recorded.versions["tensorflow"] == tf.__version__
+    assert datetime.datetime.fromisoformat(recorded.created) >= before
+
+
+def test_functions_are_given_their_settings(tmp_path):
+    rates = []
+
+    def program(rate=1):
+        rates.append(rate)
+        return package(programs.running_total)
+
+    def launch(rounds, **settings):
+        arguments = {"settings": settings, "pipeline_options": INLINE}
+        return run_rounds(program, programs.numbers, rounds, tmp_path, **arguments)
+
+    run = launch(1, rate=2, count=3)
+    assert (rates, run.state()) == ([2], 10)
+    assert run.settings.program == f"{__name__}:program"
+    with pytest.raises(errors.InputError, match=r"Unknown setting rat\. Did you mean rate"):
+        launch(2, rat=2)
+    with pytest.raises(errors.InputError, match="--set rate=2, and this launch has --set rate=3"):
+        launch(2, rate=3, count=3)
