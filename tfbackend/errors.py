@@ -23,4 +23,5 @@ class ClientError(RunError):
         self.position = position
 
     def __str__(self) -> str:
-        return f"The work of client {self.client_id!r} failed: {self.cause}"
+        cause = self.cause if self.cause.isprintable() else repr(self.cause)  # It may quote a cell.
+        return f"The work of client {self.client_id!r} failed: {cause}"

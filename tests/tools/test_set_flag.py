@@ -130,6 +130,7 @@ def test_the_other_commands_take_settings(folder, capsys):
     (folder / "s.py").write_text(SCALED)
     (folder / "t.csv").write_text("user,n\na,4\n")
     for line in [
+        "package s.py:process --set scale=4 --out package",
         "package s.py:process --set scale=5 --out package",
         "run package --data s.py:clients --out run --runner inline --rounds 1",
         "verify s.py:process --set scale=5 --set count=4 --data s.py:clients --rounds 1",
@@ -137,6 +138,7 @@ def test_the_other_commands_take_settings(folder, capsys):
     ]:
         assert main.main(line.split()) == 0
     assert reader.load_run("run").output() == 15
+    assert reader.load_run("run").settings.program_settings == {"scale": 5}
     assert "1 round of 4 clients" in capsys.readouterr().out
     assert main.main(["package", "--next", "n.pb", "--set", "scale=5", "--out", "other"]) == 2
     assert "Protos are built already" in capsys.readouterr().err

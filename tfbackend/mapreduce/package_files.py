@@ -22,6 +22,7 @@ MANIFEST = "manifest.json"
 CHECKSUMS = "SHA256SUMS"  # In the format of `sha256sum`, which can check a package too.
 ROUND_TYPE = "round_type.pb"
 GRAPPLER_CONFIG = "grappler_config.pbtxt"
+ORIGIN = "origin.json"  # What `--set` gave the program. Only a record, so it has no checksum.
 
 _GRAPH = r"graphs/[a-z0-9_]+\.pb"
 _CHECKED_FILE = "|".join([_GRAPH, *map(re.escape, (MANIFEST, ROUND_TYPE, GRAPPLER_CONFIG))])
@@ -36,7 +37,9 @@ _PARSE_ERRORS = (
 )
 _Parsed = TypeVar("_Parsed")
 
-FOLDER = FolderKind(FORMAT, re.compile(f"{_CHECKED_FILE}|{CHECKSUMS}"), MANIFEST, CHECKSUMS)
+_ANY_FILE = re.compile(f"{_CHECKED_FILE}|{CHECKSUMS}|{re.escape(ORIGIN)}")
+
+FOLDER = FolderKind(FORMAT, _ANY_FILE, MANIFEST, CHECKSUMS)
 
 
 def graph_file(role: str) -> str:

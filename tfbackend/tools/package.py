@@ -47,11 +47,14 @@ def execute(args: argparse.Namespace) -> int:
     package_files.FOLDER.check_replaceable(args.out)
     config = grappler_flags.config(args)
     if args.program is None:
-        package = _from_protos(args.initialize, args.next, config)
+        package, origin = _from_protos(args.initialize, args.next, config), None
     else:
         loader = programs.Loader(set_flag.settings(args), [args.program])
-        package = loader.compile(args.program, config).value
+        built = loader.compile(args.program, config)
+        package, origin = built.value, built.origin
     package.save(args.out)
+    if origin is not None and (origin.settings or origin.defaults):
+        origin.write(args.out)
 
     stages = wording.count(len(package.staged.stages), "stage")
     size = sum(storage.file_sizes(args.out).values())

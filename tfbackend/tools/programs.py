@@ -75,7 +75,7 @@ class Loader:
 
         from tfbackend.mapreduce.package import Package
 
-        return Built(Package.load(source), Origin(storage.absolute(source)))
+        return Built(Package.load(source), Origin.of_package(source))
 
     def compile(self, spec: str, grappler_config: Any = None) -> Built:
         """Compiles a PROGRAM."""

@@ -13,6 +13,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfbackend import errors, storage
+from tfbackend.formats import Format
+from tfbackend.mapreduce import package_files
+
+_FORMAT = Format("package origin", version=1)
 
 Values = Mapping[str, Any]
 
@@ -26,7 +30,7 @@ class Origin:
 
     Attributes:
         name: Such as `program.py:process`, or a path.
-        settings: What its function was given; None if that is unknown, as for a package.
+        settings: What its function was given; None if that is unknown.
         defaults: The plain defaults of the function's other parameters.
     """
 
@@ -37,6 +41,19 @@ class Origin:
     def __str__(self) -> str:
         given = ", ".join(f"{name}={value!r}" for name, value in (self.settings or {}).items())
         return f"{self.name}({given})" if given else self.name
+
+    def write(self, package: str) -> None:
+        """Notes in a package how it was made, for the runs of it."""
+        _FORMAT.write_json(package, package_files.ORIGIN, dataclasses.asdict(self))
+
+    @classmethod
+    def of_package(cls, path: storage.Path) -> Origin:
+        """A package's path, with any settings that it was made with."""
+        package = storage.absolute(path)
+        if not storage.is_file(storage.join(package, package_files.ORIGIN)):
+            return cls(package)
+        made = _FORMAT.read_json(package, package_files.ORIGIN, cls, "Delete that file.")
+        return dataclasses.replace(made, name=f"{package}, from {made.name}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,6 +188,8 @@ def build(programs: list[Any], data: list[Any], settings: Values | None) -> list
 def _built(recipe: Recipe, settings: Values) -> Built:
     if isinstance(recipe.value, Built):
         return recipe.value
+    if recipe.is_program and isinstance(recipe.value, str | os.PathLike):
+        return Built(recipe.value, Origin.of_package(recipe.value))
     if not recipe.is_function:
         return Built(recipe.value, Origin(recipe.name))
     keywords = recipe.keywords(settings)
