@@ -18,6 +18,7 @@ INTERNAL = {
     "DataOptions": {"filler", "from_json", "to_json"},
     "LearningProcess": {"model_export"},
     "Literal": {"array"},
+    "Run": {"snapshot"},
     "Package": {"contents", "model_export", "signature", "staged"},
 }
 INTERNAL_EVERYWHERE = {"named", "unnamed", "with_children"}

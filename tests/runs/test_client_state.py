@@ -190,3 +190,21 @@ def test_a_state_declared_equal_at_all_clients_gets_the_fix():
     same = tff.templates.IterativeProcess(first, tff.federated_computation(lambda a, _: a, *types))
     with pytest.raises(TypeError, match="the same at every client"):
         mapreduce.Package.from_process(same)
+
+
+def test_state_goes_by_id_through_new_data(tmp_path):
+    # "a" moves every other client's place in the store, and "c00" is away for a while.
+    second = {"a": [5]} | {client: [2] for client in [*CLIENTS][1:]}
+    launch(tmp_path, 4)
+    launch(tmp_path, 8, second, new_data=True)
+    run = launch(tmp_path, 12, new_data=True)
+    assert held_by(run) == simulate([CLIENTS] * 4 + [second] * 4 + [CLIENTS] * 4, 3)
+
+
+def test_a_warm_start_copies_it_and_needs_its_parent_no_more(tmp_path):
+    launch(tmp_path / "parent", 3, clients_per_round=None)
+    options = {"initial_state": tmp_path / "parent", "clients_per_round": None}
+    launch(tmp_path / "child", 1, **options)
+    shutil.rmtree(tmp_path / "parent")
+    assert held_by(launch(tmp_path / "child", 4, **options)) == simulate([CLIENTS] * 7)
+    assert held_by(load_run(tmp_path / "child"), 0) == simulate([CLIENTS] * 3)

@@ -79,3 +79,26 @@ def test_another_program_is_refused(out, change, message):
     with pytest.raises(ValueError, match=message):
         launch(fed_avg(**change), 3, out)
     assert load_run(out).rounds == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [((1, 1), None), ((1, 9), "its own weights"), ((9, 1), "first: global_model_weights.non_tr")],
+)
+def test_a_resume_says_that_it_keeps_its_own_weights(tmp_path, caplog, weights, message):
+    def pretrained(frozen, head):
+        layers = [keras.layers.Dense(1, use_bias=False, trainable=bool(n)) for n in range(2)]
+        network = keras.Sequential([keras.Input([2]), *layers])
+        network.set_weights([np.full((2, 1), frozen), np.full((1, 1), head)])
+        spec = {"x": tf.TensorSpec([None, 2]), "y": tf.TensorSpec([None, 1])}
+        model = tff.learning.models.from_keras_model(network, keras.losses.MeanSquaredError(), spec)
+        sgd = tff.learning.optimizers.build_sgdm(0.1)
+        return tff.learning.algorithms.build_weighted_fed_avg(lambda: model, sgd)
+
+    launch(pretrained(1, 1), 1, tmp_path)
+    with caplog.at_level("INFO", "tfbackend.runs.same_program"):
+        run = launch(pretrained(*weights), 2, tmp_path)
+    assert run.package.get_model_weights(run.state())["non_trainable"][0].max() == 1
+    said = [record.message for record in caplog.records if record.name.endswith("same_program")]
+    assert [message in line for line in said] == [True] * (message is not None)

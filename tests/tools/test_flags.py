@@ -100,13 +100,9 @@ def test_data_takes_several_paths_but_not_the_program(line, data):
     assert (args.program, args.data) == ("p", data.split())
 
 
-@pytest.mark.parametrize("flag", ["--eval", "--client_column", "--initial_state", "--region"])
-def test_a_second_name_for_one_flag_is_refused(flag):
-    parse_run(f"p --data a {flag} x {flag}=x")
-    with pytest.raises(errors.InputError, match=f"{flag} takes one value.*'x' and 'y'"):
-        parse_run(f"p --data a {flag} x {flag}=y")
-
-
-def test_a_later_number_overrides_with_a_warning(caplog):
-    assert parse_run("p --data a --seed 1 --seed=2").seed == 2
-    assert caplog.messages == ["--seed is given twice: 2 is used, and not 1."]
+@pytest.mark.parametrize("flag", ["--eval", "--client_column", "--seed", "--region"])
+def test_a_later_value_overrides_with_a_warning(flag, caplog):
+    parse_run(f"p --data a {flag} 11 {flag}=11")
+    assert not caplog.messages
+    assert "22" in str(parse_run(f"p --data a {flag} 11 {flag}=22"))
+    assert caplog.messages == [f"{flag} is given twice, and takes one value. The later is used."]

@@ -1,9 +1,10 @@
 """The files of a run, and the commit of a round.
 
-    run.json                      the format's version, and what a resume must agree with
+    run.json                      the format's version, and what the run was given
+    launches/                     each launch's target, and how it ended
     package/                      the program
     description.json              facts about the program and how it ran; may be absent
-    data/                         the store, unless the run was given one
+    data/, data-2/                the store, unless the run was given one; that of new data
     evaluation/                   the package and the store for --eval
     checkpoints/000007-CRC.npz    the state after round 7; round 0 is the initial state
                                   and alone holds the large leaves that are still the same

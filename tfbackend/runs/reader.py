@@ -14,6 +14,7 @@ from tfbackend.rounds.client_state.snapshot import Snapshot
 from tfbackend.rounds.client_state.view import StateByClient
 from tfbackend.rounds.values import to_value
 from tfbackend.runs import directory, metrics_log
+from tfbackend.runs.experiment import status
 from tfbackend.runs.settings import Settings
 
 if TYPE_CHECKING:
@@ -43,6 +44,11 @@ class Run:
     def rounds(self) -> int:
         """How many rounds are committed."""
         return len(self._commits) - 1
+
+    @property
+    def status(self) -> str:
+        """How the run stands now: "finished", "running", "stopped" or "failed"."""
+        return status.of(self.path).status
 
     @functools.cached_property
     def package(self) -> Package:

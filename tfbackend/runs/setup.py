@@ -24,6 +24,7 @@ _MADE_BY_A_LAUNCH = (
     directory.SETTINGS,
     directory.MARKERS,
     directory.CHECKPOINTS,
+    directory.CLIENTS,
     directory.OUTPUTS,
     directory.METRICS,
     directory.PACKAGE,
@@ -152,6 +153,7 @@ def _resume(lease: Lease, config: RunConfig) -> OpenRun:
     _check_program(folder, started, package, config)
     _check_flags(folder, started, config)
     clients, data = data_changes.find(folder, started, package, config)
+    same_program.report_other_weights(package, config.package, folder)
     if package.fingerprint != config.package.fingerprint:
         if not same_program.rounds_agree(package, config.package, folder, clients):
             raise _refusal_after_trial(folder)

@@ -135,13 +135,10 @@ class Parser(argparse.ArgumentParser):
         return values
 
     def _check_repeat(self, action: argparse.Action, name: str, value: str) -> None:
-        """A later number or choice overrides, as scripts expect. A second name would be lost."""
+        """A later value overrides, as scripts expect. It is not shown, as it may be a secret."""
         earlier, self._given[action.dest] = self._given.get(action.dest, value), value
-        if earlier == value or not isinstance(action, argparse._StoreAction):
-            return
-        if action.choices is None and action.type in (None, str):
-            self._refuse(f"{name} takes one value, and is given {earlier!r} and {value!r}.")
-        _LOGGER.warning("%s is given twice: %s is used, and not %s.", name, value, earlier)
+        if earlier != value and isinstance(action, argparse._StoreAction):
+            _LOGGER.warning("%s is given twice, and takes one value. The later is used.", name)
 
     def _read_switch(self, word: str) -> dict[str, bool]:
         """The setting that `--flag`, `--noflag` or `--flag=false` makes, if `word` is one."""
