@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from google.protobuf import text_format
@@ -46,6 +47,10 @@ def describe(package: Package, runner: staged_runner.StagedRunner | None = None)
         "file_operations": sorted(
             {op for graph in graphs.values() for op in graph["file_operations"]}
         ),
+        "op_libraries": [
+            dataclasses.asdict(library) | {"ops": list(library.ops)}
+            for library in contents.op_libraries
+        ],
         "has_model": package.model_export is not None,
         "has_keras_model": contents.keras_config is not None,
         "privacy": None if package.privacy is None else package.privacy.to_json(),
