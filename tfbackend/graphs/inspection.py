@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import hashlib
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 from tfbackend.graphs import bindings, canonical, purify
@@ -85,6 +87,28 @@ def passed_inputs(graph: bindings.Graph) -> list[int | None]:
     """For each output, the position of the input that it only passes on, if there is one."""
     positions = {purify.node_name(name): index for index, name in enumerate(graph.inputs)}
     return [positions.get(purify.node_name(name)) for name in origins(graph)]
+
+
+def recipes(graph: bindings.Graph) -> list[bytes]:
+    """For each output, a digest of the ops that compute it, whatever else is in the graph."""
+    functions = {each.signature.name: each for each in graph.graph_def.library.function}
+
+    def definitions(node: Any) -> Iterator[bytes]:
+        called = [node.op] if node.op in functions else []
+        for key, value in sorted(node.attr.items()):
+            names = [each.name for each in (value.func, *value.list.func) if each.name]
+            called += names
+            if not names and not key.startswith("_"):
+                yield key.encode() + value.SerializeToString(deterministic=True)
+        for inner in (inner for name in called for inner in functions[name].node_def):
+            yield from (inner.op.encode(), *definitions(inner))
+
+    digests: dict[str, bytes] = {}
+    for node in purify.needed_in_order(graph.graph_def.node, graph.outputs):
+        names = (purify.node_name(name) for name in node.input if not name.startswith("^"))
+        parts = [node.op.encode(), *definitions(node), *(digests.get(name, b"") for name in names)]
+        digests[node.name] = hashlib.sha256(b"".join(parts)).digest()
+    return [digests[purify.node_name(name)] for name in graph.outputs]
 
 
 def python_operations(computation: blocks.CompiledComputation) -> set[str]:

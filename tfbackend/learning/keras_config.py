@@ -58,6 +58,13 @@ def rebuild(text: str) -> keras.Model:
     return model
 
 
+def has_lora(text: str) -> bool:
+    """Whether the model that `portable_config` described has a LoRA layer."""
+    config = json.loads(text)
+    is_listed = any(config.get(_LAYER_STATE, {}).get("lora", ()))
+    return is_listed or any(each.get("lora_rank") for each in _dicts(config))
+
+
 def rebuilt_weights(model: keras.Model) -> list[keras.Variable]:
     """The model's weights, in the order of those of the model that `rebuild` gives."""
     return [weight for layer in _configured_layers(model) for weight in layer.weights]

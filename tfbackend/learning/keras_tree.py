@@ -8,17 +8,26 @@ from typing import Any
 
 import keras
 
-from tfbackend.learning import keras_names
-from tfbackend.learning.weight_tree import Node
+from tfbackend.learning import keras_config, keras_names
+from tfbackend.learning.weight_tree import CONTAINERS, Node
 
-# The kinds of model that only hold layers, and so have no attributes that name them.
-CONTAINERS = ("functional", "sequential")
+VARIABLES = "variables"  # The kind of the root of a tree that `of_variables` made.
 _DIRECTION = re.compile("forward_|backward_")  # As `Bidirectional` names its two layers.
 
 
 def of_model(model: keras.Model, weights: Sequence[keras.Variable]) -> Node:
     """`weights` are the model's, in the order of the leaves of the process's model weights."""
     positions = {id(weight): position for position, weight in enumerate(weights)}
+    return _renumbered(_layer_node(model, "", {}, positions))
+
+
+def of_config(config: str, weight_order: Sequence[int]) -> Node | None:
+    """The tree of the model that a `ModelExport` describes, or None if it cannot be rebuilt."""
+    try:
+        model = keras_config.rebuild(config)
+        positions = dict(zip(map(id, model.weights), weight_order, strict=True))
+    except Exception:  # Keras raises many kinds for a layer of the user's that it does not know.
+        return None
     return _renumbered(_layer_node(model, "", {}, positions))
 
 
@@ -47,7 +56,7 @@ def of_variables(names: Sequence[str]) -> Node | None:
         parts = sorted(map(in_order, node.parts), key=lambda part: (part.kind, part.number))
         return dataclasses.replace(node, parts=tuple(parts))
 
-    root = Node(kind=CONTAINERS[0], parts=tuple(nodes(enumerate(paths), {})))
+    root = Node(kind=VARIABLES, parts=tuple(nodes(enumerate(paths), {})))
     return _renumbered(in_order(root)) if any(node.name for node in root.walk()) else None
 
 

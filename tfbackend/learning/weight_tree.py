@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+
+# The kinds of model that only hold layers.
+CONTAINERS = ("functional", "sequential")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +39,11 @@ class Node:
         yield self
         for part in self.parts:
             yield from part.walk()
+
+    def without(self, positions: Collection[int]) -> Node:
+        """The same tree, less those weights."""
+        parts = (part.without(positions) for part in self.parts if part.position not in positions)
+        return dataclasses.replace(self, parts=tuple(parts))
 
     def paths(self) -> dict[int, str]:
         """Each weight's path below this node, such as `encoder/dense_1/kernel`, by position."""

@@ -86,7 +86,7 @@ def _has_begun(folder: RunFolder) -> bool:
 def _create(lease: Lease, config: RunConfig) -> OpenRun:
     folder, package = lease.folder, config.package
     parent = None if config.initial_state is None else load_run(config.initial_state)
-    state = warm_start.first_state(package, parent)
+    state = warm_start.first_state(package, parent).leaves
     storage.write_bytes(folder.file(directory.UNFINISHED), b"", durable=True)
     try:
         _delete(folder, _MADE_BY_A_LAUNCH)

@@ -2,22 +2,192 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import logging
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from tfbackend import errors
+from tfbackend.compiler import unchanged
+from tfbackend.graphs import bindings, inspection
+from tfbackend.language import leaves, types
 from tfbackend.mapreduce.package import Package
 from tfbackend.rounds import worker_cache
 from tfbackend.rounds.values import Leaves, to_leaves
-from tfbackend.runs import weights
+from tfbackend.runs import weight_transfer, weights
 from tfbackend.runs.reader import Run
+from tfbackend.runs.weight_names import WeightNames
 
 _LOGGER = logging.getLogger(__name__)
 
 
-def first_state(package: Package, parent: Run | None) -> Leaves:
-    """The state before round 1. `parent` is the run that `--initial_state` names."""
+class FirstState(NamedTuple):
+    """The state before round 1.
+
+    Attributes:
+        leaves: Its tensors.
+        is_whole: Whether it goes on with all that the parent learnt. Hyperparameters may differ.
+    """
+
+    leaves: Leaves
+    is_whole: bool = False
+
+
+def first_state(package: Package, parent: Run | None, all_or_none: bool = False) -> FirstState:
+    """The state before round 1. `parent` is the run that `--initial_state` names.
+
+    With `all_or_none`, only the weights are taken unless the whole state can be: for a state whose
+    parts must agree with something that is kept elsewhere.
+    """
     if parent is None:
-        return worker_cache.initial_state(package)
-    weights.check(parent.package, package, f"The state of {parent.path} cannot start this run")
-    state = to_leaves(parent.state(), parent.package.state_type)
-    _LOGGER.info("Starting from round %d of %s.", parent.rounds, parent.path)
-    return weights.state_for(package, parent.package, state)
+        return FirstState(worker_cache.initial_state(package))
+    problem = f"The state of {parent.path} cannot start this run"
+    source, target = weights.names_of(parent.package), weights.names_of(package)
+    last = to_leaves(parent.state(), parent.package.state_type)
+    notes: list[str] = []
+    if source is None or target is None:
+        weights.check(parent.package, package, problem)
+        state = weights.state_for(package, parent.package, last)
+        first = FirstState(state, is_whole=state is last)
+    else:
+        try:
+            first, notes = _take(source, target, last, all_or_none)
+        except errors.InputError as error:
+            raise errors.InputError(f"{problem}: {error}") from None
+    # Python shows a warning, and nothing less, where logging is not set up.
+    level = logging.WARNING if notes else logging.INFO
+    listed = "".join(f"\n  {note}" for note in notes)
+    _LOGGER.log(level, "Starting from round %d of %s.%s", parent.rounds, parent.path, listed)
+    return first
+
+
+def _take(
+    source: WeightNames, target: WeightNames, last: Leaves, all_or_none: bool
+) -> tuple[FirstState, list[str]]:
+    """The state, and a line on each thing that was not taken as it was."""
+    transfer = weight_transfer.plan(source, target)
+    if not transfer.taken and target.paths:
+        raise errors.InputError(
+            "no weight has the same path and shape in both models. It has "
+            f"{weight_transfer.names(source, source.paths) or 'none'}; this program has "
+            f"{weight_transfer.names(target, target.paths)}.\n"
+            "Give the layers the same names in both, or leave out --initial_state."
+        )
+    before, now = _State(source.package), _State(target.package)
+    given = worker_cache.run_graph(source.package, "get_model_weights", last)
+    own = worker_cache.run_graph(target.package, "get_model_weights", now.initial)
+
+    is_same_model = transfer.is_identity(source, target)
+    going_on = [name for name in now.parts if is_same_model and _goes_on(name, before, now)]
+    afresh = [
+        name
+        for name in {**before.parts, **now.parts}
+        if name not in going_on and (before.learnt(name) or now.learnt(name))
+    ]
+    if afresh and all_or_none:
+        going_on, afresh = [], [*afresh, *filter(now.learnt, going_on)]
+    state = list(now.initial)
+    for name in going_on:
+        for position, origin in zip(now.learnt(name), before.learnt(name), strict=True):
+            state[position] = last[origin]
+    arguments = [*state, *transfer.apply(given, own)]
+    state = worker_cache.run_graph(target.package, "set_model_weights", arguments)
+
+    notes = _weight_notes(transfer, source, target)
+    if afresh:
+        notes.append(f"State that is not taken, such as moments or counters: {', '.join(afresh)}")
+    return FirstState(state, is_same_model and not afresh), notes
+
+
+def _weight_notes(
+    transfer: weight_transfer.Transfer, source: WeightNames, target: WeightNames
+) -> list[str]:
+    pairs = sorted(transfer.taken.items())
+    cast = [i for i, j in pairs if target.leaf_types[i].dtype != source.leaf_types[j].dtype]
+    lists = [
+        ("New here, and not in that run", target, sorted(target.paths.keys() - transfer.taken)),
+        ("In that run, and not taken", source, transfer.unused(source)),
+        ("Taken with their LoRA factors merged in", target, sorted(transfer.merged)),
+        ("Taken in another dtype", target, cast),
+    ]
+    return [
+        f"{title}: {weight_transfer.names(model, positions, most=None)}"
+        for title, model, positions in lists
+        if positions
+    ]
+
+
+@dataclasses.dataclass(frozen=True)
+class _State:
+    """A learning process's state, as parts such as `aggregator` and `finalizer`."""
+
+    package: Package
+
+    @functools.cached_property
+    def initial(self) -> Leaves:
+        return worker_cache.initial_state(self.package)
+
+    @functools.cached_property
+    def parts(self) -> dict[str, tuple[types.Type, range]]:
+        """The type of each part, and the positions of its leaves."""
+        state_type: Any = self.package.state_type
+        is_struct = isinstance(state_type, types.StructType)
+        parts, start = {}, 0
+        for index, (name, part) in enumerate(state_type.items() if is_struct else ()):
+            count = len(leaves.leaf_types(part))
+            parts[name or f"[{index}]"] = part, range(start, start + count)
+            start += count
+        return parts
+
+    def learnt(self, name: str) -> list[int]:
+        """A part's leaves that rounds change, less the weights. The others are settings."""
+        positions = self.parts[name][1] if name in self.parts else ()
+        return [position for position in positions if position not in self._not_learnt]
+
+    def settings(self, name: str) -> list[int]:
+        return [position for position in self.parts[name][1] if position in self._settings]
+
+    @functools.cached_property
+    def recipes(self) -> list[bytes]:
+        """For each leaf, a digest of the ops with which the server gives it its next value."""
+        return inspection.recipes(bindings.read_graph(self.package.staged.update))
+
+    @functools.cached_property
+    def _settings(self) -> set[int]:
+        return set(unchanged.positions(self.package.staged)) - self._weights
+
+    @functools.cached_property
+    def _weights(self) -> set[int | None]:
+        getter = self.package.contents.graphs["get_model_weights"]
+        return set(inspection.passed_inputs(bindings.read_graph(getter)))
+
+    @functools.cached_property
+    def _not_learnt(self) -> set[int | None]:
+        return self._weights | self._settings
+
+
+def _goes_on(name: str, before: _State, now: _State) -> bool:
+    """Whether what the parent learnt in a part is what this program would go on from."""
+    if name not in before.parts or not now.parts[name][0].is_assignable_from(before.parts[name][0]):
+        return False
+    offset = before.parts[name][1].start - now.parts[name][1].start
+    learnt = now.learnt(name)
+    if [position + offset for position in learnt] != before.learnt(name):
+        return False
+
+    def starts_alike(position: int) -> bool:
+        ours, theirs = now.initial[position], before.initial[position + offset]
+        # An array of many values is a copy of the weights, which may be drawn afresh.
+        return np.array_equal(ours, theirs) or not (_is_uniform(ours) or _is_uniform(theirs))
+
+    # A number that moves, such as a scheduled rate or an adaptive bound, is a hyperparameter too.
+    moving = [i for i in learnt if not now.initial[i].ndim and now.initial[i].dtype.kind == "f"]
+    if not all(map(starts_alike, [*learnt, *(now.settings(name) if moving else ())])):
+        return False
+    return all(now.recipes[position] == before.recipes[position + offset] for position in moving)
+
+
+def _is_uniform(array: np.ndarray) -> bool:
+    return not array.size or bool((array == array.flat[0]).all())

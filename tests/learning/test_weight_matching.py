@@ -1,0 +1,136 @@
+"""Which weights of two Keras models are paired, whatever names Keras made up for them."""
+
+import keras
+import pytest
+from keras import layers
+
+from tfbackend.learning import keras_tree, weight_matching
+
+
+def chain(*parts, name=None, inputs=4):
+    """A number is a nameless Dense layer of that width; a pair is a name and a width."""
+    made = [part if isinstance(part, keras.Layer) else dense(part) for part in parts]
+    return keras.Sequential([keras.Input([inputs]), *made], name=name)
+
+
+def dense(part):
+    name, units = part if isinstance(part, tuple) else (None, part)
+    return layers.Dense(units, name=name, kernel_initializer="zeros")
+
+
+def tree(model):
+    return keras_tree.of_model(model, model.weights)
+
+
+def matched(source, target):
+    def fits(one, other):
+        return source.weights[one].shape == target.weights[other].shape
+
+    return weight_matching.match(tree(source), tree(target), fits)
+
+
+def layer_pairs(source, target):
+    """For models of Dense layers: the index of each target's source. None if there is doubt."""
+    found = matched(source, target)
+    if found.doubtful:
+        return None
+    pairs = {other // 2: one // 2 for one, other in found.sure}
+    assert len(found.sure) == 2 * len(pairs), "A layer was taken in part."
+    return pairs
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "expected"),
+    [
+        ([8, 8, 8, 1], [8, 8, 8, 1], {0: 0, 1: 1, 2: 2, 3: 3}),
+        ([8, 8, 1], [8, 8, 3], {0: 0, 1: 1}),  # A new head.
+        ([8, 8, 8], [8, 8, 3], {0: 0, 1: 1}),  # The old head is shaped like a hidden layer.
+        ([8, 8], [8, 8, 1], {0: 0, 1: 1}),
+        ([8, 1], [8, 8, 1], {0: 0, 2: 1}),
+        ([8, 1], [6, 1], {}),  # The head's bias fits, and its kernel does not.
+        ([8, 8, 1], [8, 8, 8, 1], None),
+        ([8, 8, 8, 1], [8, 8, 1], None),
+        ([8, 8, 1], [8, ("extra", 8), 8, 1], {0: 0, 2: 1, 3: 2}),
+        ([("a", 4), ("b", 4)], [("b", 4), ("a", 4)], {0: 1, 1: 0}),
+        ([("a", 4), ("b", 4)], [("a", 4), ("c", 4)], {0: 0}),
+        ([4, 4], [4, ("new_head", 4)], None),
+        ([8, 1], [8, ("new_head", 1)], {0: 0}),
+        ([4, 4], [("a", 4), ("b", 4)], {0: 0, 1: 1}),  # Only the names are new.
+        ([4, ("a", 4)], [4, ("a", 4), 4], {0: 0, 1: 1}),
+    ],
+)
+def test_chains_of_layers(source, target, expected):
+    assert layer_pairs(chain(*source), chain(*target)) == expected
+
+
+@pytest.mark.parametrize(("old", "new"), [(None, None), ("base", "base"), (None, "base")])
+def test_a_model_is_found_inside_another(old, new):
+    base, whole = chain(4, 4, name=old), chain(chain(4, 4, name=new), 4)
+    assert layer_pairs(base, whole) == layer_pairs(whole, base) == {0: 0, 1: 1}
+
+
+def test_named_layers_are_found_in_a_model_that_now_groups_them():
+    target = chain(chain(("a", 4), ("b", 4), name="body"), ("head", 4))
+    assert layer_pairs(chain(("a", 4), ("b", 4), ("head", 4)), target) == {0: 0, 1: 1, 2: 2}
+
+
+def test_a_name_holds_only_within_its_model():
+    source = chain(chain(("proj", 4), name="user"), ("head", 1))
+    assert layer_pairs(source, chain(chain(("proj", 4), name="item"), ("head", 1))) == {1: 1}
+
+
+def towers(left, right, drops_left=False):
+    x = keras.Input([4])
+    a, b = left(x), right(x)
+    a, b = (layers.Dropout(0.1)(a), b) if drops_left else (a, layers.Dropout(0.1)(b))
+    return keras.Model(x, layers.Concatenate()([a, b]))
+
+
+def test_branches_that_keras_lists_in_another_order_are_not_swapped():
+    assert layer_pairs(towers(dense(3), dense(3)), towers(dense(3), dense(3), True)) is None
+    found = layer_pairs(towers(dense(2), dense(3)), towers(dense(2), dense(3), True))
+    assert found == {0: 1, 1: 0}
+
+
+def test_a_shared_layer_can_be_split_and_two_cannot_be_joined():
+    def model(one, other):
+        return chain(chain(one, name="left"), chain(other, name="right"))
+
+    shared = dense(4)
+    assert layer_pairs(model(shared, shared), model(4, 4)) == {0: 0, 1: 0}
+    assert layer_pairs(model(shared, shared), model(shared, shared)) == {0: 0}
+    assert layer_pairs(model(4, 4), model(shared, shared)) is None
+
+
+class Block(keras.Layer):
+    def __init__(self, attributes=("first", "second")):
+        super().__init__()
+        for attribute in attributes:
+            setattr(self, attribute, dense(4))
+        self.others = [dense((f"{self.name}_gate", 4))]
+        self.scale = self.add_weight(shape=[], initializer="ones")
+
+    def call(self, x):
+        return self.scale * self.others[0](self.second(self.first(x)))
+
+
+def test_an_attribute_names_its_layer():
+    source, target = chain(Block()), chain(Block(("second", "first")))
+    pairs = {
+        (id(source.weights[i]), id(target.weights[j])) for i, j in matched(source, target).sure
+    }
+    assert (id(source.layers[0].first.kernel), id(target.layers[0].first.kernel)) in pairs
+    assert len(pairs) == len(target.weights)
+
+
+def test_paths_do_not_depend_on_what_was_built_before():
+    def build():
+        recurrent = layers.Bidirectional(layers.SimpleRNN(2, recurrent_initializer="zeros"))
+        return chain(layers.Reshape([2, 2]), recurrent, Block(), 2, 1)
+
+    first, second = build(), build()
+    assert tree(first) == tree(second)
+    paths = set(tree(first).paths().values())
+    assert {"dense_1/bias", "block/first/kernel", "block/block_gate/bias", "block/scale"} < paths
+    one, other = ([weight.path for weight in each.weights] for each in (first, second))
+    assert one != other and keras_tree.of_variables(one) == keras_tree.of_variables(other)
