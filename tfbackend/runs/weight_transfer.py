@@ -83,15 +83,14 @@ def plan(source: WeightNames, target: WeightNames) -> Transfer:
             )
         if swappable:
             return _by_position(target)
-    if not (source.hides_adapters or target.hides_adapters):
-        if is_same_type and ones == others:  # Only one may know its LoRA factors as such.
-            return _by_position(target)
-        return _by_trees(source, target, ones, others)
     if is_same_type and ones == others:
         return _by_position(target)
+    if not (source.hides_adapters or target.hides_adapters):
+        return _by_trees(source, target, ones, others)
     raise errors.InputError(
-        "a model has LoRA layers, and its package names no weights. Register its own layers with "
-        "`keras.saving.register_keras_serializable`, so that its Keras config can be read."
+        "a model has LoRA layers, and its package, from an earlier release, does not say which "
+        "weights are their factors.\nFirst start a run of the same model from it, for one round "
+        "at a learning rate of 0. Then start from that run, whose package says so."
     )
 
 
@@ -104,8 +103,8 @@ def names(model: WeightNames, positions: Iterable[int], most: int | None = _MOST
 
 _BY_HAND = (
     "Give the layers or variables the same names in both programs, or keep a FunctionalModel's "
-    "weights in dicts. For a run that has no names, set the weights yourself in the model's "
-    "function: `run.package.get_model_weights(run.state())` gives them."
+    "weights in dicts. If a run has no names, set the weights yourself in the model's function: "
+    "`run.package.get_model_weights(run.state())` gives them."
 )
 
 

@@ -91,14 +91,15 @@ def use(path: str, ops: Iterable[str]) -> OpLibrary:
 def _distribution_of(path: str) -> metadata.Distribution | None:
     for distribution in metadata.distributions():
         is_listed = os.path.basename(path) in (distribution.read_text("RECORD") or "")
-        if is_listed and path in _libraries_of(distribution):
+        if is_listed and path in map(os.path.realpath, _libraries_of(distribution)):
             return distribution
     return None
 
 
 def _libraries_of(distribution: metadata.Distribution) -> list[str]:
+    """Links stay: TensorFlow gives no ops to an import that loads a file again by another path."""
     files = (file for file in distribution.files or () if _SHARED_LIBRARY.fullmatch(file.name))
-    return [os.path.realpath(file.locate()) for file in files]
+    return [str(file.locate()) for file in files]
 
 
 @functools.cache

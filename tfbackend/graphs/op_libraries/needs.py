@@ -69,7 +69,7 @@ def _load_given() -> None:
     for path in files.given():
         if not os.path.isfile(path):
             raise errors.InputError(f"{files.VARIABLE} names {path}, which is not a file.")
-        _load(os.path.realpath(path))
+        _load(os.path.abspath(path))
 
 
 def _load(path: str) -> None:
