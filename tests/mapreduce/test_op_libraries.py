@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 
 VARIABLE = "TFBACKEND_OP_LIBRARIES"
 PROGRAM = """if True:
-    import sys, numpy as np, tensorflow as tf, tfbackend as tff, beam_pipelines, mapreduce
+    import subprocess, sys, numpy as np, tensorflow as tf, tfbackend as tff, beam_pipelines
     from tfbackend.beam_pipelines import worker_wheel
 
     ops = tf.load_op_library("./times_three.so")
@@ -33,9 +33,11 @@ PROGRAM = """if True:
         lambda data: tff.federated_sum(tff.federated_map(add_up, data)),
         tff.FederatedType(rows, tff.CLIENTS),
     )
-    options = ["--direct_running_mode=multi_processing", "--direct_num_workers=1"]
+    options = ["--runner=inline"]
     beam_pipelines.run_rounds(total, {"a": [1, 2], "b": [4]}, 1, "run", pipeline_options=options)
     worker_wheel.build(".")
+    as_a_worker = "import mapreduce; mapreduce.Package.load('package')"
+    subprocess.run([sys.executable, "-c", as_a_worker], cwd="run", check=True)
 """
 
 
@@ -50,7 +52,7 @@ def python(script, folder, *paths, **variables):
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    """A folder with the library, a run that used it on a worker process, and a workers' wheel."""
+    """A folder with the library, a run whose package a child process opened, and a wheel."""
     folder = tmp_path_factory.mktemp("ops")
     source = pathlib.Path(__file__).with_name("times_three.cc")
     flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
@@ -71,7 +73,7 @@ def edited(made, folder, **fields):
     return package
 
 
-def test_a_worker_process_loads_the_library_and_the_package_records_it(made):
+def test_a_run_uses_the_library_and_its_package_records_it(made):
     assert load_run(made / "run").output() == 21
     manifest = json.loads((made / "run/package/manifest.json").read_text())
     assert manifest["op_libraries"] == [{"ops": ["TimesThree"], "file": "times_three.so"}]
