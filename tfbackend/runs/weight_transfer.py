@@ -89,8 +89,8 @@ def plan(source: WeightNames, target: WeightNames) -> Transfer:
         return _by_trees(source, target, ones, others)
     raise errors.InputError(
         "a model has LoRA layers, and its package, from an earlier release, does not say which "
-        "weights are their factors.\nFirst start a run of the same model from it, for one round "
-        "at a learning rate of 0. Then start from that run, whose package says so."
+        "weights are their factors.\nFirst start a run of the same model from it, with "
+        "--rounds 0. Then start from that run, whose package says so."
     )
 
 
