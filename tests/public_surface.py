@@ -19,7 +19,7 @@ INTERNAL = {
     "LearningProcess": {"model_export"},
     "Literal": {"array"},
     "Run": {"snapshot"},
-    "Package": {"contents", "model_export", "signature", "staged"},
+    "Package": {"contents", "model_export", "signature", "staged", "unchanged"},
 }
 INTERNAL_EVERYWHERE = {"named", "unnamed", "with_children"}
 

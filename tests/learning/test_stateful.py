@@ -157,3 +157,32 @@ def test_the_head_is_chosen_by_layer_or_by_position(head, positions):
 def test_a_head_that_is_not_there_is_refused(model_fn, head, hint):
     with pytest.raises(ValueError, match=hint):
         algorithms.build_personal_head_eval(model_fn, head=head)
+
+
+@pytest.mark.slow
+def test_a_warm_start_takes_the_controls_at_both_ends_or_at_neither(tmp_path, caplog):
+    parent = launch(scaffold, tmp_path / "parent", xla=False)
+
+    def start(name, server):
+        sgd = optimizers.build_sgdm(RATE / 2)
+        program = functools.partial(
+            algorithms.build_scaffold, small_models.linear_keras, sgd, server
+        )
+        run = launch(program, tmp_path / name, rounds=0, initial_state=parent.path)
+        assert_close(run.state()["global_model_weights"], parent.state()["global_model_weights"])
+        return run
+
+    slower = start("slower", optimizers.build_sgdm(0.5))
+    assert_close(dict(slower.client_state()), dict(parent.client_state()))
+    assert slower.state()["totals"]["count"] == len(parent.client_state()) > 0
+    assert slower.state()["finalizer"]["learning_rate"] == 0.5 and "not taken" not in caplog.text
+    adam = start("adam", optimizers.build_adam(0.1))
+    assert adam.state()["totals"]["count"] == len(adam.client_state()) == 0
+    assert "The state at the clients is not taken" in caplog.text
+
+
+@pytest.mark.slow
+def test_an_evaluation_with_another_head_is_refused(tmp_path):
+    evaluation = algorithms.build_personal_head_eval(two_layers, head="body")
+    with pytest.raises(ValueError, match="Build both with the same state at CLIENTS"):
+        launch(personal_head, tmp_path, evaluation=evaluation, eval_data=CLIENTS)

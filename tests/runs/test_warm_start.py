@@ -64,10 +64,10 @@ def parent(train):
     return train(fed_avg(network(frozen=[0]), server=adam(0.1)))
 
 
-def start(process, parent, **options):
+def start(process, parent):
     """The package, its first state, and whether that is the parent's whole state."""
     package = Package.from_process(process)
-    first = warm_start.first_state(package, parent, **options)
+    first = warm_start.first_state(package, parent)
     as_in_a_run = type_protos.deserialize_type(type_protos.serialize_type(package.state_type))
     return package, to_value(first.leaves, as_in_a_run), first.is_whole
 
@@ -239,7 +239,6 @@ class TestTheRestOfTheState:
         _, state, is_whole = start(process(4.0), parent)
         assert tf.nest.flatten(state["aggregator"]) == [4.0]
         assert state["finalizer"]["step"] == 2 and not is_whole
-        assert start(process(4.0), parent, all_or_none=True)[1]["finalizer"]["step"] == 0
         fixed, today = train(process(1.0, False)), process(4.0, False)
         expected = tf.nest.flatten(today.initialize().aggregator)
         assert tf.nest.flatten(start(today, fixed)[1]["aggregator"]) == expected

@@ -20,7 +20,7 @@ def describe(package: Package, runner: staged_runner.StagedRunner | None = None)
 
     The stages are those of `runner`, or by default those of a run with no flags.
     """
-    contents, state_type = package.contents, package.state_type
+    contents, state_type, own_type = package.contents, package.state_type, package.client_state_type
     runner = runner or staged_runner.StagedRunner(package.staged)
     graphs = {
         role: _graph(graph, contents.nodes_before_grappler[role])
@@ -32,6 +32,7 @@ def describe(package: Package, runner: staged_runner.StagedRunner | None = None)
         "types": {
             "round": str(contents.round_type),
             "state": None if state_type is None else str(state_type),
+            "client_state": None if own_type is None else str(own_type),
             "client": str(package.client_type),
             "output": str(package.output_type),
         },

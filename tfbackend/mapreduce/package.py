@@ -9,6 +9,7 @@ from typing import Any
 
 from tfbackend import storage
 from tfbackend.aggregators.privacy import Privacy
+from tfbackend.compiler import unchanged
 from tfbackend.compiler.staged import StagedComputation
 from tfbackend.language import blocks, types
 from tfbackend.language.computation import ConcreteComputation
@@ -130,6 +131,12 @@ class Package:
     def signature(self) -> RoundSignature:
         """The round's types, and how its leaves make up the state."""
         return self.contents.signature()
+
+    @functools.cached_property
+    def unchanged(self) -> list[int]:
+        """The state's leaves that every round passes on: frozen weights, settings, first values."""
+        at_server, first = self.signature.split_state(range(len(self.signature.at_clients)))
+        return sorted([at_server[n] for n in unchanged.positions(self.staged)] + first)
 
     @functools.cached_property
     def _parts(self) -> Mapping[str, ConcreteComputation]:

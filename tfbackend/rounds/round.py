@@ -210,8 +210,7 @@ class Round:
     def share_unchanged(self, state: Leaves) -> None:
         """Spills the leaves that no round changes, for this round and the rest of its job."""
         if not self.parallelism.is_inline:
-            at_server, first = self.program.package.signature.split_state(state)
-            unchanged = [at_server[position] for position in self.program.runner.unchanged] + first
+            unchanged = [state[position] for position in self.program.package.unchanged]
             spill.share(unchanged, spill.lasting_folder(self.scratch), self.scratch)
 
     def check_fence(self) -> None:

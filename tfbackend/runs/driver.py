@@ -138,7 +138,7 @@ def run_rounds(
         raise errors.InputError("--out is empty. Name a folder for the run.")
     package = config.package  # Compiled before anything is written, as is the evaluation.
     if config.eval_package is not None:
-        weights.check(package, config.eval_package, "The model cannot be evaluated")
+        weights.check_evaluation(package, config.eval_package)
     folder = directory.RunFolder(storage.absolute(out))
 
     with contextlib.ExitStack() as stack:

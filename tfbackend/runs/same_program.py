@@ -11,7 +11,6 @@ import logging
 import numpy as np
 
 from tfbackend import errors
-from tfbackend.compiler import unchanged
 from tfbackend.data.shards import ShardReader
 from tfbackend.language import leaves
 from tfbackend.mapreduce import fingerprint
@@ -63,9 +62,7 @@ def report_other_weights(stored: Package, given: Package, folder: RunFolder) -> 
     )
     pairs = zip(leaves.leaf_paths(stored.state_type), old, new, strict=True)
     differing = [path if npz.dumps([a]) != npz.dumps([b]) else None for path, a, b in pairs]
-    at_server, for_new_clients = stored.signature.split_state(differing)
-    lasting = [at_server[n] for n in unchanged.positions(given.staged)] + for_new_clients
-    if names := [path for path in lasting if path is not None]:
+    if names := [differing[n] for n in given.unchanged if differing[n] is not None]:
         _LOGGER.warning(
             "The program has other values than the run for %d of the tensors that no round "
             "changes, such as frozen weights (first: %s). The run keeps its own. To train with "

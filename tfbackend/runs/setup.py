@@ -99,7 +99,7 @@ def _has_begun(folder: RunFolder) -> bool:
 def _create(lease: Lease, config: RunConfig) -> OpenRun:
     folder, package = lease.folder, config.package
     parent = None if config.initial_state is None else load_run(config.initial_state)
-    state = warm_start.first_state(package, parent).leaves
+    first = warm_start.first_state(package, parent)
     storage.write_bytes(folder.file(directory.UNFINISHED), b"", durable=True)
     try:
         _delete(folder, _MADE_BY_A_LAUNCH)
@@ -108,7 +108,8 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
         config.sampling.check(len(reader.store))
         eval_store = _prepare_evaluation(folder, config)
         package.save(folder.file(directory.PACKAGE))
-        folder.commit({"round": 0}, state, None)
+        clients = first.clients and first.clients.copied_to(folder.file(directory.CLIENTS))
+        folder.commit({"round": 0}, first.leaves, None, clients)
         started = settings.Settings(
             config.sampling.seed,
             config.sampling.clients_per_round,
@@ -122,7 +123,7 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
             program=config.program_origin.name,
             program_settings=config.program_origin.settings,
             program_defaults=config.program_origin.defaults,
-            hyperparameters=_hyperparameters(package, state),
+            hyperparameters=_hyperparameters(package, first.leaves),
             created=launches.now(),
             versions=launches.versions(),
         )

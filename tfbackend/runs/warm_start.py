@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfbackend import errors
-from tfbackend.compiler import unchanged
 from tfbackend.graphs import bindings, inspection
 from tfbackend.language import leaves, types
 from tfbackend.mapreduce.package import Package
 from tfbackend.rounds import worker_cache
+from tfbackend.rounds.client_state.snapshot import Snapshot
 from tfbackend.rounds.values import Leaves, to_leaves
 from tfbackend.runs import weight_transfer, weights
 from tfbackend.runs.reader import Run
@@ -29,18 +29,16 @@ class FirstState(NamedTuple):
     Attributes:
         leaves: Its tensors.
         is_whole: Whether it goes on with all that the parent learnt. Hyperparameters may differ.
+        clients: The parent's state at the clients, if it goes on too.
     """
 
     leaves: Leaves
     is_whole: bool = False
+    clients: Snapshot | None = None
 
 
-def first_state(package: Package, parent: Run | None, all_or_none: bool = False) -> FirstState:
-    """The state before round 1. `parent` is the run that `--initial_state` names.
-
-    With `all_or_none`, only the weights are taken unless the whole state can be: for a state whose
-    parts must agree with something that is kept elsewhere.
-    """
+def first_state(package: Package, parent: Run | None) -> FirstState:
+    """The state before round 1. `parent` is the run that `--initial_state` names."""
     if parent is None:
         return FirstState(worker_cache.initial_state(package))
     problem = f"The state of {parent.path} cannot start this run"
@@ -50,12 +48,21 @@ def first_state(package: Package, parent: Run | None, all_or_none: bool = False)
     if source is None or target is None:
         weights.check(parent.package, package, problem)
         state = weights.state_for(package, parent.package, last)
+        if state is last and parent.package.signature.at_clients != package.signature.at_clients:
+            raise errors.InputError(f"{problem}: they place other parts of it at CLIENTS.")
+        if state is last and not weights.has_same_client_state(parent.package, package):
+            raise errors.InputError(f"{problem}: they declare other types for it at CLIENTS.")
         first = FirstState(state, is_whole=state is last)
     else:
         try:
-            first, notes = _take(source, target, last, all_or_none)
+            first, notes = _take(source, target, last)
         except errors.InputError as error:
             raise errors.InputError(f"{problem}: {error}") from None
+    if parent.package.client_state_type is not None:
+        if first.is_whole:
+            first = first._replace(clients=parent.snapshot())
+        else:
+            notes.append("The state at the clients is not taken.")
     # Python shows a warning, and nothing less, where logging is not set up.
     level = logging.WARNING if notes else logging.INFO
     listed = "".join(f"\n  {note}" for note in notes)
@@ -63,9 +70,7 @@ def first_state(package: Package, parent: Run | None, all_or_none: bool = False)
     return first
 
 
-def _take(
-    source: WeightNames, target: WeightNames, last: Leaves, all_or_none: bool
-) -> tuple[FirstState, list[str]]:
+def _take(source: WeightNames, target: WeightNames, last: Leaves) -> tuple[FirstState, list[str]]:
     """The state, and a line on each thing that was not taken as it was."""
     transfer = weight_transfer.plan(source, target)
     if not transfer.taken and target.paths:
@@ -86,7 +91,10 @@ def _take(
         for name in {**before.parts, **now.parts}
         if name not in going_on and (before.learnt(name) or now.learnt(name))
     ]
-    if afresh and all_or_none:
+    same_clients = weights.has_same_client_state(source.package, target.package)
+    is_whole = is_same_model and same_clients and not afresh
+    if source.package.client_state_type is not None and not is_whole:
+        # The server's part may be a sum of the clients', so neither goes on without the other.
         going_on, afresh = [], [*afresh, *filter(now.learnt, going_on)]
     state = list(now.initial)
     for name in going_on:
@@ -98,7 +106,7 @@ def _take(
     notes = _weight_notes(transfer, source, target)
     if afresh:
         notes.append(f"State that is not taken, such as moments or counters: {', '.join(afresh)}")
-    return FirstState(state, is_same_model and not afresh), notes
+    return FirstState(state, is_whole), notes
 
 
 def _weight_notes(
@@ -152,11 +160,13 @@ class _State:
     @functools.cached_property
     def recipes(self) -> list[bytes]:
         """For each leaf, a digest of the ops with which the server gives it its next value."""
-        return inspection.recipes(bindings.read_graph(self.package.staged.update))
+        signature = self.package.signature
+        at_server = inspection.recipes(bindings.read_graph(self.package.staged.update))
+        return signature.split_result(at_server, [b""] * sum(signature.at_clients))[0]
 
     @functools.cached_property
     def _settings(self) -> set[int]:
-        return set(unchanged.positions(self.package.staged)) - self._weights
+        return set(self.package.unchanged) - self._weights
 
     @functools.cached_property
     def _weights(self) -> set[int | None]:

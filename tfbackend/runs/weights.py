@@ -43,6 +43,23 @@ def state_for(target: Package, source: Package, state: Leaves) -> Leaves:
     return worker_cache.run_graph(target, "set_model_weights", [*initial, *model])
 
 
+def check_evaluation(training: Package, evaluation: Package) -> None:
+    """Raises `InputError` unless `evaluation` can take what `training` has learnt."""
+    check(training, evaluation, "The model cannot be evaluated")
+    kept, wanted = training.client_state_type, evaluation.client_state_type
+    if kept is not None and wanted is not None and not kept.is_equivalent_to(wanted):
+        raise errors.InputError(
+            f"The model cannot be evaluated: each client keeps {types.brief(kept)}, and the "
+            f"evaluation expects {types.brief(wanted)}. Build both with the same state at CLIENTS."
+        )
+
+
+def has_same_client_state(one: Package, other: Package) -> bool:
+    """Whether each could read the other's state at the clients, or neither has any."""
+    ours, theirs = one.client_state_type, other.client_state_type
+    return ours is theirs if ours is None or theirs is None else ours.is_equivalent_to(theirs)
+
+
 def names_of(package: Package) -> WeightNames | None:
     """The model's weights, for a program that can both give and take them."""
     given, wanted = _model_type(package), _wanted_type(package)

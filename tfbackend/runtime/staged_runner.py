@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tfbackend.compiler import staged, unchanged
+from tfbackend.compiler import staged
 from tfbackend.graphs import columns
 from tfbackend.runtime.fold import StageFold
 from tfbackend.runtime.kernel import Folded
@@ -39,11 +38,6 @@ class StagedRunner:
         self.staged = computation
         self.stages = [StageFold(s, n, config, xla) for n, s in enumerate(computation.stages)]
         self.update = ServerFunction(computation.update, config)
-
-    @functools.cached_property
-    def unchanged(self) -> list[int]:
-        """The positions at which the result's server leaves are the argument's own arrays."""
-        return unchanged.positions(self.staged)
 
     def run(
         self,

@@ -122,6 +122,8 @@ def _package_lines(package: Facts) -> Iterator[str]:
     yield _row("Package", package.get("path", "the run's own"))
     yield _row("Fingerprint", package["fingerprint"][:16])
     yield _row("State", types["state"] or "none")
+    if types.get("client_state"):
+        yield _row("At each client", types["client_state"])
     yield _row("Client data", types["client"])
     yield _row("Output", types["output"])
     if package["has_model"]:
@@ -136,6 +138,9 @@ def _package_lines(package: Facts) -> Iterator[str]:
         if graph["file_operations"]
     ]
     yield _row("File access", "; ".join(touching) or "none")
+    if libraries := package.get("op_libraries"):
+        uses = (f"{', '.join(e['ops'])} from {e['distribution'] or e['file']}" for e in libraries)
+        yield _row("Op libraries", "; ".join(dict.fromkeys(uses)))
     yield _row("Stages", len(package["stages"]))
     since = wording.since(package.get("since_round"))
     for number, stage in enumerate(package["stages"], 1):

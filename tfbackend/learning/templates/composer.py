@@ -12,6 +12,7 @@ from tfbackend.learning import signatures
 from tfbackend.learning.models import conversion, core
 from tfbackend.learning.process import LearningProcess, LearningProcessOutput
 from tfbackend.learning.templates import completion, parts
+from tfbackend.learning.templates.model_delta import ModelDeltaWork
 from tfbackend.templates.aggregation import AggregationProcess
 from tfbackend.tracing import operators
 from tfbackend.tracing.federated import federated_computation
@@ -54,7 +55,11 @@ def compose_learning_process(
     others = (client_work, model_update_aggregator, model_finalizer)
     _check_parts(*first, *others)
     work, aggregator, finalizer = completion.complete(*others)
-    return _compose(*first, work, aggregator, finalizer, model=None)
+    model = client_work.training.model if isinstance(client_work, ModelDeltaWork) else None
+    weights_type = function_type(initial_model_weights_fn, "initial_model_weights_fn").result
+    if model is not None and not model.weights_type.is_assignable_from(weights_type):
+        model = None
+    return _compose(*first, work, aggregator, finalizer, model)
 
 
 def compose_for_model(
