@@ -1,6 +1,7 @@
 import json
 import pathlib
 import shutil
+import struct
 
 import numpy as np
 import pyarrow as pa
@@ -8,11 +9,20 @@ import pytest
 
 from tests.data.clients import read_store, rows_of
 from tfbackend import errors
-from tfbackend.data import description
+from tfbackend.beam_pipelines.partition import partition
+from tfbackend.data import description, store as store_module
+from tfbackend.data.options import DataOptions
 from tfbackend.data.store import ClientStore
 
 # Written in format 1, from a.csv (semicolons, decimal commas) and b.jsonl. Never remake it.
 RELEASED = pathlib.Path(__file__).parent / "released" / "store_v1"
+# The same in format 2.
+RELEASED_2 = RELEASED.with_name("store_v2")
+TABLES = {
+    "a.csv": "user;score;word\n007;1,125;one\n7;2,5;é\nNA;;three\n",
+    "b.jsonl": '{"user": "007", "score": 4, "word": "four", "v": [1, 2]}\n',
+}
+CLIENTS = {"007": [(1.125, "one"), (4.0, "four")], "7": [(2.5, "é")], "NA": [(0.0, "three")]}
 ROWS = rows_of(score=np.float32, word=np.str_)
 
 
@@ -26,14 +36,21 @@ def edit_manifest(store, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def test_a_store_of_the_first_format_opens():
-    assert read_store(RELEASED, ROWS) == {
-        "007": [(1.125, "one"), (4.0, "four")],
-        "7": [(2.5, "é")],
-        "NA": [(0.0, "three")],
-    }
+@pytest.mark.parametrize(("released", "version"), [(RELEASED, 1), (RELEASED_2, 2)])
+def test_a_store_of_each_format_opens(released, version):
+    assert read_store(released, ROWS) == CLIENTS
+    assert description.describe(released)["version"] == version
     with pytest.raises(errors.InputError, match=r"a\.csv, line 2, column 'word'"):
-        read_store(RELEASED, rows_of(word=np.int32))
+        read_store(released, rows_of(word=np.int32))
+
+
+def test_the_same_tables_keep_their_fingerprint_in_every_format(store, tmp_path):
+    for name, text in TABLES.items():
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    partition([tmp_path / name for name in TABLES], store, DataOptions("user"))
+    described = [description.describe(path) for path in (RELEASED, RELEASED_2, store)]
+    assert [each["version"] for each in described] == [1, 2, 2]
+    assert len({each["fingerprint"] for each in described}) == 1
 
 
 def test_the_description_is_plain_json():
@@ -46,8 +63,9 @@ def test_the_description_is_plain_json():
     assert str(row) == "<score=str,word=str,v=int64[?]>"
 
 
-def test_any_arrow_reader_opens_the_parts():
-    (part,) = RELEASED.glob("*/part-*.arrow")
+@pytest.mark.parametrize("released", [RELEASED, RELEASED_2])
+def test_any_arrow_reader_opens_the_parts(released):
+    (part,) = released.glob("*/part-*.arrow")
     assert pa.ipc.open_file(part).read_all()["word"].to_pylist() == ["one", "four", "é", "three"]
 
 
@@ -59,7 +77,7 @@ def test_an_index_out_of_range_does_not_wrap():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda store: edit_manifest(store, version=2, novel=1), "format version 2.*Upgrade"),
+        (lambda store: edit_manifest(store, version=3, novel=1), "format version 3.*Upgrade"),
         (lambda store: edit_manifest(store, folder="../elsewhere"), "outside the store"),
         (lambda store: (store / "store.json").write_text("{"), r"store\.json is damaged"),
         (lambda store: (store / "store.json").unlink(), "not a client store"),
@@ -71,3 +89,73 @@ def test_a_damaged_or_newer_store_is_refused(store, damage, message):
     damage(store)
     with pytest.raises(errors.InputError, match=message):
         read_store(store, ROWS)
+
+
+def flips(store, step):
+    """Flips every `step`th bit of the store in turn, and yields the file that is damaged."""
+    for path in sorted(path for path in store.rglob("*") if path.is_file()):
+        sound = path.read_bytes()
+        with path.open("r+b", buffering=0) as file:
+            for byte, bit in (divmod(n, 8) for n in range(0, 8 * len(sound), step)):
+                file.seek(byte)
+                file.write(bytes([sound[byte] ^ 1 << bit]))
+                yield path
+                file.seek(byte)
+                file.write(sound[byte : byte + 1])
+
+
+STEPS = [61, pytest.param(5, marks=pytest.mark.slow)]
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_a_flipped_bit_gives_the_right_rows_or_names_its_file(tmp_path, step):
+    store = pathlib.Path(shutil.copytree(RELEASED_2, tmp_path / "store"))
+    described, named = description.describe(store), set()
+    for path in flips(store, step):
+        try:
+            assert read_store(store, ROWS) == CLIENTS
+            assert description.describe(store) == described
+        except errors.InputError as error:
+            assert str(path) in str(error)
+            named.add(path.name)
+    assert len(named) == 5
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_a_flipped_bit_in_the_first_format_is_no_crash(store, step):
+    refused = set()
+    for path in flips(store, step):
+        try:
+            read_store(store, ROWS)
+        except errors.InputError:
+            refused.add(path.name)
+    assert len(refused) == 4
+
+
+def test_a_wild_offset_in_the_first_format_names_its_file(store):
+    (part,) = store.glob("*/part-*")
+    data = bytearray(part.read_bytes())
+    data[data.index(struct.pack("<5q", 0, 3, 7, 9, 14)) + 11] ^= 0x40
+    part.write_bytes(data)
+    with pytest.raises(errors.DamageError, match=part.name):
+        read_store(store, ROWS)
+
+
+def test_damage_to_an_open_store_changes_no_row(tmp_path):
+    store = pathlib.Path(shutil.copytree(RELEASED_2, tmp_path / "store"))
+    opened = ClientStore.open(store)
+    opened.rows([0])
+    for path in store.glob("*/*.arrow"):
+        path.write_bytes(path.read_bytes().replace(b"007", b"008").replace(b"one", b"two"))
+    assert opened.client_ids() == list(CLIENTS)
+    with pytest.raises(errors.DamageError, match=r"part-00000\.arrow.*checksum"):
+        opened.rows([0])
+
+
+def test_scattered_clients_are_copied_out_of_their_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(store_module, "_SPARE_BYTES", 500_000)
+    lines = "".join(f"{n:06},{n}\n" for n in range(100_000))
+    (tmp_path / "t.csv").write_text(f"user,n\n{lines}")
+    opened = ClientStore.open(partition(tmp_path / "t.csv", tmp_path / "s", DataOptions("user")))
+    chosen = range(5, 100_000, 7001)
+    assert opened.rows(chosen, ["n"])["n"].to_pylist() == list(map(str, chosen))

@@ -58,3 +58,9 @@ def test_runs_cover_every_item_once_and_none_is_far_over_its_share():
         assert len(runs) <= count
         assert [weight for run in runs for weight in run] == weights.tolist()
         assert all(0 < run.sum() <= weights.sum() / count + weights.max() for run in runs)
+
+
+@pytest.mark.parametrize("count", [10**12, 10**400])
+def test_a_huge_count_gives_each_item_its_own_run(count):
+    runs = cores.balanced_slices(np.array([10**6, 1, 1]), count)
+    assert runs == [slice(0, 1), slice(1, 2), slice(2, 3)]

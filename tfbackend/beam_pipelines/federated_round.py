@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import dataclasses
 import functools
+import logging
 import os
 import shutil
 import tempfile
@@ -13,9 +14,11 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.options import pipeline_options as beam_options
+from apache_beam.transforms import trigger
 
 from tfbackend import errors, storage
 from tfbackend.beam_pipelines import target, transforms
+from tfbackend.data import names
 from tfbackend.mapreduce.package import Package
 from tfbackend.rounds import arguments, cohorts, steps, worker_cache
 from tfbackend.rounds.messages import Result, Server
@@ -23,23 +26,36 @@ from tfbackend.rounds.parallelism import Parallelism
 from tfbackend.rounds.round import Round
 from tfbackend.rounds.values import to_leaves, to_value
 
+_LOGGER = logging.getLogger(__name__)
+
 # Clients from a PCollection come in any number of batches. Two tiers of merges take them.
 _SLOTS_FOR_PAIRS = transforms.FAN_IN**2
 
 
-class RoundOutputs(NamedTuple):
-    """Two PCollections of one element each. A program that keeps no state has the state None."""
-
+class _StateAndOutput(NamedTuple):
     state: Any
     output: Any
 
 
-class FederatedRound(beam.PTransform):
-    """Runs one round of a package, and returns `(state, output)`, two PCollections of one element.
+class RoundOutputs(_StateAndOutput):
+    """A round's PCollections. It unpacks as `(state, output)`.
 
-    Apply it to a PCollection of `(client id, data)` pairs with distinct ids, all of which take
-    part; or apply it to the pipeline, and name a `store`. To run several rounds, give each the
-    `state` of the one before.
+    Attributes:
+        state: Has one element, which is None for a program that keeps no state.
+        output: Has one element.
+        failures: Has a `(client id, cause)` pair of strings for each client that was left out.
+    """
+
+    failures: Any
+
+
+class FederatedRound(beam.PTransform):
+    """Runs one round of a package, and returns its `state`, `output` and `failures`.
+
+    Apply it to a PCollection of `(client id, data)` pairs, all of which take part; or apply it to
+    the pipeline, and name a `store`. An id is text or a whole number, and may come only once.
+    Fields that the program does not take are ignored. The results are PCollections, and unpack as
+    `(state, output)`. To run several rounds, give each the `state` of the one before.
 
     Large values pass through files under the pipeline's `--temp_location`, which remote workers
     need. Without one they go to a temporary folder, which is deleted when this process ends. For
@@ -53,7 +69,8 @@ class FederatedRound(beam.PTransform):
         seed: By default, both come from the system's entropy.
         clients_per_round: How many of the store's clients take part; by default, all. For a
             private process it is the expected size of a Poisson sample.
-        max_failed_fraction: The share of clients that may fail and be left out.
+        max_failed_fraction: The share of clients that may fail and be left out. A pair whose data
+            does not fit the program's type is such a client.
         shards: The most tasks that the store's cohort is cut into.
         xla: Whether to use XLA. By default the graphs decide.
         **data_options: How the store's rows become clients' values: `columns`, `batch_size`, ...
@@ -110,13 +127,15 @@ class FederatedRound(beam.PTransform):
     def default_label(self) -> str:
         return f"FederatedRound({self._number})"
 
-    def expand(self, source: Any) -> RoundOutputs:
+    def expand(self, source: Any) -> Any:  # Beam logs a warning for any other annotation.
         pairs = source if isinstance(source, beam.PCollection) else None
         if (pairs is None) == (self._clients is None):
             raise errors.InputError(
                 "Apply FederatedRound either to a PCollection of (client id, data) pairs, "
                 "or to the pipeline with `store=`."
             )
+        _check_whole(pairs, "clients")
+        _check_whole(self._state, "state")
         pipeline = source.pipeline
         this_round = self._round(pipeline)
         start = pipeline | beam.Impulse()
@@ -124,9 +143,16 @@ class FederatedRound(beam.PTransform):
             # As a side input, a state of no element or of several is an error, not another round.
             start |= "Read state" >> beam.Map(_second, beam.pvalue.AsSingleton(self._state))
         begin = _Begin(this_round, is_given_state=self._state is not None)
-        chain = [begin, *steps.steps_of(this_round), _ToValues(this_round.program)]
-        both = start | transforms.Steps(chain, pairs)
-        return RoundOutputs(both | "State" >> beam.Keys(), both | "Output" >> beam.Values())
+        chain = [begin, *steps.steps_of(this_round), _ToValues(this_round)]
+        result = start | transforms.Steps(chain, pairs)
+        outputs = RoundOutputs(
+            result | "State" >> beam.Map(_part, "state"),
+            result | "Output" >> beam.Map(_part, "output"),
+        )
+        outputs.failures = result | "Failures" >> beam.FlatMap(_part, "failures")
+        # Beam finds a transform's outputs by unpacking its result, and so would miss this one.
+        pipeline.transforms_stack[-1].add_output(outputs.failures, "failures")
+        return outputs
 
     def _round(self, pipeline: beam.Pipeline) -> Round:
         runner = target.Target(pipeline.runner, pipeline.options)
@@ -150,18 +176,20 @@ class FederatedRound(beam.PTransform):
             self._clients_per_round, self._seed, package.privacy is not None
         )
         parallelism = Parallelism(_SLOTS_FOR_PAIRS)
-        if self._clients is not None:
-            store = self._clients.reader(program).store
+        clients = self._clients and dataclasses.replace(self._clients)  # For this use's own rows.
+        if clients is not None:
+            store = clients.reader(program).store
             sampling.check(len(store))
             parallelism = runner.parallelism(sampling.expected_rows(store), self._shards)
         return Round(
             self._number,
             program,
-            self._clients,
+            clients,
             sampling,
             parallelism,
             scratch,
             self._max_failed_fraction,
+            failures_named=None,
         )
 
 
@@ -181,14 +209,47 @@ class _Begin(steps.ServerStep):
 
 @dataclasses.dataclass(frozen=True)
 class _ToValues(steps.ServerStep):
-    """Converts the round's state and output to Python values."""
+    """Converts the round's state, output and failures to Python values."""
 
-    program: worker_cache.PackageRef
+    round: Round
 
-    def __call__(self, result: Result) -> tuple[Any, Any]:
-        package = self.program.package
-        state = to_value(result.state, package.state_type)
-        return state, to_value(result.output, package.output_type)
+    def __call__(self, result: Result) -> dict[str, Any]:
+        package = self.round.program.package
+        failures = sorted((e.client_id, e.cause) for e in result.context.counters.failures)
+        if failures:
+            _LOGGER.warning(
+                "Round %d left out the clients %s. Its output `failures` has the causes.",
+                self.round.number,
+                names.listed([client for client, _ in failures]),
+            )
+        return {
+            "state": to_value(result.state, package.state_type),
+            "output": to_value(result.output, package.output_type),
+            "failures": failures,
+        }
+
+
+def _check_whole(given: Any, role: str) -> None:
+    """Refuses a PCollection that comes in windows or panes, or that never ends."""
+    if given is None:
+        return
+    windows, fires = given.windowing.windowfn, given.windowing.triggerfn
+    if not (isinstance(windows, beam.window.GlobalWindows) and fires == trigger.DefaultTrigger()):
+        raise errors.InputError(
+            f"FederatedRound runs one round, not one for each window, but the PCollection of its "
+            f"{role} has windows or a trigger. For one round over all of it, first apply "
+            "beam.WindowInto(beam.window.GlobalWindows()). For a round each day, filter out that "
+            "day's clients, and give each round the state of the one before."
+        )
+    if not given.is_bounded:
+        raise errors.InputError(
+            f"FederatedRound waits for all of its input, but the PCollection of its {role} is "
+            "unbounded. Save the stream, and run each round as a batch job."
+        )
+
+
+def _part(result: Any, name: Any) -> Any:
+    return result[name]
 
 
 def _second(first: Any, second: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 from tfbackend import errors, storage, waits
 from tfbackend.beam_pipelines import runners
-from tfbackend.data import fields, manifest, names, objects
+from tfbackend.data import fields, manifest, names, objects, writers
 from tfbackend.data.assignment import ColumnTypes, ReadStats
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import tables as table_files
@@ -37,6 +37,7 @@ def partition(
     """Groups the rows of tables by client, and writes them as a store.
 
     A store in `out` is replaced once the new one is whole. Any other folder in use is refused.
+    If two calls write one store at once, the first to finish may stop the other.
 
     Args:
       tables: Files, globs or folders. A client's rows keep the order in which these list them.
@@ -50,6 +51,7 @@ def partition(
 
     Raises:
       InputError: A table cannot be read, or does not fit `client_type`.
+      RunError: The store cannot be written, or another writer finished first.
     """
     options = options or DataOptions()
     paths = [tables] if isinstance(tables, str | os.PathLike) else list(tables)
@@ -203,4 +205,4 @@ def _keep_if_same(earlier: manifest.Manifest, finished: manifest.Manifest, out: 
             f"Go on with --data {out}, or choose another --out for the new data."
         )
     if earlier.inputs != finished.inputs:  # The files were moved or touched.
-        dataclasses.replace(earlier, inputs=finished.inputs).write(out)
+        writers.amend(out, dataclasses.replace(earlier, inputs=finished.inputs))

@@ -29,6 +29,8 @@ _ASSUMED_CLUSTER_WORKERS = 16
 _TASKS_PER_WORKER = 4
 _ROWS_PER_TASK = 1_000_000
 _MAX_TASKS = 4096
+# The job's graph has a tier of merges for each factor of 16, however few the clients are.
+_MAX_SHARDS = 65_536
 
 # Workers in this process start at once, and the runner's bookkeeping grows with its length.
 _ROUNDS_PER_LOCAL_JOB = 20
@@ -125,6 +127,7 @@ class Target:
 
     def parallelism(self, rows: float, shards: int | None) -> Parallelism:
         """How to spread a cohort of about that many rows. `shards` overrides the task count."""
+        shards = shards and min(shards, _MAX_SHARDS)
         if self.is_embedded:
             return Parallelism(shards or self.workers, max(cores.core_count() // self.workers, 1))
         tasks = max(_TASKS_PER_WORKER * self.workers, math.ceil(rows / _ROWS_PER_TASK))

@@ -4,36 +4,30 @@ The chain stays a single line, which every runner plans quickly however many rou
 
     server -> shuffle -> fold -> [ shuffle -> merge ]... -> shuffle -> server -> ...
 
-The pending server rides along as one more element. Server steps that follow each other share a
-`DoFn`, since each `DoFn` costs the embedded runner about as much as a small round.
+The pending server rides along as one more element, and so do the `Counters` of clients that got
+into no task. Server steps that follow each other share a `DoFn`, since each `DoFn` costs the
+embedded runner about as much as a small round.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import time
-import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import apache_beam as beam
 
-from tfbackend import errors
-from tfbackend.graphs import sizes
-from tfbackend.graphs.columns import Shard
+from tfbackend.beam_pipelines import client_pairs
 from tfbackend.rounds import steps
-from tfbackend.rounds.messages import Partial, PendingServer, Server, Task
-from tfbackend.rounds.round import Round
-from tfbackend.rounds.slices import ClientSlice
+from tfbackend.rounds.messages import Counters, Partial, PendingServer, Server, Task
 from tfbackend.rounds.steps import ServerStep, StageStep
-from tfbackend.runtime import packing
 
 COUNTER_NAMESPACE = "tfbackend"
 FAN_IN = 16
 
-_BATCH_BYTES = 16 << 20
-_CLIENT_OVERHEAD_BYTES = 4 << 10
-
+_T = TypeVar("_T")
 _Keyed = tuple[int, Any]
 
 
@@ -53,6 +47,7 @@ class Steps(beam.PTransform):
     def expand(self, value: Any) -> Any:
         clients, numbers = self._clients, itertools.count(1)
         at_server: list[ServerStep] = []
+        visited = set()
         for step in self._chain:
             if isinstance(step, ServerStep):
                 at_server.append(step)
@@ -60,9 +55,11 @@ class Steps(beam.PTransform):
             name = f"{next(numbers)}. Round {step.round.number}, stage {step.stage + 1}"
             tasks = value | f"{name}: server" >> beam.ParDo(_ServerFn(at_server, step))
             if clients is not None:
-                tasks = _with_clients(tasks, clients, step.round)
+                tasks = client_pairs.with_tasks(tasks, clients, step.round)
                 clients = None
-            value = _fold_and_merge(tasks, step, name)
+            this_round = (step.round.program, step.round.number)  # A stage may come twice.
+            value = _fold_and_merge(tasks, step, name, is_first_visit=this_round not in visited)
+            visited.add(this_round)
             at_server = [_Gather(step)]
         return value | "Finish" >> beam.ParDo(_ServerFn(at_server, None))
 
@@ -72,12 +69,12 @@ def shuffle_count(chain: Iterable[steps.Step]) -> int:
     return sum(2 + len(_merged_spans(step)) for step in chain if isinstance(step, StageStep))
 
 
-def _fold_and_merge(tasks: Any, step: StageStep, name: str) -> Any:
+def _fold_and_merge(tasks: Any, step: StageStep, name: str, is_first_visit: bool) -> Any:
     """Keys each result by its slot over a growing span, until one key holds them all."""
     results = (
         tasks
         | f"{name}: distribute" >> beam.GroupByKey()
-        | f"{name}: work" >> beam.ParDo(_FoldFn(step, FAN_IN))
+        | f"{name}: work" >> beam.ParDo(_FoldFn(step, FAN_IN, is_first_visit))
     )
     for span in _merged_spans(step):
         results = (
@@ -92,16 +89,6 @@ def _merged_spans(step: StageStep) -> list[int]:
     """How many slots a result covers, for each tier of merges before the server's."""
     spans = (FAN_IN**tier for tier in itertools.count(1))
     return list(itertools.takewhile(lambda span: span < step.round.parallelism.tasks, spans))
-
-
-def _with_clients(pending: Any, clients: Any, this_round: Round) -> Any:
-    batch = beam.BatchElements(_BATCH_BYTES, _BATCH_BYTES, element_size_fn=_client_bytes)
-    tasks = (
-        clients
-        | "Batch clients" >> batch
-        | "Pack clients" >> beam.ParDo(_PackFn(this_round), beam.pvalue.AsSingleton(pending))
-    )
-    return (pending, tasks) | "Join clients" >> beam.Flatten()
 
 
 class _StepFn(beam.DoFn):
@@ -131,57 +118,36 @@ class _ServerFn(_StepFn):
         return [(0, pending), *((task.place[0], task) for task in tasks)]
 
 
-class _PackFn(_StepFn):
-    """Makes a task of a batch of `(client id, data)` pairs."""
-
-    def __init__(self, this_round: Round) -> None:
-        self._round = this_round
-
-    def process(self, batch: list[Any], server: tuple[int, PendingServer]) -> Iterator[_Keyed]:
-        for pair in batch:
-            if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str)):
-                raise errors.InputError(
-                    f"Each client must be a pair of a string id and its data, not {pair!r:.80}."
-                )
-        ids, values = zip(*sorted(batch, key=lambda pair: pair[0]), strict=True)
-        try:
-            data = packing.pack_clients(values, self._round.program.package.client_type)
-        except (TypeError, ValueError) as error:
-            raise errors.InputError(
-                f"The data of a client from {ids[0]!r} to {ids[-1]!r} does not fit: {error}"
-            ) from error
-        clients = ClientSlice.holding(Shard(ids, data), self._round.wrap)
-        slot = zlib.crc32(ids[0].encode()) % self._round.parallelism.tasks
-        pending = server[1]
-        yield slot, Task((slot, ids[0]), pending.context.key, pending.message, [clients])
-
-
 class _FoldFn(_StepFn):
-    """Folds the tasks of a slot, and keys each result for the first tier of merges."""
+    """Folds the tasks of a slot, and keys each result for the first tier of merges.
 
-    def __init__(self, step: StageStep, span: int) -> None:
+    Only a round's first visit to its clients adds them and their rows to Beam's counters.
+    """
+
+    def __init__(self, step: StageStep, span: int, is_first_visit: bool) -> None:
         self._step = step
         self._span = span
+        self._is_first_visit = is_first_visit
 
     def process(self, group: tuple[int, Iterable[Any]]) -> Iterator[_Keyed]:
         slot, messages = group
         for message in messages:
-            result = message if isinstance(message, PendingServer) else self._fold(message)
-            yield slot // self._span, result
+            if isinstance(message, Counters):
+                self._record(message)
+            yield slot // self._span, self._fold(message) if isinstance(message, Task) else message
 
     def _fold(self, task: Task) -> Partial:
         started = time.perf_counter()
         with steps.plain_errors():
             partial = self._step.round.fold(self._step.stage, task)
-        counts = {
-            "failed_clients": partial.counters.failed,
-            "work_milliseconds": round(1000 * (time.perf_counter() - started)),
-        }
-        if self._step.stage == 0:
-            counts |= {"clients": partial.counters.clients, "rows": partial.counters.rows}
-        for name, count in counts.items():
-            beam.metrics.Metrics.counter(COUNTER_NAMESPACE, name).inc(count)
+        _count(work_milliseconds=round(1000 * (time.perf_counter() - started)))
+        self._record(partial.counters)
         return partial
+
+    def _record(self, counters: Counters) -> None:
+        _count(failed_clients=counters.failed)
+        if self._is_first_visit:
+            _count(clients=counters.clients, rows=counters.rows)
 
 
 class _MergeFn(_StepFn):
@@ -192,10 +158,9 @@ class _MergeFn(_StepFn):
         self._span = span
 
     def process(self, group: tuple[int, Iterable[Any]]) -> Iterator[_Keyed]:
-        pending, partials = _split(group[1])
-        if pending:
-            yield 0, pending[0]
-        if partials:
+        messages = list(group[1])
+        yield from ((0, message) for message in messages if not isinstance(message, Partial))
+        if partials := _only(Partial, messages):
             with steps.plain_errors():
                 merged = self._step.round.merge(self._step.stage, partials)
             yield merged.place[0] // self._span, merged
@@ -208,17 +173,26 @@ class _Gather(ServerStep):
         self._step = step
 
     def __call__(self, group: tuple[int, Iterable[Any]]) -> Server:
-        [pending], partials = _split(group[1])
+        messages = list(group[1])
+        [pending], partials = _only(PendingServer, messages), _only(Partial, messages)
+        if misfits := _only(Counters, messages):
+            # They add no accumulator, so the result is that of a round that never had them.
+            first, *others = sorted(partials, key=lambda p: p.place) or [self._of_nobody(pending)]
+            misfits.sort(key=lambda counters: counters.failures[0].client_id)
+            counters = sum(misfits, Counters()) + first.counters
+            partials = [dataclasses.replace(first, counters=counters), *others]
         return self._step.round.gather(self._step.stage, pending, partials)
 
-
-def _split(messages: Iterable[Any]) -> tuple[list[PendingServer], list[Partial]]:
-    messages = list(messages)
-    return (
-        [message for message in messages if isinstance(message, PendingServer)],
-        [message for message in messages if isinstance(message, Partial)],
-    )
+    def _of_nobody(self, pending: PendingServer) -> Partial:
+        this_round = self._step.round
+        zero = this_round.program.runner.stages[self._step.stage].zero(pending.message.open())
+        return Partial((0, ""), this_round.wrap(zero), Counters(), [])
 
 
-def _client_bytes(client: Any) -> int:
-    return _CLIENT_OVERHEAD_BYTES + sizes.of_value(client)
+def _only(kind: type[_T], messages: list[Any]) -> list[_T]:
+    return [message for message in messages if isinstance(message, kind)]
+
+
+def _count(**counts: int) -> None:
+    for name, count in counts.items():
+        beam.metrics.Metrics.counter(COUNTER_NAMESPACE, name).inc(count)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfbackend import errors, storage
-from tfbackend.data import manifest, schemas
+from tfbackend.data import schemas
 from tfbackend.data.store import ClientStore
 from tfbackend.language import types
 
@@ -24,7 +24,7 @@ def describe(path: storage.Path) -> dict[str, Any]:
     return {
         "kind": "store",
         "path": store.path,
-        "version": manifest.FORMAT.version,
+        "version": store.manifest.version,
         "fingerprint": store.fingerprint,
         "clients": len(store),
         "rows": store.num_rows,

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import google_crc32c
 
 from tfbackend import errors, storage
 from tfbackend.formats import Format
 
 FILE_NAME = "store.json"
-FORMAT = Format("client store", version=1)
+FORMAT = Format("client store", version=2)
 
 # Each partitioning writes a new folder, so the store that it replaces stays whole until the end.
 FOLDER_NAME = re.compile(r"rows-[0-9a-f]{12}")
 CLIENT_INDEX = "clients.arrow"
 BLOCK_INDEX = "blocks.arrow"
+SCHEMA = "schema.arrow"
 
 
 def part_name(number: int) -> str:
@@ -51,6 +55,7 @@ class Manifest:
       fill_empty: The option of that name when the store was made; a default for its readers.
       decimal_mark: Likewise.
       notes: What was skipped or inferred while reading.
+      checksums: The CRC-32C of each index and of the schema, by file. Version 1 has none.
     """
 
     folder: str
@@ -61,10 +66,20 @@ class Manifest:
     decimal_mark: str | None
     notes: Sequence[str]
     sources: Sequence[Source]
+    checksums: Mapping[str, int] | None = None
+
+    @property
+    def version(self) -> int:
+        return 1 if self.checksums is None else FORMAT.version
 
     def write(self, store: str) -> None:
         """Commits the store."""
-        FORMAT.write_json(store, FILE_NAME, dataclasses.asdict(self))
+        fields = dataclasses.asdict(self)
+        if self.checksums is None:
+            del fields["checksums"]
+        else:
+            fields["checksum"] = _checksum(fields)
+        dataclasses.replace(FORMAT, version=self.version).write_json(store, FILE_NAME, fields)
 
     @classmethod
     def read(cls, store: str) -> Manifest:
@@ -75,13 +90,27 @@ class Manifest:
                 "Make one with `tfbackend partition`."
             )
         advice = "Partition the tables into a new folder."
-        return FORMAT.read_json(store, FILE_NAME, cls._parse, advice)
+        try:
+            return FORMAT.read_json(store, FILE_NAME, cls._parse, advice)
+        except errors.DamageError:
+            raise
+        except errors.InputError as too_new:  # No checksum can vouch for the version.
+            raise errors.InputError(
+                f"{too_new} If no newer release wrote it, {storage.join(store, FILE_NAME)} is "
+                "damaged."
+            ) from None
 
     @classmethod
-    def _parse(cls, folder: str, sources: list[dict[str, Any]], **fields: Any) -> Manifest:
-        if not FOLDER_NAME.fullmatch(folder):
+    def _parse(cls, checksum: int | None = None, **fields: Any) -> Manifest:
+        if not FOLDER_NAME.fullmatch(fields["folder"]):
             raise ValueError("it names a folder outside the store")
-        return cls(folder, sources=[Source(**source) for source in sources], **fields)
+        if checksum != (_checksum(fields) if "checksums" in fields else None):
+            raise ValueError("its checksum does not match")
+        return cls(**fields | {"sources": [Source(**source) for source in fields["sources"]]})
+
+
+def _checksum(fields: Mapping[str, Any]) -> int:
+    return google_crc32c.value(json.dumps(fields, sort_keys=True).encode())
 
 
 def is_store(path: storage.Path) -> bool:

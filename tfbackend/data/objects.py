@@ -62,6 +62,11 @@ def assigned_rows(
         yield _typed(group, column_types, options)
 
 
+def id_text(key: Any) -> str:
+    """The id that a store gives the client with that key."""
+    return key.decode(errors="backslashreplace") if isinstance(key, bytes) else str(key)
+
+
 def _clients(data: Any, ids_suffice: bool) -> dict[str, Callable[[], Any]]:
     """Returns a function that loads each client's data, in order of id."""
     if hasattr(data, "create_tf_dataset_for_client"):
@@ -77,7 +82,7 @@ def _clients(data: Any, ids_suffice: bool) -> dict[str, Callable[[], Any]]:
         )
     clients: dict[str, Callable[[], Any]] = {}
     for key in keys:
-        client = key.decode(errors="backslashreplace") if isinstance(key, bytes) else str(key)
+        client = id_text(key)
         if key is None or not client or client in clients:
             raise errors.InputError(
                 f"The client id {key!r} is empty, or is the same text as another. "

@@ -14,6 +14,8 @@ SPLITS = ("iid", "dirichlet")
 DECIMAL_MARKS = (".", ",")
 
 _LISTS = ("columns", "fill_empty", "drop_empty")
+# A split holds a number for each client, whether or not there are rows for them all.
+_MAX_MADE_UP_CLIENTS = 100_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,6 +124,11 @@ class DataOptions:
             raise errors.InputError("Give --client_column or --split, not both.")
         if self.num_clients is None:
             raise errors.InputError("--split needs --num_clients, the number of clients to make.")
+        if self.num_clients > _MAX_MADE_UP_CLIENTS:
+            raise errors.InputError(
+                f"--num_clients is at most {_MAX_MADE_UP_CLIENTS:,}, not {self.num_clients:,}. "
+                "For more, add a column of ids and name it with --client_column."
+            )
         if (self.split == "dirichlet") != (self.label_column is not None):
             raise errors.InputError("--split dirichlet and --label_column go together.")
         if not 0 < self.alpha < float("inf"):

@@ -32,10 +32,13 @@ class ShardReader:
     """
 
     def __init__(
-        self, store_path: storage.Path, client_type: types.Type, options: DataOptions | None = None
+        self,
+        store: ClientStore | storage.Path,
+        client_type: types.Type,
+        options: DataOptions | None = None,
     ) -> None:
         """Raises `InputError` if the store's columns cannot make that type."""
-        self.store = ClientStore.open(store_path)
+        self.store = store if isinstance(store, ClientStore) else ClientStore.open(store)
         self.client_type = client_type
         stored, options = self.store.manifest, options or DataOptions()
         self._options = dataclasses.replace(
@@ -124,6 +127,7 @@ class ShardReader:
 
 def _batches(counts: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns where each client starts among the batches, and each batch among the rows."""
+    batch_size = min(batch_size, int(counts.max(initial=1)))  # A huge one would overflow.
     batch_counts = -(-counts // batch_size)
     offsets, row_offsets = splits_of(batch_counts), splits_of(counts)
     within_client = np.arange(offsets[-1]) - np.repeat(offsets[:-1], batch_counts)

@@ -53,7 +53,7 @@ class PartPlan:
 
 @dataclasses.dataclass(frozen=True)
 class WrittenPart:
-    """A finished part: each block's offset, bytes and rows, its cells' hash, its clients' sizes."""
+    """A finished part: each block's extent and rows, its cells' hash, and its clients' sizes."""
 
     layout: list[list[int]]
     digest: str
@@ -101,7 +101,7 @@ def plan_parts(runs: Sequence[Run], schema: pa.Schema, part_bytes: int) -> list[
     landmarks = sorted(
         pair for run in runs for pair in zip(run.first_ids, run.extents, strict=True)
     )
-    for first_id, (_, block_bytes) in landmarks:
+    for first_id, (_, block_bytes, _) in landmarks:
         if size >= part_bytes and first_id > max(starts[-1], landmarks[0][0]):
             starts.append(first_id)
             size = 0

@@ -22,13 +22,16 @@ class Splitter:
         self._options = options
         self._num_clients = options.num_clients or 1
         self._random = np.random.default_rng([options.split_seed, 0, task])
-        self._undealt = np.empty(0, np.int64)
+        self._undealt = np.empty(0, np.int32)
 
     def iid(self, count: int) -> pa.Array:
         """Deals rows from shuffled decks of all the clients, so that their sizes stay even."""
         decks = max(0, -((len(self._undealt) - count) // self._num_clients))
-        fresh = self._random.permuted(np.tile(np.arange(self._num_clients), (decks, 1)), axis=1)
-        dealt, self._undealt = np.split(np.concatenate([self._undealt, fresh.ravel()]), [count])
+        if decks:
+            fresh = np.tile(np.arange(self._num_clients, dtype=np.int32), (decks, 1))
+            self._random.permuted(fresh, axis=1, out=fresh)
+            self._undealt = np.concatenate([self._undealt, fresh.ravel()])
+        dealt, self._undealt = np.split(self._undealt, [count])
         return self._ids(dealt)
 
     def dirichlet(self, labels: pa.Array) -> pa.Array:

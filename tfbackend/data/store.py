@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tfbackend import storage
+from tfbackend import errors, storage
 from tfbackend.data import blocks, manifest, schemas
 from tfbackend.graphs.columns import splits_of
 
@@ -17,36 +18,52 @@ Indices = Sequence[int] | np.ndarray
 
 # In both, `end` counts the rows of all the parts, up to and including those of the entry.
 CLIENT_INDEX = pa.schema({"client": schemas.TEXT, "end": pa.int64(), "bytes": pa.int64()})
-BLOCK_INDEX = pa.schema(dict.fromkeys(["part", "offset", "bytes", "end"], pa.int64()))
+BLOCK_INDEX = pa.schema(dict.fromkeys(["part", "offset", "bytes", "checksum", "end"], pa.int64()))
+_BLOCK_INDEX_1 = BLOCK_INDEX.remove(BLOCK_INDEX.get_field_index("checksum"))
+
+# How much of the blocks around the wanted rows a read may hold, since checking them loads them.
+_SPARE_BYTES = 32 << 20
 
 
 class ClientStore:
     """Clients in order of id, each known by its index in that order. Safe to share among threads.
 
+    All that is read is checked first, and is of the rows that the store had when it was opened.
+    Reading raises `DamageError`, or `RunError` once the store has been partitioned again.
+
     Attributes:
       path: The store's folder.
       manifest: Its description.
       fingerprint: A hash of its client ids and cells.
+      schema: The columns of the rows.
     """
 
     def __init__(self, path: str, description: manifest.Manifest) -> None:
         self.path = path
         self.manifest = description
         self.fingerprint = description.fingerprint
-        read_index = blocks.read_only_block if storage.is_local(path) else _read_remote_index
-        clients = read_index(self._file(manifest.CLIENT_INDEX))
+        with self._unless_replaced():
+            layout = self._read_whole(manifest.BLOCK_INDEX)
+            clients = self._read_whole(manifest.CLIENT_INDEX)
+            if description.checksums is None:
+                self._check_indexes(layout, clients)
+                self.schema = blocks.read_schema(self._file(manifest.part_name(0)))
+            else:
+                self.schema = self._read_whole(manifest.SCHEMA).schema
         self._ids = clients["client"]
         self._ends = clients["end"].to_numpy()
         self._bytes = clients["bytes"].to_numpy()
-        layout = read_index(self._file(manifest.BLOCK_INDEX))
-        self._block_places = np.column_stack([layout[name] for name in ("part", "offset", "bytes")])
+        self._block_places = np.column_stack(layout.drop_columns("end").columns)
         self._block_bounds = np.append(0, layout["end"].to_numpy())
 
     @classmethod
-    def open(cls, path: storage.Path) -> ClientStore:
-        """Opens the store in a folder."""
+    def open(cls, path: storage.Path, rows_folder: str | None = None) -> ClientStore:
+        """Opens the store in a folder. With `rows_folder`, only if it still has those rows."""
         folder = storage.absolute(path)
-        return cls(folder, manifest.Manifest.read(folder))
+        description = manifest.Manifest.read(folder)
+        if rows_folder not in (None, description.folder):
+            raise _replaced(folder)
+        return cls(folder, description)
 
     def __len__(self) -> int:
         return len(self._ends)
@@ -55,11 +72,6 @@ class ClientStore:
     def num_rows(self) -> int:
         """The rows of all clients."""
         return int(self._ends[-1])
-
-    @functools.cached_property
-    def schema(self) -> pa.Schema:
-        """The columns of the rows."""
-        return blocks.read_schema(self._file(manifest.part_name(0)))
 
     def client_ids(self, indices: Indices | None = None) -> list[str]:
         """The ids of some clients, or of all."""
@@ -95,10 +107,11 @@ class ClientStore:
         offsets = splits_of(counts)
         wanted = np.arange(offsets[-1]) + np.repeat(self._starts(chosen) - offsets[:-1], counts)
         selection = self.schema.names if columns is None else list(columns)
-        if np.all(chosen[1:] > chosen[:-1]):
-            return self._gather(wanted, selection)
-        distinct, places = np.unique(wanted, return_inverse=True)
-        return self._gather(distinct, selection).take(places)
+        with self._unless_replaced():
+            if np.all(chosen[1:] > chosen[:-1]):
+                return self._gather(wanted, selection)
+            distinct, places = np.unique(wanted, return_inverse=True)
+            return self._gather(distinct, selection).take(places)
 
     def _starts(self, chosen: np.ndarray) -> np.ndarray:
         return np.where(chosen > 0, self._ends[chosen - 1], 0)
@@ -114,24 +127,85 @@ class ClientStore:
         needed = np.flatnonzero(np.diff(cuts))
         within = wanted - np.repeat(self._block_bounds[:-1], np.diff(cuts))
         starts, stops = cuts[needed], cuts[needed + 1]
-        spans = np.column_stack([starts, stops, within[starts], within[stops - 1]]).tolist()
-        takes_all_columns = columns == self.schema.names
-        slices = []
-        for block, (start, stop, first, last) in zip(self._read_blocks(needed), spans, strict=True):
-            chosen = block if takes_all_columns else block.select(columns)
+        unused_share = 1 - (stops - starts) / np.diff(self._block_bounds)[needed]
+        spare = np.cumsum(self._block_places[needed, 2] * unused_share)
+        is_over = np.diff(spare // _SPARE_BYTES, prepend=0) > 0
+        spans = np.column_stack([starts, stops, within[starts], within[stops - 1], is_over])
+        read = self._read_blocks(needed, None if columns == self.schema.names else columns)
+        copied, slices = [], []
+        for block, span in zip(read, spans.tolist(), strict=True):
+            start, stop, first, last, lets_go = span
             if last - first + 1 == stop - start:
-                slices.append(chosen.slice(first, stop - start))
+                slices.append(block.slice(first, stop - start))
             else:
-                slices.append(chosen.take(within[start:stop]))
+                slices.append(block.take(within[start:stop]))
+            if lets_go:  # A copy of the rows so far frees their blocks.
+                copied.append(pa.concat_batches(slices))
+                slices = []
+        slices = copied + slices
         return slices[0] if len(slices) == 1 else pa.concat_batches(slices)
 
-    def _read_blocks(self, numbers: np.ndarray) -> Iterator[pa.RecordBatch]:
+    def _read_blocks(
+        self, numbers: np.ndarray, columns: list[str] | None
+    ) -> Iterator[pa.RecordBatch]:
+        lengths = iter(np.diff(self._block_bounds)[numbers].tolist())
         places = self._block_places[numbers].tolist()
         for part, within in itertools.groupby(places, key=lambda place: place[0]):
-            extents = [(offset, size) for _, offset, size in within]
-            yield from blocks.read(self._file(manifest.part_name(part)), self.schema, extents)
+            path = self._file(manifest.part_name(part))
+            extents = [(start, size, crc[0] if crc else None) for _, start, size, *crc in within]
+            for block in blocks.read(path, self.schema, extents, columns):
+                if self.manifest.checksums is None:
+                    self._check_block(path, block, next(lengths))
+                yield block
+
+    def _read_whole(self, name: str) -> pa.RecordBatch:
+        checksums = self.manifest.checksums
+        read = blocks.read_whole if storage.is_local(self.path) else _read_remote
+        return read(self._file(name), None if checksums is None else checksums[name])
+
+    @contextlib.contextmanager
+    def _unless_replaced(self) -> Iterator[None]:
+        """Tells a file that a later partitioning has deleted from one that is damaged."""
+        try:
+            yield
+        except errors.DamageError:
+            if manifest.Manifest.read(self.path).folder != self.manifest.folder:
+                raise _replaced(self.path) from None
+            raise
+
+    def _check_block(self, path: str, block: pa.RecordBatch, length: int) -> None:
+        """With no checksums, makes sure at least that a block could be right."""
+        if len(block) != length:
+            raise blocks.damaged(path, f"it disagrees with {manifest.BLOCK_INDEX}")
+        if schemas.ORIGIN in block.schema.names:
+            sources = schemas.source_of(block[schemas.ORIGIN].fill_null(-1).to_numpy())
+            if not 0 <= sources.min() <= sources.max() < max(len(self.manifest.sources), 1):
+                raise blocks.damaged(path, f"it has rows from no table of {manifest.FILE_NAME}")
+
+    def _check_indexes(self, layout: pa.RecordBatch, clients: pa.RecordBatch) -> None:
+        """Likewise for the indexes."""
+        totals = []
+        for name, index, schema in (
+            (manifest.BLOCK_INDEX, layout, _BLOCK_INDEX_1),
+            (manifest.CLIENT_INDEX, clients, CLIENT_INDEX),
+        ):
+            if index.schema != schema or any(column.null_count for column in index.columns):
+                raise blocks.damaged(self._file(name), "it is no index")
+            ends, sizes = np.append(0, index["end"].to_numpy()), index["bytes"].to_numpy()
+            if (ends[1:] < ends[:-1]).any() or (sizes < 0).any():
+                raise blocks.damaged(self._file(name), "it has a size below zero")
+            totals.append(ends[-1])
+        if totals[0] != totals[1] or not len(clients):
+            path = self._file(manifest.CLIENT_INDEX)
+            raise blocks.damaged(path, f"it disagrees with {manifest.BLOCK_INDEX}")
 
 
-# A local index is mapped, which is free. A remote one is fetched once by each process: its path
-# is never used again for other contents.
-_read_remote_index = functools.lru_cache(maxsize=8)(blocks.read_only_block)
+def _replaced(path: str) -> errors.RunError:
+    return errors.RunError(
+        f"The store {path} was partitioned again while it was being read, and none of its new "
+        "rows were used. While a job reads a store, partition into another folder."
+    )
+
+
+# A remote file is fetched once by each process: its path is never used again for other contents.
+_read_remote = functools.lru_cache(maxsize=12)(blocks.read_whole)

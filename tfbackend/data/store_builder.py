@@ -16,7 +16,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfbackend import errors, folders, storage
-from tfbackend.data import assignment, blocks, fields, manifest, names, schemas, sorting, store
+from tfbackend.data import (
+    assignment,
+    blocks,
+    fields,
+    manifest,
+    names,
+    schemas,
+    sorting,
+    store,
+    writers,
+)
 from tfbackend.data.assignment import ColumnTypes, ReadStats
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import parquet
@@ -69,9 +79,10 @@ class StoreBuilder:
     def begun(self) -> Iterator[StoreBuilder]:
         """Guards a build: unless it is committed inside, all that it wrote is removed."""
         folders.check_ours(self.path, manifest.FORMAT, lambda: _foreign_names(self.path))
-        made = _outermost_missing(self.path)
+        missing = _missing_folders(self.path)
         try:
-            yield self
+            with writers.writing(self.path, self.name):
+                yield self
         except OSError as error:
             if error.errno not in _CANNOT_WRITE:  # It may be from the user's own code.
                 raise
@@ -81,10 +92,9 @@ class StoreBuilder:
                 "the permissions, or choose another --out."
             ) from error
         finally:
-            if not self._is_committed():
-                storage.delete(self.folder)
-                if made is not None and not storage.file_sizes(made):
-                    storage.delete(made)
+            with contextlib.suppress(OSError):  # It holds the store, or another writer's files.
+                for folder in missing:
+                    os.rmdir(folder)
 
     def tasks(self, files: Sequence[TableFile]) -> list[Task]:
         """Groups files into tasks of about equal size, in the same way for every runner."""
@@ -149,9 +159,15 @@ class StoreBuilder:
         summary = json.loads(storage.read_bytes(self._summary_path))
         written = [sorting.read_written(self.folder, n) for n in range(summary["parts"])]
         index = _client_index([part.sizes for part in written], summary["empty_clients"])
-        indexes = {manifest.CLIENT_INDEX: index, manifest.BLOCK_INDEX: _block_index(written)}
-        for name, entries in indexes.items():
-            blocks.write(storage.join(self.folder, name), entries.schema, [entries], durable=True)
+        contents = {
+            manifest.CLIENT_INDEX: index,
+            manifest.BLOCK_INDEX: _block_index(written),
+            manifest.SCHEMA: pa.RecordBatch.from_pylist([], self._written_schema()),
+        }
+        checksums = {
+            name: blocks.write_whole(storage.join(self.folder, name), entries)
+            for name, entries in contents.items()
+        }
         storage.delete(sorting.scratch(self.folder))
 
         fingerprint = hashlib.sha256(index.select(["client", "end"]).serialize())
@@ -168,20 +184,15 @@ class StoreBuilder:
             decimal_mark=self.options.decimal_mark,
             notes=self._notes([*notes, *summary["notes"]], index["client"]),
             sources=[manifest.Source(**source) for source in sources],
+            checksums=checksums,
         )
 
     def commit(self, finished: manifest.Manifest) -> None:
         """Writes the manifest, then deletes the rows of earlier and abandoned builds."""
-        finished.write(self.path)
-        for name in storage.list_names(self.path):
-            if manifest.FOLDER_NAME.fullmatch(name) and name != self.name:
-                storage.delete(storage.join(self.path, name))
+        writers.commit(self.path, finished)
 
-    def _is_committed(self) -> bool:
-        try:
-            return manifest.Manifest.read(self.path).folder == self.name
-        except errors.InputError:
-            return False
+    def _written_schema(self) -> pa.Schema:
+        return blocks.read_schema(storage.join(self.folder, manifest.part_name(0)))
 
     @property
     def _summary_path(self) -> str:
@@ -212,18 +223,20 @@ class StoreBuilder:
 
 
 def _foreign_names(path: str) -> list[str]:
+    held = storage.list_names(path)  # First, since another writer may commit at any time.
     if manifest.is_store(path):
         manifest.Manifest.read(path)  # Refuses a damaged or newer store.
         return []
-    return [name for name in storage.list_names(path) if not manifest.FOLDER_NAME.fullmatch(name)]
+    return [name for name in held if not writers.OWN_NAME.fullmatch(name)]
 
 
-def _outermost_missing(path: str) -> str | None:
-    """Returns the highest local folder that writing to `path` will create."""
-    missing = None
+def _missing_folders(path: str) -> list[str]:
+    """Returns the local folders that writing to `path` will create, the innermost first."""
+    missing = []
     while storage.is_local(path) and not os.path.lexists(path):
-        missing, path = path, os.path.dirname(path)
-    if missing is not None and not os.path.isdir(path):
+        missing.append(path)
+        path = os.path.dirname(path)
+    if missing and not os.path.isdir(path):
         raise errors.InputError(f"{path} is a file, so no store can lie under it.")
     return missing
 
@@ -239,8 +252,8 @@ def _lookalikes(ids: pa.Array) -> list[str]:
 
 def _block_index(written: list[sorting.WrittenPart]) -> pa.RecordBatch:
     entries = [[number, *block] for number, part in enumerate(written) for block in part.layout]
-    parts, offsets, sizes, rows = np.array(entries, np.int64).reshape(-1, 4).T
-    return pa.record_batch([parts, offsets, sizes, np.cumsum(rows)], store.BLOCK_INDEX)
+    *places, rows = np.array(entries, np.int64).reshape(-1, len(store.BLOCK_INDEX)).T
+    return pa.record_batch([*places, np.cumsum(rows)], store.BLOCK_INDEX)
 
 
 def _client_index(sizes: list[pa.RecordBatch], empty_clients: list[str]) -> pa.RecordBatch:

@@ -9,8 +9,10 @@ import uuid
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from tfbackend.data.manifest import Manifest
 from tfbackend.data.options import DataOptions
 from tfbackend.data.shards import ShardReader
+from tfbackend.data.store import ClientStore
 from tfbackend.mapreduce.package import Package
 from tfbackend.rounds.values import Leaves
 from tfbackend.runtime import staged_runner
@@ -58,18 +60,37 @@ class PackageRef:
         )
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(eq=False)
 class StoreRef:
-    """A store, with the options by which its rows become a program's client values."""
+    """One partitioning of a store, and the options by which its rows become clients' values.
+
+    Attributes:
+        path: The store's folder.
+        options: How its rows are read.
+        rows_folder: Tells these rows from any that are written to `path` later. If it is not given,
+            the first `reader` sets it, so call that before workers are sent the reference.
+    """
 
     path: str
     options: DataOptions
+    rows_folder: str | None = None
+
+    @classmethod
+    def of(cls, store: ClientStore, options: DataOptions) -> StoreRef:
+        """Refers to the very rows that `store` has open."""
+        return cls(store.path, options, store.manifest.folder)
 
     def reader(self, program: PackageRef) -> ShardReader:
-        """Opens the store for a program. Raises `InputError` if it does not fit."""
+        """Opens the store for a program.
+
+        Raises `InputError` if it does not fit, and `RunError` if it has been partitioned again.
+        """
+        if self.rows_folder is None:
+            self.rows_folder = Manifest.read(self.path).folder
+        package, place = program.package, (self.path, self.rows_folder)
         return _once(
-            ("reader", self, program),
-            lambda: ShardReader(self.path, program.package.client_type, self.options),
+            ("reader", place, self.options, package.fingerprint),
+            lambda: ShardReader(ClientStore.open(*place), package.client_type, self.options),
         )
 
 

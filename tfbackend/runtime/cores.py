@@ -15,6 +15,7 @@ import numpy as np
 _T = TypeVar("_T")
 _THIS_THREAD = threading.local()
 _THREADS_PER_CORE = 4  # A share may itself call a computation, as a dataset's generator can.
+_MAX_SLICES = 2**53  # The largest count that a float holds.
 
 
 def balanced_slices(weights: np.ndarray, count: int) -> list[slice]:
@@ -23,8 +24,9 @@ def balanced_slices(weights: np.ndarray, count: int) -> list[slice]:
         return []
     ends = np.cumsum(weights)
     middles = ends - weights / 2
-    cuts = np.searchsorted(middles, np.arange(1, count) * ends[-1] / count).tolist()
-    bounds = sorted({0, *cuts, len(weights)})
+    count = min(count, _MAX_SLICES)
+    shares = np.minimum(np.floor(middles * count / (ends[-1] or 1)), count - 1)
+    bounds = [0, *(np.flatnonzero(np.diff(shares)) + 1).tolist(), len(weights)]
     return [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
 
 

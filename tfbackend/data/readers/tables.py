@@ -7,10 +7,11 @@ import contextlib
 import glob
 import gzip
 import lzma
+import os
 import re
 import urllib.parse
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from tfbackend.data import manifest, names, schemas
 from tfbackend.data.readers import (
     delimited,
     json_lines,
+    own_folders,
     parquet,
     read_context as limits,
     sqlite,
@@ -92,13 +94,38 @@ def _expand(pattern: str, notes: list[str]) -> Iterator[tuple[str, int, dict[str
         for name, size in _tables_in(pattern, notes).items():
             yield storage.join(pattern, name), size, _constants(name)
     else:
-        matched = storage.match(pattern)
-        if not matched and storage.is_local(pattern):  # Brackets may be part of a folder's name.
-            matched = storage.match(pattern.replace("[", glob.escape("[")))
-        if not matched:
-            raise errors.InputError(f"There is no file or folder {pattern}. Check the path.")
-        for path in sorted(matched, key=names.natural_order):
+        for path in sorted(_tables_matching(pattern, notes), key=names.natural_order):
             yield path, storage.size(path), {}
+
+
+def _tables_matching(pattern: str, notes: list[str]) -> list[str]:
+    matched = storage.match(pattern)
+    if not matched and storage.is_local(pattern):  # Brackets may be part of a folder's name.
+        matched = storage.match(pattern.replace("[", glob.escape("[")))
+    if not matched:
+        raise errors.InputError(f"There is no file or folder {pattern}. Check the path.")
+    root = os.path.dirname(re.split(r"[*?[]", pattern)[0])
+    paths = {path[len(root) :].lstrip(os.sep + "/").replace(os.sep, "/"): path for path in matched}
+    # What marks a folder as ours need not match the glob itself.
+    tops = {name.partition("/")[0] for name in paths if "/" in name}
+    files = [
+        f"{top}/{name}" for top in tops for name in storage.file_sizes(storage.join(root, top))
+    ]
+    ours = own_folders.among(root, files)
+    return [paths[name] for name in _outside(ours, paths, pattern, notes)]
+
+
+def _outside(ours: list[str], files: Collection[str], where: str, notes: list[str]) -> list[str]:
+    """The files that lie in none of our own folders."""
+    prefixes = tuple(f"{folder}/" for folder in ours)
+    kept = [name for name in files if not name.startswith(prefixes)]
+    if len(kept) < len(files):
+        notes.append(f"{where}: skipped {names.listed(ours)}, which tfbackend wrote.")
+        if not kept:
+            raise errors.InputError(
+                f"{notes[-1]} That leaves no table. To read such a file as one, give its full name."
+            )
+    return kept
 
 
 def _tables_in(folder: str, notes: list[str]) -> dict[str, int]:
@@ -111,6 +138,7 @@ def _tables_in(folder: str, notes: list[str]) -> dict[str, int]:
         for name in sorted(sizes, key=names.natural_order)
         if not any(part.startswith((".", "_", "~$")) for part in name.split("/"))
     ]
+    visible = _outside(own_folders.among(folder, visible), visible, folder, notes)
     tables = [name for name in visible if is_named_as_table(name)] or visible
     if not tables:
         raise errors.InputError(f"The folder {folder} has no files. Check the path.")
