@@ -106,7 +106,8 @@ class Manifest:
             raise ValueError("it names a folder outside the store")
         if checksum != (_checksum(fields) if "checksums" in fields else None):
             raise ValueError("its checksum does not match")
-        return cls(**fields | {"sources": [Source(**source) for source in fields["sources"]]})
+        sources = [Source(**source) for source in fields.pop("sources")]
+        return cls(sources=sources, **fields)
 
 
 def _checksum(fields: Mapping[str, Any]) -> int:

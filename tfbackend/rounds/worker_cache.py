@@ -75,11 +75,6 @@ class StoreRef:
     options: DataOptions
     rows_folder: str | None = None
 
-    @classmethod
-    def of(cls, store: ClientStore, options: DataOptions) -> StoreRef:
-        """Refers to the very rows that `store` has open."""
-        return cls(store.path, options, store.manifest.folder)
-
     def reader(self, program: PackageRef) -> ShardReader:
         """Opens the store for a program.
 
