@@ -2,10 +2,11 @@
 
 import pathlib
 
+import numpy as np
 import pytest
 
 from beam_pipelines import load_run, run_rounds
-from tests.data.clients import read_store
+from tests.data.clients import read_store, rows_of
 from tests.rounds import programs
 from tests.rounds.programs import INLINE, package
 from tfbackend import errors
@@ -111,3 +112,23 @@ def test_huge_counts_cost_nothing(tmp_path, runner):
     huge = dict.fromkeys(COUNTS, 10**30)
     run = launch({"a": [1], "b": [2]}, 2, tmp_path / "run", pipeline_options=runner, **huge)
     assert run.state() == 9
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"client_column": "user", "header_line": 10**30}, "Check --header_line"),
+        ({"client_column": "user", "footer_rows": 10**30}, "no rows"),
+        ({"split": "iid", "num_clients": 10**12}, "--num_clients is at most"),
+    ],
+)
+def test_huge_counts_that_cannot_be_met_are_refused(tmp_path, options, message):
+    (tmp_path / "t.csv").write_text("user,n\na,1\n")
+    with pytest.raises(errors.InputError, match=message):
+        launch(tmp_path / "t.csv", 1, tmp_path / "run", **options)
+
+
+def test_a_huge_batch_holds_all_of_a_clients_rows(tmp_path):
+    store = write(tmp_path, {"a": [1, 2], "b": [3]})
+    batches = read_store(store, rows_of(n=(np.int32, [None])), batch_size=10**30)
+    assert batches == {"a": [([1, 2],)], "b": [([3],)]}

@@ -137,7 +137,7 @@ def _check_is_plainly_the_header(best: _Candidate, context: ReadContext) -> None
 
 def from_line(text: str, line: int) -> str:
     """The text from the start of a line on, counting from 1."""
-    skipped = itertools.islice(re.finditer(r"\r\n?|\n", text), line - 1)
+    skipped = itertools.islice(re.finditer(r"\r\n?|\n", text), min(line - 1, len(text)))
     ends = [match.end() for match in skipped]
     return text[ends[-1] :] if ends else text
 
