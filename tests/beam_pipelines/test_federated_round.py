@@ -163,6 +163,7 @@ def noisy():
     )
 
 
+@pytest.mark.slow
 def test_an_id_is_the_one_that_a_store_would_make(tmp_path):
     clients = {7: 1.0, np.int64(-8): 10.0, np.uint8(9): 100.0, b"x": 1000.0}
     package = programs.package(noisy)
@@ -220,6 +221,7 @@ EARLY = {
     ("windows", "options"),
     [(beam.window.FixedWindows(86400), {}), (beam.window.GlobalWindows(), EARLY)],
 )
+@pytest.mark.slow
 def test_windows_are_refused_and_the_advice_works(windows, options):
     package = programs.package(programs.running_total)
     with pipeline() as p:
@@ -246,6 +248,7 @@ def test_a_store_that_is_replaced_before_a_worker_opens_it_is_not_read(tmp_path)
         p.run()
 
 
+@pytest.mark.slow
 def test_the_graph_does_not_follow_a_huge_number_of_shards(store):
     total = sum(map(sum, programs.numbers(40).values()))
     with pipeline() as p:

@@ -37,7 +37,7 @@ def test_no_client_is_blamed_for_a_damaged_store(tmp_path):
     assert load_run(tmp_path / "run").rounds == 1
 
 
-@pytest.mark.parametrize("replaced", ["data", "eval_data"])
+@pytest.mark.parametrize("replaced", ["data", pytest.param("eval_data", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("runner", "forgets"),
     [([], False), ([], True), pytest.param(PROCESSES, False, marks=pytest.mark.slow)],
