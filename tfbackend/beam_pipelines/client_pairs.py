@@ -45,7 +45,12 @@ def with_tasks(pending: Any, pairs: Any, this_round: Round) -> Any:
         | "Group ids" >> beam.GroupByKey()
         | "Check ids" >> beam.FlatMap(_refuse_repeats)
     )
-    return (pending, tasks, checked) | "Join clients" >> beam.Flatten()
+    # Flink flattens elements as they are encoded, so each input needs the coder of the whole.
+    keyed = [
+        part | f"Key {name}" >> beam.Map(_unchanged).with_output_types(tuple[Any, Any])
+        for name, part in {"server": pending, "tasks": tasks, "check": checked}.items()
+    ]
+    return keyed | "Join clients" >> beam.Flatten()
 
 
 def _bytes(pair: Any) -> int:
