@@ -85,7 +85,7 @@ def test_pairs_go_through_two_stages_without_the_clients_that_fail():
             programs.package(programs.squared_deviations), max_failed_fraction=0.4
         )
         result = p | beam.Create(clients.items()) | this_round
-        assert_that(result.output, holds([5.0, 16.0 + 9.0 + 1.0]))
+        assert_that(result.output, holds([7 / 3, 14 / 3]))
 
 
 def run_on(pairs, program=programs.running_total, **options):

@@ -26,6 +26,10 @@ _LOGGER = logging.getLogger(__name__)
 _SORTING = "Partitioning the data by client"
 
 
+class OtherData(errors.InputError):
+    """`prepare_store` has found a store of other data, and may not replace it."""
+
+
 def partition(
     tables: storage.Path | Sequence[storage.Path],
     out: storage.Path,
@@ -200,9 +204,6 @@ def _commit(builder: StoreBuilder, finished: manifest.Manifest) -> None:
 
 def _keep_if_same(earlier: manifest.Manifest, finished: manifest.Manifest, out: str) -> None:
     if earlier.fingerprint != finished.fingerprint:
-        raise errors.InputError(
-            f"The data differs from the data that this run began with, of which {out} is a copy. "
-            f"Go on with --data {out}, or choose another --out for the new data."
-        )
+        raise OtherData(f"The data differs from the copy in {out}.")
     if earlier.inputs != finished.inputs:  # The files were moved or touched.
         writers.amend(out, dataclasses.replace(earlier, inputs=finished.inputs))

@@ -61,6 +61,13 @@ class ShardReader:
         if self._takes is Takes.ONE_ROW and self.store.num_rows != len(self.store):
             self._check_single_rows(self.store.checked(None))
 
+    @property
+    def cell_options(self) -> dict[str, Any]:
+        """How cells are read, with the store's own defaults, which its fingerprint leaves out."""
+        # Of two equal rules, the later is the one that counts.
+        rules = list(dict.fromkeys(reversed(self._options.fill_empty)))[::-1]
+        return {"fill_empty": rules, "decimal_mark": self._options.decimal_mark}
+
     def read(self, indices: Indices) -> Shard:
         """Reads the clients at those indices, in that order. The arrays may be read-only."""
         chosen = self.store.checked(indices)

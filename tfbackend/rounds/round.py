@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tfbackend import errors, storage
+from tfbackend.data import names
 from tfbackend.rounds import cohorts, npz, slices, spill, worker_cache
 from tfbackend.rounds.client_state.cohort_state import CohortState
 from tfbackend.rounds.client_state.snapshot import Snapshot
@@ -247,9 +248,13 @@ class Round:
 
     def _check_failures(self, counters: Counters) -> None:
         if counters.failed and counters.failed / counters.clients > self.max_failed_fraction:
+            first, *others = counters.failures
+            listed = names.listed([failure.client_id for failure in others])
             raise errors.RunError(
                 f"{counters.failed:,} of {counters.clients:,} clients failed, which is over "
-                f"--max_failed_fraction={self.max_failed_fraction:g}. {counters.failures[0]}"
+                f"--max_failed_fraction={self.max_failed_fraction:g}. {first}"
+                + f"\nOthers that failed include {listed}."
+                * bool(others)
             )
 
     def _joined(self, parts: Sequence[Partial | _Outcome]) -> _Outcome:

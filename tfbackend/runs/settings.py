@@ -35,6 +35,7 @@ class DataPeriod:
         reading: The data options by which rows become clients' values.
         fingerprint: The hash of the store's contents.
         population: How many clients it has.
+        cells: Its `ShardReader.cell_options`; None in a run that began as version 1.
     """
 
     first_round: int
@@ -45,9 +46,11 @@ class DataPeriod:
     reading: dict[str, Any]
     fingerprint: str
     population: int
+    cells: dict[str, Any] | None
 
     def has_data_of(self, other: DataPeriod) -> bool:
-        return (self.fingerprint, self.reading) == (other.fingerprint, other.reading)
+        same_cells = None in (self.cells, other.cells) or self.cells == other.cells
+        return same_cells and (self.fingerprint, self.reading) == (other.fingerprint, other.reading)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Settings:
         data_fingerprint: The hash of its contents.
         population: How many clients it has.
         data_sources: That data as it was given.
+        data_cells: How its cells were read.
         new_data: Each change of data since, oldest first.
         initial_round: The round of `initial_state` that was taken.
         program: The program's name, or its package's path.
@@ -81,6 +85,7 @@ class Settings:
     data_fingerprint: str
     population: int
     data_sources: Sequence[str] = ()
+    data_cells: dict[str, Any] | None = None
     new_data: Sequence[DataPeriod] = ()
     initial_round: int | None = None
     program: str | None = None
@@ -102,6 +107,7 @@ class Settings:
             reading=self.reading,
             fingerprint=self.data_fingerprint,
             population=self.population,
+            cells=self.data_cells,
         )
         return [first, *self.new_data]
 

@@ -119,6 +119,7 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
             reader.store.fingerprint,
             len(reader.store),
             data_sources=config.data_sources,
+            data_cells=reader.cell_options,
             initial_round=None if parent is None else parent.rounds,
             program=config.program_origin.name,
             program_settings=config.program_origin.settings,

@@ -142,3 +142,16 @@ def test_each_private_round_counts_at_its_own_probability(tmp_path):
     spent = private(6, 20, new_data=True)
     assert spent["epsilon"] == by_hand((0.5, 3), (0.1, 3), (1, 1))
     assert (spent["rounds_counted"], spent["sampling"]) == (7, "none")
+
+
+def test_a_store_that_only_fills_its_gaps_in_another_way_is_other_data(tmp_path):
+    def store(filler):
+        options = DataOptions(client_column="user", fill_empty=[filler])
+        return partition(tmp_path / "table.csv", tmp_path / "store", options)
+
+    (tmp_path / "table.csv").write_text("user,n\na,1\nb,\n")
+    launch(tmp_path / "run", 1, store("0"))
+    launch(tmp_path / "run", 2, store("0"))
+    with pytest.raises(errors.InputError, match="add --new_data"):
+        launch(tmp_path / "run", 3, store("5"))
+    assert totals(launch(tmp_path / "run", 3, store("5"), new_data=True)) == [1, 1, 6]

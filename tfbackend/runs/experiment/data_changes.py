@@ -22,7 +22,6 @@ from tfbackend.runs.settings import DataPeriod, Settings, reading_options
 _LOGGER = logging.getLogger(__name__)
 
 _COPY = re.compile(rf"{directory.DATA}(-\d+)?")
-_DIFFERS = "The data differs"  # How `prepare_store` refuses to replace a copy.
 
 
 def prepare(data: Any, out: str, package: Package, config: RunConfig, replace: bool) -> ShardReader:
@@ -55,13 +54,19 @@ def find(
     existed = storage.exists(out)
     try:
         clients = prepare(config.data, out, package, config, replace=not is_plain)
-    except errors.InputError as error:
-        if str(error).startswith(_DIFFERS):
-            raise _refusal(folder, last) from None
-        raise
-    store, reading = clients.store, reading_options(config.data_options)
+    except partition.OtherData:
+        raise _refusal(folder, last) from None
+    store = clients.store
     given = DataPeriod(
-        0, 0, config.data_sources, store.path, name, reading, store.fingerprint, len(store)
+        first_round=0,
+        rounds_before=0,
+        sources=config.data_sources,
+        store=store.path,
+        folder=name,
+        reading=reading_options(config.data_options),
+        fingerprint=store.fingerprint,
+        population=len(store),
+        cells=clients.cell_options,
     )
     same = next(filter(given.has_data_of, known), None)
     try:
