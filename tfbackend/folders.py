@@ -7,12 +7,10 @@ import dataclasses
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from tfbackend import errors, storage
+from tfbackend import drafts, errors, storage
 from tfbackend.formats import Format
-
-_DRAFT_PREFIX = ".tfbackend-draft-"
 
 
 def check_ours(
@@ -61,24 +59,30 @@ class FolderKind:
         """Yields an empty local folder, whose files replace those at `path` if all goes well."""
         self.check_replaceable(path)
         is_new, is_local = not storage.exists(path), storage.is_local(path)
+        # A draft inside the folder is on the same disk, so publishing it needs no space.
+        parent = os.fspath(path) if is_local else tempfile.gettempdir()
         try:
-            if is_local:
-                os.makedirs(path, exist_ok=True)
-            # A draft inside the folder is on the same disk, so publishing it needs no space.
-            parent = os.fspath(path) if is_local else None
-            with tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=parent) as draft:
+            os.makedirs(parent, exist_ok=True)
+            with drafts.folder_in(parent) as draft:
                 yield draft
-                self._publish(draft, path)
+                # Two writers take turns, so that the folder is wholly the later one's.
+                with drafts.locked(parent) if is_local else contextlib.nullcontext():
+                    try:
+                        self._publish(draft, path)
+                    except BaseException:
+                        if is_new:
+                            _delete_published(path)
+                        raise
         except BaseException as error:
-            if is_new:
+            if is_new and is_local:
                 with contextlib.suppress(OSError):
-                    storage.delete(path)
+                    os.rmdir(path)  # Unless another writer has put something there.
             if isinstance(error, OSError):
                 raise errors.InputError(f"Cannot write {path}: {error}") from None
             raise
 
     def _foreign_names(self, path: storage.Path) -> list[str]:
-        names = [name for name in storage.file_sizes(path) if not name.startswith(_DRAFT_PREFIX)]
+        names = _published(storage.file_sizes(path))
         foreign = [name for name in names if not self.files.fullmatch(name)]
         # The listing does not enter a link to a folder, but a write would.
         foreign += [n for n in storage.list_names(path) if os.path.islink(storage.join(path, n))]
@@ -92,8 +96,8 @@ class FolderKind:
     def _publish(self, draft: str, path: storage.Path) -> None:
         names = storage.file_sizes(draft)
         storage.delete(storage.join(path, self.seal))
-        for old in storage.file_sizes(path):
-            if old not in names and not old.startswith(os.path.basename(draft)):
+        for old in _published(storage.file_sizes(path)):
+            if old not in names:
                 storage.delete(storage.join(path, old))
         for name in sorted(names, key=lambda name: (name != self.marker, name == self.seal)):
             source, target = storage.join(draft, name), storage.join(path, name)
@@ -102,3 +106,13 @@ class FolderKind:
                 os.replace(source, target)
             else:
                 storage.copy_file(source, target)
+
+
+def _published(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not name.startswith(drafts.FOLDER_PREFIX)]
+
+
+def _delete_published(path: storage.Path) -> None:
+    with contextlib.suppress(OSError):
+        for name in _published(storage.list_names(path)):
+            storage.delete(storage.join(path, name))

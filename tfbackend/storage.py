@@ -11,17 +11,15 @@ import glob
 import os
 import re
 import shutil
-import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
-from tfbackend import errors
+from tfbackend import drafts, errors
 
 Path = str | os.PathLike[str]
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _WILDCARD = re.compile(r"[*?[]")
-_PARTIAL = re.compile(r"\..*\.[0-9a-f]{32}\.partial")
 _WRITE_BYTES = 1 << 20
 
 
@@ -89,7 +87,7 @@ def file_sizes(folder: Path) -> dict[str, int]:
     if is_local(folder):
         for parent, _, names in os.walk(folder):
             for name in names:
-                if _PARTIAL.fullmatch(name):
+                if drafts.FILE.fullmatch(name):
                     continue
                 path = os.path.join(parent, name)
                 with contextlib.suppress(FileNotFoundError):  # Deleted while we were listing.
@@ -111,7 +109,7 @@ def list_names(folder: Path) -> list[str]:
         return sorted({name.partition("/")[0] for name in file_sizes(folder)})
     if not os.path.isdir(folder):
         return []
-    return sorted(name for name in os.listdir(folder) if not _PARTIAL.fullmatch(name))
+    return sorted(name for name in os.listdir(folder) if not drafts.FILE.fullmatch(name))
 
 
 def match(pattern: Path) -> list[str]:
@@ -143,7 +141,7 @@ def open_write(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
 
     A local file appears whole, as an object in a bucket does. Other filesystems may show a part
     after a crash, so whoever needs a commit writes a small marker last. A `durable` local file is
-    flushed to the disk before it appears.
+    flushed to the disk before it appears. What a killed write of the same file left is removed.
     """
     with _open_local(path, durable) if is_local(path) else _open_remote(path) as stream:
         yield stream
@@ -194,19 +192,15 @@ def delete(path: Path) -> None:
 
 @contextlib.contextmanager
 def _open_local(path: Path, durable: bool) -> Iterator[BinaryIO]:
-    folder, name = os.path.split(os.path.abspath(path))
-    os.makedirs(folder, exist_ok=True)
-    partial = os.path.join(folder, f".{name}.{uuid.uuid4().hex}.partial")
-    try:
-        with open(partial, "wb") as stream:
+    path = os.path.abspath(path)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with drafts.file_for(path) as draft:
+        with open(draft, "wb") as stream:
             yield stream
             if durable:
                 stream.flush()
                 os.fsync(stream.fileno())
-        os.replace(partial, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(partial)
+        os.replace(draft, path)
 
 
 @contextlib.contextmanager
