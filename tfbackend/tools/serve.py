@@ -14,10 +14,12 @@ from __future__ import annotations
 import argparse
 import contextlib
 import ipaddress
+import os
 import pathlib
 import signal
 import ssl
 import sys
+import threading
 from typing import Any
 
 from tfbackend import errors
@@ -66,6 +68,10 @@ def execute(args: argparse.Namespace) -> int:
     with contextlib.suppress(KeyboardInterrupt):
         print(f"Listening on {server.address(args.host, port)}", flush=True)
         running.wait_for_termination()
+    # Python would wait for ever for a thread that is inside a graph, which nothing can interrupt.
+    deadline = threading.Timer(_GRACE_SECONDS, os._exit, [0])
+    deadline.daemon = True
+    deadline.start()
     running.stop(_GRACE_SECONDS).wait()
     return 0
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import concurrent.futures
 import contextlib
 import dataclasses
 import functools
+import logging
 import threading
 import uuid
 from collections.abc import Callable
@@ -14,10 +16,12 @@ from typing import Any
 import grpc
 
 from tfbackend import errors
-from tfbackend.executors import event_loops, executors, value_protos
+from tfbackend.executors import executors, value_protos
 from tfbackend.executors.remote import stubs
 from tfbackend.language import placements, structure
 from tfbackend.protos import executor_pb2 as pb
+
+_LOGGER = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 _THREADS = 16
@@ -133,10 +137,28 @@ class _Service:
 
 
 def _answer(method: Callable[[Any], Any], request: Any, context: Any) -> Any:
-    try:
-        return event_loops.run_to_completion(method(request))
-    except Exception as error:
-        context.abort(_status(error), f"{type(error).__name__}: {error}"[:_LONGEST_DETAILS])
+    """Gives up when the client does, so that an abandoned call holds none of gRPC's threads."""
+    # Unlike `asyncio.run`, closing a loop does not wait for the threads that it started.
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        task = loop.create_task(method(request))
+
+        def cancel() -> None:
+            with contextlib.suppress(RuntimeError):  # The loop is closed: the call was answered.
+                loop.call_soon_threadsafe(task.cancel)
+
+        if not context.add_callback(cancel):
+            task.cancel()
+        try:
+            return loop.run_until_complete(task)
+        except asyncio.CancelledError:
+            _LOGGER.warning(
+                "A %s request was abandoned. TensorFlow cannot interrupt a graph, so any work "
+                "that it began goes on until it ends or the server stops.",
+                method.__name__,
+            )
+            context.abort(grpc.StatusCode.CANCELLED, "The request was abandoned.")
+        except Exception as error:
+            context.abort(_status(error), f"{type(error).__name__}: {error}"[:_LONGEST_DETAILS])
 
 
 def _status(error: Exception) -> grpc.StatusCode:
