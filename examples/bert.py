@@ -14,8 +14,6 @@ import keras
 import safetensors.numpy
 import tensorflow as tf
 
-FILES = ["config.json", "tokenizer_config.json", "vocab.txt", "model.safetensors"]
-
 SPACE = r"[\t\n\r\p{Z}]"
 INVISIBLE = r"[\p{C}\x{FFFD}]"
 # Each punctuation mark and each Chinese character is a word of its own.
@@ -65,8 +63,7 @@ class Tokenizer(keras.layers.Layer):
         lengths = tf.range(self._longest, 0, -1)
 
         def take(rest: tf.Tensor, prefix: tf.Tensor, pieces: tf.Tensor) -> Any:
-            fronts = [tf.strings.substr(rest, 0, n) for n in range(self._longest, 0, -1)]
-            ids = self._ids.lookup(prefix + tf.stack(fronts, axis=1))
+            ids = self._ids.lookup(prefix + tf.strings.substr(rest[:, None], 0 * lengths, lengths))
             best = tf.argmax(ids >= 0, axis=1)
             piece = tf.where(rest == "", 0, tf.gather(ids, best, batch_dims=1))
             size = tf.strings.length(rest)
@@ -90,29 +87,34 @@ def load(model: str, max_tokens: int = 128) -> keras.Model:
 
     It gives the mean of a text's token vectors. Its layers are named as in the checkpoint.
     """
-    is_local = Path(model).is_dir()
-    folder = Path(model if is_local else huggingface_hub.snapshot_download(model, allow_patterns=FILES))
-    if missing := [name for name in FILES if not (folder / name).is_file()]:
-        raise ValueError(f"{model} has no {missing[0]}. Choose a BERT model with all of {FILES}.")
-    config, settings = (json.loads((folder / name).read_bytes()) for name in FILES[:2])
+    config = json.loads(_file(model, "config.json").read_bytes())
     kind = [config.get("model_type"), config.get("hidden_act")]
     if [*kind, config.get("position_embedding_type", "absolute")] != ["bert", "gelu", "absolute"]:
         raise ValueError(f"{model} is not a plain BERT model. Choose one that is.")
-    vocabulary = (folder / "vocab.txt").read_text("utf-8").removesuffix("\n").split("\n")
+    vocabulary = _file(model, "vocab.txt").read_text("utf-8").removesuffix("\n").split("\n")
+    settings = json.loads(_file(model, "tokenizer_config.json").read_bytes())
+    uncased = settings.get("do_lower_case", True)
     max_tokens = min(max_tokens, config["max_position_embeddings"])
-    tokenizer = Tokenizer(vocabulary, settings.get("do_lower_case", True), max_tokens, name="tokens")
-    encoder = _encoder(tokenizer, config)
+    encoder = _encoder(Tokenizer(vocabulary, uncased, max_tokens, name="tokenizer"), config)
 
     # Some checkpoints have a prefix, or older names for a normalisation's weights.
     saved = {
         name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias"): array
-        for name, array in safetensors.numpy.load_file(folder / "model.safetensors").items()
+        for name, array in safetensors.numpy.load_file(_file(model, "model.safetensors")).items()
     }
     for layer in encoder.layers:
         for weight, part in zip(layer.weights, ("weight", "bias"), strict=False):
             array = saved[f"{layer.name}.{part}"]
             weight.assign(array.T if isinstance(layer, keras.layers.Dense) else array)
     return encoder
+
+
+def _file(model: str, name: str) -> Path:
+    if Path(model).is_dir():
+        return Path(model, name)
+    if Path(model).is_absolute() or model.startswith("."):
+        raise FileNotFoundError(f"There is no folder {model}.")
+    return Path(huggingface_hub.hf_hub_download(model, name))
 
 
 def _encoder(tokenizer: Tokenizer, config: dict[str, Any]) -> keras.Model:
@@ -154,7 +156,7 @@ def _encoder(tokenizer: Tokenizer, config: dict[str, Any]) -> keras.Model:
 def _plain_characters() -> dict[str, str]:
     """Each character that has an accent or is a capital, and what it is without either."""
     plain = {}
-    for character in map(chr, range(sys.maxunicode + 1)):
+    for character in filter(str.isprintable, map(chr, range(sys.maxunicode + 1))):
         parts = unicodedata.normalize("NFD", character)
         stripped = "".join(part for part in parts if unicodedata.category(part) != "Mn").lower()
         if stripped != character:

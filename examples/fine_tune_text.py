@@ -2,8 +2,8 @@
 
     python examples/support_messages.py messages
     tfbackend run examples/fine_tune_text.py:process --data messages/train.csv \\
-        --client_column client --rounds 10 --clients_per_round 4 --seed 1 --out tuned \\
-        --eval examples/fine_tune_text.py:evaluation --eval_data messages/held_out.csv --eval_every 5
+        --client_column client --clients_per_round 4 --rounds 10 --eval_every 5 --out tuned \\
+        --eval examples/fine_tune_text.py:evaluation --eval_data messages/held_out.csv
     tfbackend export tuned --out tuned_model
 
 The export takes raw text, and gives each label's probability. docs/fine_tuning.md has more.
@@ -26,6 +26,10 @@ BATCH = 8
 
 def classifier(model: str = MODEL, rank: int = 8, labels: Sequence[Any] = LABELS) -> keras.Model:
     """The frozen encoder, with LoRA on its queries and values, under a new head."""
+    if isinstance(labels, str) or len(labels) < 2:
+        raise ValueError(
+            f"labels is a list of two or more, such as {list(LABELS)}, not {labels!r}."
+        )
     encoder = bert.load(model)
     for layer in encoder.layers:
         if rank and layer.name.endswith((".query", ".value")):
@@ -40,7 +44,7 @@ def classifier(model: str = MODEL, rank: int = 8, labels: Sequence[Any] = LABELS
 def process(
     model: str = MODEL, rank: int = 8, labels: Sequence[Any] = LABELS, learning_rate: float = 0.003
 ) -> Any:
-    """The training process. `model` is a folder or a name on the hub; rank 0 trains only the head."""
+    """The training process. `model` is a folder or a name on the hub. Rank 0 is the head alone."""
     fed_avg = tff.learning.algorithms.build_weighted_fed_avg(
         lambda: _with_loss(classifier(model, rank, labels)),
         client_optimizer_fn=tff.learning.optimizers.build_adam(learning_rate),
@@ -72,7 +76,9 @@ def _over_rows(learning_process: Any, labels: Sequence[Any]) -> Any:
     def make_batches(rows: tf.data.Dataset) -> tf.data.Dataset:
         # With no index for other labels, one that is not listed is an error.
         index = keras.layers.StringLookup(vocabulary=list(map(str, labels)), num_oov_indices=0)
-        return rows.shuffle(1000).batch(BATCH).map(lambda rows: (rows["text"], index(rows["label"])))
+        return (
+            rows.shuffle(1000).batch(BATCH).map(lambda rows: (rows["text"], index(rows["label"])))
+        )
 
     compose = tff.simulation.compose_dataset_computation_with_learning_process
     return compose(make_batches, learning_process)
