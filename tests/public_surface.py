@@ -18,7 +18,8 @@ INTERNAL = {
     "DataOptions": {"filler", "from_json", "to_json"},
     "LearningProcess": {"model_export"},
     "Literal": {"array"},
-    "Package": {"contents", "model_export", "signature", "staged"},
+    "Run": {"snapshot"},
+    "Package": {"contents", "model_export", "signature", "staged", "unchanged"},
 }
 INTERNAL_EVERYWHERE = {"named", "unnamed", "with_children"}
 
