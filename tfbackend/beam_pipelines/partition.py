@@ -12,7 +12,7 @@ from typing import Any
 
 from tfbackend import errors, storage, waits
 from tfbackend.beam_pipelines import runners
-from tfbackend.data import fields, manifest, names, objects
+from tfbackend.data import fields, manifest, names, objects, writers
 from tfbackend.data.assignment import ColumnTypes, ReadStats
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import tables as table_files
@@ -26,6 +26,10 @@ _LOGGER = logging.getLogger(__name__)
 _SORTING = "Partitioning the data by client"
 
 
+class OtherData(errors.InputError):
+    """`prepare_store` has found a store of other data, and may not replace it."""
+
+
 def partition(
     tables: storage.Path | Sequence[storage.Path],
     out: storage.Path,
@@ -37,6 +41,7 @@ def partition(
     """Groups the rows of tables by client, and writes them as a store.
 
     A store in `out` is replaced once the new one is whole. Any other folder in use is refused.
+    If two calls write one store at once, the first to finish may stop the other.
 
     Args:
       tables: Files, globs or folders. A client's rows keep the order in which these list them.
@@ -50,6 +55,7 @@ def partition(
 
     Raises:
       InputError: A table cannot be read, or does not fit `client_type`.
+      RunError: The store cannot be written, or another writer finished first.
     """
     options = options or DataOptions()
     paths = [tables] if isinstance(tables, str | os.PathLike) else list(tables)
@@ -198,9 +204,6 @@ def _commit(builder: StoreBuilder, finished: manifest.Manifest) -> None:
 
 def _keep_if_same(earlier: manifest.Manifest, finished: manifest.Manifest, out: str) -> None:
     if earlier.fingerprint != finished.fingerprint:
-        raise errors.InputError(
-            f"The data differs from the data that this run began with, of which {out} is a copy. "
-            f"Go on with --data {out}, or choose another --out for the new data."
-        )
+        raise OtherData(f"The data differs from the copy in {out}.")
     if earlier.inputs != finished.inputs:  # The files were moved or touched.
-        dataclasses.replace(earlier, inputs=finished.inputs).write(out)
+        writers.amend(out, dataclasses.replace(earlier, inputs=finished.inputs))
