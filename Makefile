@@ -21,7 +21,10 @@ demo: $(VENV)/has-test
 test: $(VENV)/has-test
 	$(PYTEST) -n 2 --dist loadfile -m "not slow" --ignore tests/runners
 
+# Tests reach no other machine, so the fine-tuning example's model is fetched first.
 test-slow: $(VENV)/has-test
+	$(BIN)/hf download --quiet sentence-transformers/all-MiniLM-L6-v2 \
+		config.json tokenizer_config.json vocab.txt model.safetensors
 	$(PYTEST) -n 2 -m slow --ignore tests/runners
 
 # Prism, Flink and Dataflow's dry run. Needs Go, Maven and Java 17.

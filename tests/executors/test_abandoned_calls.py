@@ -14,6 +14,7 @@ import tfbackend as tff
 from tests.runtime import programs
 from tfbackend.executors.remote import server, stubs
 from tfbackend.protos import executor_pb2 as pb
+from tfbackend.runtime import cores
 
 fw = tff.framework
 
@@ -92,3 +93,18 @@ def test_the_command_ends_on_a_signal_while_graphs_are_stuck(tmp_path):
                 assert isinstance(calls[1].exception(60), grpc.RpcError)
         finally:
             process.kill()
+
+
+def test_shares_that_never_end_leave_threads_for_other_calls():
+    entered, release = threading.Semaphore(0), threading.Event()
+
+    def stick(_):
+        entered.release()
+        release.wait()
+
+    try:
+        for _ in range(8 * cores.core_count()):
+            threading.Thread(target=cores.on_threads, args=[stick, 2]).start()
+            assert entered.acquire(timeout=10) and entered.acquire(timeout=10)
+    finally:
+        release.set()

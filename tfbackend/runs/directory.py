@@ -5,7 +5,7 @@
     package/                      the program
     description.json              facts about the program and how it ran; may be absent
     data/, data-2/                the store, unless the run was given one; that of new data
-    evaluation/                   the package and the store for --eval
+    evaluation/                   the store for --eval
     checkpoints/000007-CRC.npz    the state after round 7; round 0 is the initial state
                                   and alone holds the large leaves that are still the same
     clients/000007-*              the state at the clients that round 7 wrote, if there is any

@@ -53,7 +53,8 @@ class RunPlan:
         self._evaluation = None
         if config.eval_package is not None:
             store = (run and run.eval_store) or self._unopened_store(config.eval_data)
-            path = folder.file(directory.EVALUATION, directory.PACKAGE)
+            scratch = run.lease.scratch if run else folder.file(directory.SCRATCH)
+            path = storage.join(scratch, directory.EVALUATION)
             everyone = cohorts.Sampling(seed=config.sampling.seed)
             self._evaluation = self._rounds(config.eval_package, path, store, everyone)
         self._accountant = None

@@ -106,7 +106,7 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
         own_store = folder.file(directory.DATA)
         reader = data_changes.prepare(config.data, own_store, package, config, replace=True)
         config.sampling.check(len(reader.store))
-        eval_store = _prepare_evaluation(folder, config)
+        eval_store = _prepare_evaluation(lease, config)
         package.save(folder.file(directory.PACKAGE))
         clients = first.clients and first.clients.copied_to(folder.file(directory.CLIENTS))
         folder.commit({"round": 0}, first.leaves, None, clients)
@@ -162,7 +162,7 @@ def _resume(lease: Lease, config: RunConfig) -> OpenRun:
         # This release's graphs run. The stored ones stay, so that a kill cannot spoil them.
         package, path = config.package, storage.join(lease.scratch, directory.PACKAGE)
         package.save(path)
-    eval_store = _prepare_evaluation(folder, config)
+    eval_store = _prepare_evaluation(lease, config)
     started.update(folder)  # An older release must not read the rounds that this one commits.
     return OpenRun(lease, package, path, started, clients.store.path, data, eval_store)
 
@@ -199,14 +199,15 @@ def _check_flags(folder: RunFolder, started: settings.Settings, config: RunConfi
             raise _refusal(folder, difference + advice)
 
 
-def _prepare_evaluation(folder: RunFolder, config: RunConfig) -> str | None:
+def _prepare_evaluation(lease: Lease, config: RunConfig) -> str | None:
     if config.eval_package is None:
         return None
+    folder = lease.folder
     out = folder.file(directory.EVALUATION, directory.DATA)
     reader = data_changes.prepare(config.eval_data, out, config.eval_package, config, replace=True)
-    path = folder.file(directory.EVALUATION, directory.PACKAGE)
-    storage.delete(path)
-    config.eval_package.save(path)
+    # The package holds the model once more, and each launch brings its own, so it is not kept.
+    storage.delete(folder.file(directory.EVALUATION, directory.PACKAGE))
+    config.eval_package.save(storage.join(lease.scratch, directory.EVALUATION))
     return reader.store.path
 
 

@@ -14,8 +14,10 @@ import numpy as np
 
 _T = TypeVar("_T")
 _THIS_THREAD = threading.local()
-_THREADS_PER_CORE = 4  # A share may itself call a computation, as a dataset's generator can.
 _MAX_SLICES = 2**53  # The largest count that a float holds.
+# Threads start only as they are needed. A share must not wait for one: it may be called by another
+# share, as from a dataset's generator, or a server's abandoned calls may never give theirs back.
+_MAX_THREADS = 2**16
 
 
 def balanced_slices(weights: np.ndarray, count: int) -> list[slice]:
@@ -67,6 +69,4 @@ def _threads(with_one_core: bool) -> concurrent.futures.ThreadPoolExecutor:
     def start() -> None:
         _THIS_THREAD.has_one_core = with_one_core
 
-    return concurrent.futures.ThreadPoolExecutor(
-        _THREADS_PER_CORE * core_count(), "tfbackend", start
-    )
+    return concurrent.futures.ThreadPoolExecutor(_MAX_THREADS, "tfbackend", start)
