@@ -18,7 +18,10 @@ import beam_pipelines
 import mapreduce
 import tfbackend as tff
 
-POPULATIONS, COHORT, WIDTH, REPEATS = (1_000, 1_000_000), 100, 16, 3
+FEW, MANY, COHORT, WIDTH, REPEATS = 1_000, 1_000_000, 100, 16, 5
+# How many clients have a state, and how many are in the data.
+Case = tuple[int, int]
+CASES = [(FEW, FEW), (MANY, FEW), (MANY, MANY)]
 OWN = tff.FederatedType(tff.TensorType(np.float32, [WIDTH]), tff.CLIENTS)
 INLINE = ["--runner=inline"]
 
@@ -52,20 +55,21 @@ def fill(package: Any, folder: pathlib.Path, population: int) -> None:
     print(f"A round of all {population:,} clients: {run.records[0]['seconds']:.2f} s", flush=True)
 
 
-def seconds_a_round(package: Any, folder: pathlib.Path, rounds: int, total: int) -> float:
+def seconds_a_round(package: Any, case: Case, root: pathlib.Path, rounds: int, total: int) -> float:
     """The wall time of a launch of that many further rounds, with its checks, for each round."""
+    stored, in_the_data = case
     start = time.perf_counter()
     run = beam_pipelines.run_rounds(
         package,
-        folder / "store",
+        root / str(in_the_data) / "store",
         total,
-        folder / "run",
-        initial_state=folder / "all",
+        root / f"run-{stored}-{in_the_data}",
+        initial_state=root / str(stored) / "all",
         clients_per_round=COHORT,
         pipeline_options=INLINE,
     )
     seconds = time.perf_counter() - start
-    assert run is not None and run.output()[0] >= COHORT  # Every client found its state.
+    assert run is not None and run.output()[0] >= COHORT  # The clients found their state.
     return seconds / rounds
 
 
@@ -74,18 +78,21 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=200)
     rounds, package = parser.parse_args().rounds, mapreduce.Package.from_process(process())
     with tempfile.TemporaryDirectory() as name:
-        folders = [pathlib.Path(name, str(population)) for population in POPULATIONS]
-        for folder, population in zip(folders, POPULATIONS, strict=True):
-            fill(package, folder, population)
-            seconds_a_round(package, folder, 1, 1)  # Copies the state.
+        root = pathlib.Path(name)
+        for population in (FEW, MANY):
+            fill(package, root / str(population), population)
+        for case in CASES:
+            seconds_a_round(package, case, root, 1, 1)  # Copies the state.
         timings = [
-            [seconds_a_round(package, folder, rounds, 1 + n * rounds) for folder in folders]
+            [seconds_a_round(package, case, root, rounds, 1 + n * rounds) for case in CASES]
             for n in range(1, REPEATS + 1)
         ]
-    few, many = map(statistics.median, zip(*timings, strict=True))
-    for population, seconds in zip(POPULATIONS, (few, many), strict=True):
-        print(f"A round of {COHORT}, with {population:,} stored: {1000 * seconds:.1f} ms")
-    print(f"Ratio: {many / few:.2f}")
+    medians = list(map(statistics.median, zip(*timings, strict=True)))
+    print(f"\n| States stored | Clients in the data | A round of {COHORT} | Ratio |")
+    print("|--:|--:|--:|--:|")
+    for (stored, in_the_data), seconds in zip(CASES, medians, strict=True):
+        figures = f"{1000 * seconds:.1f} ms | {seconds / medians[0]:.2f}"
+        print(f"| {stored:,} | {in_the_data:,} | {figures} |")
 
 
 if __name__ == "__main__":

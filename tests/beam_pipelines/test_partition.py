@@ -30,7 +30,7 @@ def small_chunks(monkeypatch):
     """Makes a few thousand rows into several tasks, runs, blocks and parts."""
     monkeypatch.setattr(sorting, "PART_BYTES", 4000)
     monkeypatch.setattr(read_context, "CHUNK_BYTES", 1000)
-    monkeypatch.setattr(blocks, "rows_per_block", lambda rows: 25)
+    monkeypatch.setattr(blocks, "rows_per_block", lambda *_: 25)
 
 
 @pytest.fixture

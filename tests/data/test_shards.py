@@ -41,7 +41,7 @@ def store(clients, tmp_path_factory):
     (folder / "t.jsonl").write_text("\n".join(lines))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sorting, "PART_BYTES", 8000)
-        patch.setattr(blocks, "rows_per_block", lambda rows: 7)
+        patch.setattr(blocks, "rows_per_block", lambda *_: 7)
         return partition(folder / "t.jsonl", folder / "store", DataOptions(client_column="user"))
 
 

@@ -159,3 +159,10 @@ def test_scattered_clients_are_copied_out_of_their_blocks(tmp_path, monkeypatch)
     opened = ClientStore.open(partition(tmp_path / "t.csv", tmp_path / "s", DataOptions("user")))
     chosen = range(5, 100_000, 7001)
     assert opened.rows(chosen, ["n"])["n"].to_pylist() == list(map(str, chosen))
+
+
+def test_a_store_of_many_blocks_has_the_fingerprint_that_release_0_1_0_gave_it(tmp_path):
+    table = tmp_path / "table.csv"
+    table.write_text("user,n\n" + "".join(f"{n % 9001},{n}\n" for n in range(40_000)))
+    store = partition(table, tmp_path / "store", DataOptions(client_column="user"))
+    assert ClientStore.open(store).fingerprint.startswith("292f581a52aaf195")

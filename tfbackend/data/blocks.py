@@ -15,21 +15,25 @@ from tfbackend import errors, storage
 # Where a block starts in its file, its size in bytes, and its CRC-32C, which version 1 lacks.
 Extent = tuple[int, int, int | None]
 
-_BLOCK_BYTES = 256 << 10
+_BLOCK_BYTES = 256 << 10  # Stores' fingerprints depend on it, and on `_COLUMN_BYTES`.
+# A block is checked whole, so small clients get smaller ones.
+_MIN_BLOCK_BYTES = 32 << 10
+_CLIENTS_IN_A_BLOCK = 4
 # A block costs time for each of its columns, so a wide table gets larger ones.
 _COLUMN_BYTES = 8 << 10
 _MAGIC_BYTES = 8
 
 
-def rows_per_block(rows: pa.RecordBatch) -> int:
+def rows_per_block(rows: pa.RecordBatch, clients: int) -> int:
     """How many of these rows make a block of a good size."""
-    target = max(_BLOCK_BYTES, _COLUMN_BYTES * rows.num_columns)
+    by_clients = min(_CLIENTS_IN_A_BLOCK * rows.nbytes // max(1, clients), _BLOCK_BYTES)
+    target = max(by_clients, _MIN_BLOCK_BYTES, _COLUMN_BYTES * rows.num_columns)
     return max(1, rows.num_rows * target // max(1, rows.nbytes))
 
 
-def cut(rows: pa.RecordBatch) -> list[pa.RecordBatch]:
-    """The rows as blocks that share their memory."""
-    step = rows_per_block(rows)
+def cut(rows: pa.RecordBatch, clients: int = 1) -> list[pa.RecordBatch]:
+    """The rows of that many clients as blocks that share their memory."""
+    step = rows_per_block(rows, clients)
     return [rows.slice(start, step) for start in range(0, rows.num_rows, step)]
 
 

@@ -119,13 +119,14 @@ def write_part(folder: str, plan: PartPlan) -> None:
     bounds = splits_of(counts)
     ids = rows[schemas.CLIENT].take(bounds[:-1])
     rows = rows.drop_columns([schemas.CLIENT])
-    cut = blocks.cut(rows)
+    cut = blocks.cut(rows, len(counts))
     path = storage.join(folder, manifest.part_name(plan.number))
     extents = blocks.write(path, rows.schema, cut, durable=True)
 
     sizes = [ids, pa.array(counts), pa.array(np.diff(splits_of(schemas.row_bytes(rows))[bounds]))]
     layout = [[*extent, block.num_rows] for extent, block in zip(extents, cut, strict=True)]
-    summary = {"layout": layout, "digest": _digest(cut)}
+    # A fingerprint hashes blocks of the full size, whatever the size of those that are stored.
+    summary = {"layout": layout, "digest": _digest(blocks.cut(rows))}
     schema = SIZES_SCHEMA.with_metadata({"summary": json.dumps(summary)})
     blocks.write(_sizes_path(folder, plan.number), schema, [pa.record_batch(sizes, schema)])
 

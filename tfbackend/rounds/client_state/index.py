@@ -6,6 +6,7 @@ The file's name is `ROUND-TOKEN-CHECKSUM.arrow`. It is read whole, once for each
 from __future__ import annotations
 
 import functools
+import threading
 import uuid
 import weakref
 import zlib
@@ -71,14 +72,16 @@ class Index:
 
 
 _in_use: weakref.WeakValueDictionary[str, Index] = weakref.WeakValueDictionary()
+_lock = threading.Lock()  # Two copies would leave the one that is kept unknown to the next round.
 
 
 def load(path: str) -> Index:
     """As `Index.read`, unless this process still has the index. No file ever changes."""
-    index = _in_use.get(path)
-    if index is None:
-        index = _in_use[path] = Index.read(path)
-    return index
+    with _lock:
+        index = _in_use.get(path)
+        if index is None:
+            index = _in_use[path] = Index.read(path)
+        return index
 
 
 def to_bytes(entries: pa.Table) -> np.ndarray:
