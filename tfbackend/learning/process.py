@@ -9,6 +9,7 @@ from tfbackend.language import leaves, types
 from tfbackend.language.computation import Computation
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.learning import signatures
+from tfbackend.learning.data_path import DataPath
 from tfbackend.learning.model_export import ModelExport
 from tfbackend.templates.iterative import IterativeProcess
 
@@ -36,6 +37,9 @@ class LearningProcess(IterativeProcess):
         privacy: The mechanism of a differentially private process.
         model_export: How to predict with `W`; or a function that works it out when first needed.
     """
+
+    # Only the library's builders know it: a `next_fn` of the user's may do anything to the data.
+    data_path: DataPath | None = None
 
     def __init__(
         self,

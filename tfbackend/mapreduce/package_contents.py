@@ -25,6 +25,8 @@ from tfbackend.protos import computation_pb2, package_pb2
 
 LEARNING_PARTS = ("get_model_weights", "set_model_weights", "get_hparams", "set_hparams")
 OPTIONAL_PARTS = (*LEARNING_PARTS, "predict")
+# No round runs these. They are stored as traced, and become programs only when they are asked for.
+MODEL_USE_PARTS = ("preprocess",)
 
 
 def role_of(piece: str, stage: int) -> str:

@@ -52,6 +52,9 @@ def compile_program(program: Any, grappler_config: Any) -> package_contents.Cont
 
     with waits.on("Optimising the graphs"):
         optimised = {role: large_constants.optimise(each, config) for role, each in graphs.items()}
+    for role, part in _model_use_parts(program, signature).items():
+        graph = one_graph(part.to_building_block(), f"`{role}`", part.type_signature)
+        graphs[role] = optimised[role] = graph
     model = getattr(program, "model_export", None)
     return package_contents.Contents(
         round_type=round_plan.type_signature,
@@ -94,6 +97,12 @@ def _read_program(program: Any) -> tuple[dict[str, ConcreteComputation], RoundSi
     offered["predict"] = getattr(getattr(program, "model_export", None), "predict", None)
     parts |= {role: part for role, part in offered.items() if isinstance(part, ConcreteComputation)}
     return parts, signature
+
+
+def _model_use_parts(program: Any, signature: RoundSignature) -> dict[str, Any]:
+    """The computations of `package_contents.MODEL_USE_PARTS` that the program has."""
+    path = getattr(program, "data_path", None)
+    return {} if path is None else {"preprocess": path.preprocess(signature.client)}
 
 
 def _initial_graphs(initialize: blocks.Node, signature: RoundSignature) -> _Graphs:

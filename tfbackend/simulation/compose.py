@@ -79,6 +79,8 @@ def compose_dataset_computation_with_iterative_process(
     next_fn = compose_dataset_computation_with_computation(dataset_computation, process.next)
     composed = copy.copy(process)
     IterativeProcess.__init__(composed, process.initialize, next_fn)
+    if isinstance(composed, LearningProcess) and composed.data_path is not None:
+        composed.data_path = composed.data_path.after(dataset_computation)
     return composed
 
 

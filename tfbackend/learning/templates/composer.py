@@ -9,6 +9,7 @@ from tfbackend.language import leaves, type_checks, types
 from tfbackend.language.computation import Computation, function_type
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.learning import signatures
+from tfbackend.learning.data_path import DataPath
 from tfbackend.learning.models import conversion, core
 from tfbackend.learning.process import LearningProcess, LearningProcessOutput
 from tfbackend.learning.templates import completion, parts
@@ -137,7 +138,7 @@ def _compose(
             finalizer=finalizer.set_hparams(state.finalizer, hparams.finalizer),
         )
 
-    return LearningProcess(
+    process = LearningProcess(
         initialize,
         next_fn,
         get_model_weights,
@@ -147,6 +148,8 @@ def _compose(
         privacy=_privacy(client_work, aggregator),
         model_export=None if model is None else functools.partial(conversion.export_of, model),
     )
+    process.data_path = None if model is None else DataPath(model)
+    return process
 
 
 def _privacy(

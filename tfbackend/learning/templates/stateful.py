@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfbackend.language import types
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.learning import finite
+from tfbackend.learning.data_path import DataPath
 from tfbackend.learning.models import conversion, core
 from tfbackend.learning.models.client_loop import ClientLoop, Outcome
 from tfbackend.learning.optimizers.base import Optimizer, check_optimizer
@@ -119,6 +120,8 @@ def build_process(
         return StateWithClients(*state)._replace(global_model_weights=model_weights)
 
     export = functools.partial(conversion.export_of, model)
-    return LearningProcess(
+    process = LearningProcess(
         initialize, next_fn, get_model_weights, set_model_weights, model_export=export
     )
+    process.data_path = DataPath(model)
+    return process
