@@ -38,10 +38,18 @@ def require(condition: tf.Tensor, *message: Any) -> tf.Operation:
 
 
 def trace_leaves(
-    fn: FlatFunction, argument_types: Sequence[types.Type], result_types: Sequence[types.Type]
+    fn: FlatFunction,
+    argument_types: Sequence[types.Type],
+    result_types: Sequence[types.Type],
+    source: bindings.Graph | None = None,
 ) -> blocks.CompiledComputation:
-    """A computation from one flat struct to another. A sequence is a variant tensor."""
+    """A computation from one flat struct to another. A sequence is a variant tensor.
+
+    `source` is a graph from which `fn` copies ops, whose functions those may call.
+    """
     graph = trace_graph(fn, [specs.leaf_spec(leaf) for leaf in argument_types])
+    if source is not None:
+        graph.graph_def.library.function.extend(source.graph_def.library.function)
     names = canonical.canonicalise(graph.graph_def, graph.inputs + graph.outputs)
     count = len(graph.inputs)
     return bindings.write_graph(

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfbackend.language import types
 from tfbackend.language.computation import Computation
+from tfbackend.learning.models.batches import as_type
+from tfbackend.learning.models.core import ModelCore
 from tfbackend.tracing.federated import federated_computation
-
-if TYPE_CHECKING:
-    from tfbackend.learning.models.core import ModelCore
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,10 +26,14 @@ class DataPath:
     def preprocess(self, client_type: types.Type) -> Computation:
         """From one client's value to the batches that the model is given."""
 
+        # The model's own type has the names by which it finds `x`.
+        batches_type = types.SequenceType(as_type(self.model.input_spec))
+        as_batches = federated_computation(lambda dataset: dataset, batches_type)
+
         @federated_computation(client_type)
         def batches(value: Any) -> Any:
             for computation in self.dataset_computations:
                 value = computation(value)
-            return value
+            return as_batches(value)
 
         return batches

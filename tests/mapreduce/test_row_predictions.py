@@ -1,0 +1,293 @@
+"""Rows get the Keras model's predictions for features made by hand, whatever the pipeline."""
+
+import collections
+import dataclasses
+import functools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import mapreduce
+import tfbackend as tff
+from tfbackend import errors
+from tfbackend.graphs.columns import Column
+from tfbackend.learning.data_path import DataPath
+from tfbackend.learning.models import conversion
+from tfbackend.mapreduce.local_graphs import one_graph
+from tfbackend.mapreduce.row_predictions import RowPredictor
+
+ROW = collections.OrderedDict(size=np.float32, label=np.int32, age=np.float32, kind=np.str_)
+RANDOM = np.random.default_rng(0)
+TABLE = {
+    "size": RANDOM.normal(5, 2, 150).astype(np.float32),
+    "age": RANDOM.uniform(1, 80, 150).astype(np.float32),
+    "kind": RANDOM.choice([b"a", b"b", b"new"], 150).astype(object),
+}
+FEATURES = np.stack([TABLE["size"] / 2, np.log(TABLE["age"])], axis=1)
+NETWORK = keras.Sequential([keras.Input([2]), keras.layers.Dense(3, kernel_initializer="normal")])
+
+
+def example(row):
+    return tf.stack([row["size"] / 2, tf.math.log(row["age"])], axis=-1), row["label"]
+
+
+def model_of(network, spec):
+    return tff.learning.models.from_keras_model(
+        network, loss=keras.losses.MeanSquaredError(), input_spec=spec
+    )
+
+
+def predictor_of(preprocess, element=ROW, network=NETWORK):
+    """Traces only the two graphs that a predictor reads, since training's take longest."""
+    rows = tff.SequenceType(element)
+    computation = tff.tensorflow.computation(preprocess, rows)
+    core = conversion.core_of(model_of(network, computation.type_signature.result.element))
+    parts = {
+        "preprocess": DataPath(core, (computation,)).preprocess(rows),
+        "predict": conversion.export_of(core).predict,
+    }
+    graphs = {role: one_graph(part.to_building_block(), role) for role, part in parts.items()}
+    contents = whole_package().contents
+    changed = dataclasses.replace(contents, graphs={**contents.graphs, **graphs})
+    return RowPredictor(mapreduce.Package(changed))
+
+
+def predict(predictor, table=TABLE, element=ROW, network=NETWORK):
+    names = [list(element)[field] for field in predictor.fields]
+    columns = [
+        Column.of(
+            row_type,
+            [np.asarray(cell, object if isinstance(cell, bytes) else None) for cell in table[name]],
+        )
+        for name, row_type in zip(names, predictor.row_types, strict=True)
+    ]
+    weights = [w.numpy() for w in (*network.trainable_weights, *network.non_trainable_weights)]
+    (column,) = predictor(weights, columns)
+    return [column[row] for row in range(len(column))]
+
+
+def checks_its_label(row):
+    tf.debugging.assert_positive(row["label"])
+    return example(row)
+
+
+def branches(row):
+    halved = tf.cond(row["size"] > 5, lambda: row["size"] / 2, lambda: row["size"] * 0.5)
+    return tf.stack([halved, tf.math.log(row["age"])]), row["label"]
+
+
+def squeezes(batch):
+    x, y = example(batch)
+    return tf.stack([tf.squeeze(x[:, :1]), x[:, 1]], axis=1), y
+
+
+def balanced(rows):
+    parts = [rows.filter(lambda row, n=n: row["label"] == n).repeat() for n in range(2)]
+    return tf.data.Dataset.sample_from_datasets(parts).take(64).map(example).batch(8)
+
+
+def of_next_row(rows):
+    pairs = tf.data.Dataset.zip(rows, rows.skip(1))
+    return pairs.map(lambda row, after: (example(row)[0], after["size"])).batch(8)
+
+
+ALIGNED = {
+    "shuffled": lambda rows: rows.map(example).shuffle(99).repeat(3).batch(7).prefetch(2),
+    "filtered_on_label": lambda rows: rows.filter(lambda r: r["label"] > 0).map(example).batch(4),
+    "endless": lambda rows: rows.cache().repeat().skip(3).map(example, -1).batch(4).take(5),
+    "full_batch": lambda rows: rows.shuffle(rows.cardinality()).map(example).batch(rows.cardinality()),
+    "mapped_by_batch": lambda rows: rows.shuffle(9).batch(4).map(example),
+    "fixed_batches": lambda rows: rows.batch(8, True).map(example).map(
+        lambda x, y: (tf.reshape(x, [8, 2]), y)
+    ),
+    "batched_again": lambda rows: rows.batch(5).map(example).unbatch().shuffle(9).batch(3),
+    "squeezed": lambda rows: rows.batch(4).map(squeezes).map(lambda x, y: (tf.ensure_shape(x, [None, 2]), y)),
+    "in_a_function": tf.function(lambda rows: rows.map(tf.function(example)).shuffle(9).batch(4)),
+    "label_checked": lambda rows: rows.map(checks_its_label).batch(4),
+    "with_a_branch": lambda rows: rows.map(branches).batch(4),
+    "zipped": lambda rows: tf.data.Dataset.zip(
+        rows.map(lambda row: example(row)[0]), rows.map(lambda row: row["label"])
+    ).batch(4),
+    "label_of_next_row": of_next_row,
+    "noisy_label": lambda rows: rows.map(example).map(lambda x, _: (x, tf.random.normal([]))).batch(4),
+    "enumerated": lambda rows: rows.enumerate().map(lambda _, row: example(row)).batch(4),
+    "balanced": balanced,
+    "named_y_first": lambda rows: rows.map(
+        lambda row: collections.OrderedDict(y=row["label"], x=example(row)[0])
+    ).batch(4),
+    "batch_of_one_by_hand": lambda rows: rows.map(example).map(lambda x, y: (x[None], y[None])),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", ALIGNED)
+def test_each_row_gets_its_own_prediction_with_no_label(name):
+    predictor = predictor_of(lambda rows: ALIGNED[name](rows))
+    assert (predictor.fields, predictor.takes_batches) == ((0, 2), False)
+    np.testing.assert_allclose(predict(predictor), NETWORK(FEATURES), rtol=1e-4, atol=1e-6)
+
+
+def centred_on_client(rows):
+    total = rows.reduce(0.0, lambda total, row: total + row["size"])
+    return rows.map(example).map(lambda x, y: (x - total, y)).batch(4)
+
+
+def counted(rows):
+    count = tf.Variable(0.0)
+    return rows.map(example).map(lambda x, y: (x + count.assign_add(1.0), y)).batch(4)
+
+
+def differences(rows):
+    pairs = tf.data.Dataset.zip(rows.map(example), rows.map(example).skip(1))
+    return pairs.map(lambda a, b: (b[0] - a[0], a[1])).batch(4)
+
+
+def by_batch(change):
+    return lambda rows: rows.map(example).batch(4).map(lambda x, y: (change(x), y))
+
+
+def by_row(change):
+    return lambda rows: rows.map(example).map(lambda x, y: (change(x), y)).batch(4)
+
+
+REFUSED = {
+    "all of a client's rows": centred_on_client,
+    "keeps a count": counted,
+    "random numbers": by_row(lambda x: x + tf.random.normal([2], seed=1)),
+    "one example of several rows": differences,
+    "several rows.": lambda rows: rows.map(example).batch(2, True).batch(4).map(
+        lambda x, y: (x[:, 0] + x[:, 1], y[:, 0])
+    ),
+    "other rows of its batch": by_batch(lambda x: x - tf.reduce_mean(x, axis=0)),
+    "other rows of": by_batch(lambda x: tf.cumsum(x, axis=0)),
+    "other rows": by_batch(lambda x: x / tf.reduce_max(x)),
+    "FlatMapDataset": lambda rows: rows.flat_map(
+        lambda row: tf.data.Dataset.from_tensors(example(row)).repeat(2)
+    ).batch(4),
+    "ScanDataset": lambda rows: rows.map(example).scan(
+        tf.zeros([2]), lambda total, xy: (total + xy[0], (total, xy[1]))
+    ).batch(4),
+    "place in the dataset": lambda rows: rows.map(example).enumerate().map(
+        lambda n, xy: (xy[0] * tf.cast(n, tf.float32), xy[1])
+    ).batch(4),
+    "different ways": lambda rows: by_row(tf.abs)(rows).concatenate(by_row(tf.negative)(rows)),
+    "several examples of a row": lambda rows: rows.map(example).map(
+        lambda x, y: (tf.stack([x, -x]), tf.stack([y, y]))
+    ).unbatch().batch(4),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_features_that_need_more_than_their_row_are_refused(cause):
+    with pytest.raises(errors.InputError, match=cause):
+        predictor_of(REFUSED[cause])
+
+
+def test_a_map_that_drops_rows_of_a_batch_is_refused_when_it_drops_one():
+    def masked(x, y):
+        return tf.boolean_mask(x, x[:, 0] > 2), tf.boolean_mask(y, x[:, 0] > 2)
+
+    with pytest.raises(errors.InputError, match=r"Dataset\.filter"):
+        predict(predictor_of(lambda rows: rows.map(example).batch(4).map(masked)))
+
+
+def test_real_rows_show_mixing_where_made_up_ones_are_rejected():
+    def centred(batch):
+        tf.debugging.assert_equal(tf.strings.regex_full_match(batch["kind"], "[a-z]+"), True)
+        x = example(batch)[0] + tf.cast(tf.strings.length(batch["kind"]), tf.float32)[:, None]
+        return x - tf.reduce_mean(x), batch["label"]
+
+    predictor = predictor_of(lambda rows: rows.batch(4).map(centred))
+    with pytest.raises(errors.InputError, match="other rows of its batch"):
+        predict(predictor)
+
+
+def test_a_vocabulary_is_applied():
+    def encoded(rows):
+        table = tf.lookup.StaticHashTable(
+            tf.lookup.KeyValueTensorInitializer(["a", "b"], [1.0, 2.0]), default_value=-1.0
+        )
+        return rows.map(lambda r: ([r["size"], table.lookup(r["kind"])], r["label"])).batch(4)
+
+    codes = [{b"a": 1.0, b"b": 2.0}.get(kind, -1.0) for kind in TABLE["kind"]]
+    expected = NETWORK(np.stack([TABLE["size"], codes], axis=1))
+    np.testing.assert_allclose(predict(predictor_of(encoded)), expected, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [None, 4])
+@pytest.mark.parametrize("rebatched", [False, True])
+def test_a_program_that_takes_batches_is_given_rows(size, rebatched):
+    element = collections.OrderedDict(
+        (name, tff.TensorType(dtype, [size])) for name, dtype in ROW.items()
+    )
+
+    def preprocess(batches):
+        return (batches.unbatch().shuffle(9).batch(3) if rebatched else batches).map(example)
+
+    predictor = predictor_of(preprocess, element)
+    assert predictor.takes_batches and predictor.row_types == (tff.TensorType(np.float32),) * 2
+    np.testing.assert_allclose(predict(predictor), NETWORK(FEATURES), rtol=1e-4, atol=1e-6)
+
+
+WORDS = collections.OrderedDict(words=tff.TensorType(np.int32, [None]), label=np.int32)
+TEXTS = {"words": [RANDOM.integers(1, 9, n, np.int32) for n in (3, 1, 6, 2, 2, 5)]}
+PADDED = {
+    "longest": (lambda rows: rows.padded_batch(4), 0),
+    "fixed": (lambda rows: rows.padded_batch(4, ([7], [])), 7),
+    "buckets": (
+        lambda rows: rows.bucket_by_sequence_length(lambda x, _: tf.size(x), [3], [4, 2]),
+        0,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PADDED)
+def test_a_row_is_padded_to_a_fixed_size_but_never_to_a_neighbours(name):
+    network = keras.Sequential([keras.Input([None], dtype="int32"), keras.layers.Embedding(9, 2)])
+    batched, size = PADDED[name]
+    predictor = predictor_of(
+        lambda rows: batched(rows.map(lambda row: (row["words"], row["label"]))), WORDS, network
+    )
+    table = network.get_weights()[0]
+    for got, words in zip(predict(predictor, TEXTS, WORDS, network), TEXTS["words"], strict=True):
+        np.testing.assert_allclose(got, table[np.pad(words, (0, max(size - len(words), 0)))])
+
+
+def test_text_is_vectorised_by_batch_as_in_training():
+    layer = keras.layers.TextVectorization(vocabulary=["a", "b"], output_sequence_length=2)
+    predictor = predictor_of(
+        lambda rows: rows.batch(4).map(
+            lambda b: (tf.cast(layer(b["kind"]), tf.float32), b["label"])
+        )
+    )
+    codes = np.float32([[{b"a": 2, b"b": 3}.get(kind, 1), 0] for kind in TABLE["kind"]])
+    assert predictor.fields == (3,)
+    np.testing.assert_allclose(predict(predictor), NETWORK(codes), rtol=1e-4, atol=1e-6)
+
+
+@functools.cache
+def whole_package():
+    first = tff.tensorflow.computation(lambda rows: rows.map(example), tff.SequenceType(ROW))
+    second = tff.tensorflow.computation(
+        lambda rows: rows.shuffle(9).batch(4), first.type_signature.result
+    )
+    process = tff.learning.algorithms.build_fed_sgd(
+        lambda: tff.learning.models.from_keras_model(
+            NETWORK,
+            loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+            input_spec=second.type_signature.result.element,
+        )
+    )
+    for computation in (second, first):
+        process = tff.simulation.compose_dataset_computation_with_learning_process(
+            computation, process
+        )
+    return mapreduce.Package.from_process(process)
+
+
+def test_a_saved_package_predicts_through_two_dataset_computations(tmp_path):
+    whole_package().save(tmp_path / "package")
+    predictor = RowPredictor(mapreduce.Package.load(tmp_path / "package"))
+    np.testing.assert_allclose(predict(predictor), NETWORK(FEATURES), rtol=1e-4, atol=1e-6)
+    assert predict(predictor, {name: cells[:0] for name, cells in TABLE.items()}) == []
