@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import json
 
 import keras
 import numpy as np
@@ -13,10 +14,13 @@ import mapreduce
 import tfbackend as tff
 from tfbackend import errors
 from tfbackend.graphs.columns import Column
+from tfbackend.language import leaves
 from tfbackend.learning.data_path import DataPath
 from tfbackend.learning.models import conversion
+from tfbackend.mapreduce import export
 from tfbackend.mapreduce.local_graphs import one_graph
-from tfbackend.mapreduce.row_predictions import RowPredictor
+from tfbackend.mapreduce.row_predictions import RowPredictor, raw_signature
+from tfbackend.runtime.server_function import ServerFunction
 
 ROW = collections.OrderedDict(size=np.float32, label=np.int32, age=np.float32, kind=np.str_)
 RANDOM = np.random.default_rng(0)
@@ -39,7 +43,7 @@ def model_of(network, spec):
     )
 
 
-def predictor_of(preprocess, element=ROW, network=NETWORK):
+def package_of(preprocess, element, network):
     """Traces only the two graphs that a predictor reads, since training's take longest."""
     rows = tff.SequenceType(element)
     computation = tff.tensorflow.computation(preprocess, rows)
@@ -50,8 +54,16 @@ def predictor_of(preprocess, element=ROW, network=NETWORK):
     }
     graphs = {role: one_graph(part.to_building_block(), role) for role, part in parts.items()}
     contents = whole_package().contents
-    changed = dataclasses.replace(contents, graphs={**contents.graphs, **graphs})
-    return RowPredictor(mapreduce.Package(changed))
+    round_type = tff.FunctionType(
+        [contents.round_type.parameter[0], tff.FederatedType(rows, tff.CLIENTS)],
+        contents.round_type.result,
+    )
+    graphs = {**contents.graphs, **graphs}
+    return mapreduce.Package(dataclasses.replace(contents, graphs=graphs, round_type=round_type))
+
+
+def predictor_of(preprocess, element=ROW, network=NETWORK):
+    return RowPredictor(package_of(preprocess, element, network))
 
 
 def predict(predictor, table=TABLE, element=ROW, network=NETWORK):
@@ -80,7 +92,7 @@ def branches(row):
 
 def squeezes(batch):
     x, y = example(batch)
-    return tf.stack([tf.squeeze(x[:, :1]), x[:, 1]], axis=1), y
+    return tf.ensure_shape(tf.stack([tf.squeeze(x[:, :1]), x[:, 1]], axis=1), [None, 2]), y
 
 
 def balanced(rows):
@@ -97,13 +109,13 @@ ALIGNED = {
     "shuffled": lambda rows: rows.map(example).shuffle(99).repeat(3).batch(7).prefetch(2),
     "filtered_on_label": lambda rows: rows.filter(lambda r: r["label"] > 0).map(example).batch(4),
     "endless": lambda rows: rows.cache().repeat().skip(3).map(example, -1).batch(4).take(5),
-    "full_batch": lambda rows: rows.shuffle(rows.cardinality()).map(example).batch(rows.cardinality()),
+    "full_batch": lambda rows: rows.shuffle(n := rows.cardinality()).map(example).batch(n),
     "mapped_by_batch": lambda rows: rows.shuffle(9).batch(4).map(example),
     "fixed_batches": lambda rows: rows.batch(8, True).map(example).map(
         lambda x, y: (tf.reshape(x, [8, 2]), y)
     ),
     "batched_again": lambda rows: rows.batch(5).map(example).unbatch().shuffle(9).batch(3),
-    "squeezed": lambda rows: rows.batch(4).map(squeezes).map(lambda x, y: (tf.ensure_shape(x, [None, 2]), y)),
+    "squeezed": lambda rows: rows.batch(4).map(squeezes),
     "in_a_function": tf.function(lambda rows: rows.map(tf.function(example)).shuffle(9).batch(4)),
     "label_checked": lambda rows: rows.map(checks_its_label).batch(4),
     "with_a_branch": lambda rows: rows.map(branches).batch(4),
@@ -111,7 +123,7 @@ ALIGNED = {
         rows.map(lambda row: example(row)[0]), rows.map(lambda row: row["label"])
     ).batch(4),
     "label_of_next_row": of_next_row,
-    "noisy_label": lambda rows: rows.map(example).map(lambda x, _: (x, tf.random.normal([]))).batch(4),
+    "noisy_label": lambda rows: rows.map(lambda r: (example(r)[0], tf.random.normal([]))).batch(4),
     "enumerated": lambda rows: rows.enumerate().map(lambda _, row: example(row)).batch(4),
     "balanced": balanced,
     "named_y_first": lambda rows: rows.map(
@@ -291,3 +303,52 @@ def test_a_saved_package_predicts_through_two_dataset_computations(tmp_path):
     predictor = RowPredictor(mapreduce.Package.load(tmp_path / "package"))
     np.testing.assert_allclose(predict(predictor), NETWORK(FEATURES), rtol=1e-4, atol=1e-6)
     assert predict(predictor, {name: cells[:0] for name, cells in TABLE.items()}) == []
+
+
+def test_the_export_has_a_signature_that_takes_the_raw_columns(tmp_path):
+    package = whole_package()
+    state = ServerFunction(package.initialize, package.grappler_config)([])
+    state = leaves.pack_value(state, package.state_type)
+    columns = [["Size (cm)"], ["label"], ["2024"], ["kind"]]
+    export.write(package, tmp_path / "model", state, columns)
+    serve = tf.saved_model.load(str(tmp_path / "model")).signatures["serving_raw"]
+    for count in (150, 1, 0):
+        got = serve(Size_cm=TABLE["size"][:count], column_2024=TABLE["age"][:count])
+        assert list(got) == ["predictions"]
+        expected = NETWORK(FEATURES)[:count]
+        np.testing.assert_allclose(got["predictions"], expected, rtol=1e-4, atol=1e-6)
+    structure = json.loads((tmp_path / "model" / export.STRUCTURE).read_text())
+    assert structure["columns"] == {"Size (cm)": "Size_cm", "2024": "column_2024"}
+
+
+def test_the_raw_signature_joins_columns_and_names_several_outputs():
+    inputs = keras.Input([2])
+    outputs = {"z": keras.layers.Dense(1)(inputs), "a": keras.layers.Dense(2)(inputs)}
+    network = keras.Model(inputs, outputs)
+    element = collections.OrderedDict(x=tff.TensorType(np.float32, [2]), y=np.float32)
+
+    def preprocess(rows):
+        return rows.map(lambda row: (row["x"] * 3, {"z": row["y"], "a": row["y"]})).batch(4)
+
+    package = package_of(preprocess, element, network)
+    variables = [tf.Variable(weight.numpy()) for weight in network.weights]
+    raw = raw_signature.build(package, variables, [["size", "age"], ["y"]])
+    got = raw.function(size=TABLE["size"], age=TABLE["age"])
+    expected = network(np.stack([TABLE["size"], TABLE["age"]], axis=1) * 3)
+    for name in ("z", "a"):
+        np.testing.assert_allclose(got[f"predictions_{name}"], expected[name], rtol=1e-4, atol=1e-4)
+
+
+def test_ragged_features_reach_the_model_a_row_at_a_time():
+    def preprocess(rows):
+        pairs = rows.map(lambda row: (tf.cast(row["words"], tf.float32), row["label"]))
+        return pairs.ragged_batch(4)
+
+    class Mean(keras.Model):
+        def call(self, x):
+            return tf.reduce_mean(x, axis=1)[:, None]
+
+    network = Mean()
+    network.built = True
+    got = predict(predictor_of(preprocess, WORDS, network), TEXTS, WORDS, network)
+    np.testing.assert_allclose(got, [[words.mean()] for words in TEXTS["words"]], rtol=1e-6)

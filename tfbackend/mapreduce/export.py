@@ -21,6 +21,7 @@ from tfbackend.learning.model_export import ModelExport
 from tfbackend.mapreduce import package_contents, secure_uploads, signature_functions
 from tfbackend.mapreduce.named_tensors import NamedTensors
 from tfbackend.mapreduce.package import Package
+from tfbackend.mapreduce.row_predictions import raw_signature
 from tfbackend.runtime import packing
 from tfbackend.runtime.server_function import ServerFunction
 
@@ -41,8 +42,16 @@ FOLDER = FolderKind(
 
 
 @waits.on("Writing the SavedModel")
-def write(package: Package, path: storage.Path, state: Any) -> None:
-    """Exports the model in `state`; or the round, if there is no state or no model."""
+def write(
+    package: Package,
+    path: storage.Path,
+    state: Any,
+    field_columns: Sequence[Sequence[str]] | None = None,
+) -> None:
+    """Exports the model in `state`; or the round, if there is no state or no model.
+
+    `field_columns` are the columns from which training read each field of a row.
+    """
     FOLDER.check_replaceable(path)
     state_leaves = None
     if state is not None:
@@ -54,7 +63,7 @@ def write(package: Package, path: storage.Path, state: Any) -> None:
     if state_leaves is not None and model is not None and package.get_model_weights is not None:
         get_weights = package.contents.graphs["get_model_weights"]
         weights = ServerFunction(get_weights, package.grappler_config)(state_leaves)
-        saved.add_prediction(weights)
+        saved.add_prediction(weights, field_columns)
     else:
         saved.add_round(state_leaves)
     with FOLDER.writing(path) as draft:
@@ -99,16 +108,26 @@ class _SavedModel:
             at_server, carried = self._add_stage(index, at_server, at_client, carried)
         self._add_piece("update", at_server, [state, output])
 
-    def add_prediction(self, weights: Sequence[np.ndarray]) -> None:
+    def add_prediction(
+        self, weights: Sequence[np.ndarray], field_columns: Sequence[Sequence[str]] | None
+    ) -> None:
         predict = self._graphs["predict"]
         parameter: Any = predict.type_signature.parameter
+        variables = self._variables(weights, parameter[0])
         self._signatures[_SERVING] = signature_functions.build(
             _SERVING,
             predict,
             [self._documented("x", parameter[1])],
             [self._documented("predictions", predict.type_signature.result)],
-            self._variables(weights, parameter[0]),
+            variables,
         )
+        try:
+            raw = raw_signature.build(self._package, variables, field_columns)
+        except errors.InputError as error:
+            _LOGGER.info("`%s` is left out. %s", raw_signature.NAME, error)
+        else:
+            self._signatures[raw_signature.NAME] = raw.function
+            self._structure["columns"] = raw.inputs
 
     def save(self, folder: str) -> None:
         tf.saved_model.save(self._module, folder, self._signatures)

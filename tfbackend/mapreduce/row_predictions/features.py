@@ -36,7 +36,7 @@ class Features:
         takes_batches: Whether the program's elements are batches of rows.
         fields: The positions, among the leaves of such an element, of those that `x` needs.
         row_types: The type that each of those has in one row.
-        sees_batches: Whether some op works on a whole batch, and so could mix its rows.
+        could_mix: Whether some op works on a batch of several rows.
     """
 
     def __init__(self, preprocess: blocks.CompiledComputation) -> None:
@@ -60,9 +60,8 @@ class Features:
         self.row_types = tuple(
             row_type(fields[n]) if self.takes_batches else fields[n] for n in self.fields
         )
-        sizes = {op.batch_size for op in self._ops}
-        on_batches = (op for op in self._ops if op.kind is Kind.NODE and op.is_batch and op.sources)
-        self.sees_batches = any(on_batches) and 1 not in sizes
+        self._maps_batches = any(op.kind is Kind.NODE and op.is_batch for op in self._ops)
+        self.could_mix = self._maps_batches and all(op.batch_size != 1 for op in self._ops)
 
     def _read(self, given: types.Type, made: types.Type) -> None:
         """Elements are single rows, unless only batches of them explain the pipeline."""
@@ -123,7 +122,7 @@ class Features:
                 else:
                     values = [of(op.inputs[0], n) for n in range(len(rows))]
                 if op.is_batch:
-                    size = op.batch_size or _MIN_COPIES
+                    size = (op.batch_size or _MIN_COPIES) if self._maps_batches else 1
                     values = [_stacked(_padded(values, *map(of, op.inputs[1:])), size)]
                 outputs[op] = [[value] for value in values]
         return list(map(of, self._results)), size if self._is_batch else 1
@@ -190,4 +189,4 @@ def _padded(
 
 
 def _stacked(rows: Sequence[tf.Tensor], size: int) -> tf.Tensor:
-    return tf.gather(tf.stack(rows), [n % len(rows) for n in range(size)])
+    return tf.raw_ops.Pack(values=[rows[n % len(rows)] for n in range(size)])

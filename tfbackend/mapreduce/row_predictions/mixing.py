@@ -78,8 +78,8 @@ def _differs(together: np.ndarray, row: int, alone: np.ndarray) -> bool:
     if together.dtype.kind in "OSUbiu":
         return not np.array_equal(together[row], alone[0])
     tolerance = 1e-4 if together.itemsize > 2 else 1e-2
-    pair = (np.asarray(each, np.complex128) for each in (together[row], alone[0]))
-    return not np.allclose(*pair, rtol=tolerance, atol=tolerance / 100, equal_nan=True)
+    one, other = (np.asarray(each, np.complex128) for each in (together[row], alone[0]))
+    return not np.allclose(one, other, rtol=tolerance, atol=tolerance / 100, equal_nan=True)
 
 
 def _made_up(leaf: types.TensorType, top: float, random: np.random.Generator) -> np.ndarray:

@@ -43,6 +43,7 @@ class RowPredictor:
         fields: The positions, among the leaves of such an element, of those that the model needs.
         row_types: The type that each of those has in one row.
         prediction_type: The type of one row's prediction.
+        weight_types: Those of the leaves of the model's weights.
     """
 
     def __init__(self, package: Package) -> None:
@@ -52,7 +53,7 @@ class RowPredictor:
         self.takes_batches = self._features.takes_batches
         self.fields, self.row_types = self._features.fields, self._features.row_types
         parameter: Any = self._model.type_signature.parameter
-        self._weights_type, self._x_type = parameter.children()
+        self.weight_types, self._x_type = leaves.leaf_types(parameter[0]), parameter[1]
         output = self._model.type_signature.result
         if _has_composite(output) or any(leaf.shape == () for leaf in tensor_types(output)):
             raise errors.InputError(
@@ -62,7 +63,7 @@ class RowPredictor:
         self.prediction_type = leaves.map_types(features.row_type, output)
         self._config = package.grappler_config
         self._mixing = None
-        if self._features.sees_batches and not _has_composite(self._x_type):
+        if self._features.could_mix and not _has_composite(self._x_type):
             self._mixing = MixingCheck(self._features, tensor_types(self._x_type), self._config)
             self._mixing.on_made_up_rows()
 
@@ -92,7 +93,7 @@ class RowPredictor:
             dataset = self._predictions(weights, boundary.components(variant, rows.element))
             return [tf.data.experimental.to_variant(dataset.unbatch())]
 
-        arguments = [*leaves.leaf_types(self._weights_type), rows]
+        arguments = [*self.weight_types, rows]
         return flat_tracing.trace_leaves(predict_rows, arguments, [result], self._features.graph)
 
     @functools.cached_property
