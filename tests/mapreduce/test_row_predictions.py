@@ -352,3 +352,29 @@ def test_ragged_features_reach_the_model_a_row_at_a_time():
     network.built = True
     got = predict(predictor_of(preprocess, WORDS, network), TEXTS, WORDS, network)
     np.testing.assert_allclose(got, [[words.mean()] for words in TEXTS["words"]], rtol=1e-6)
+
+
+def _two(tensor):
+    return tf.cast(tf.reshape(tensor, [-1])[:2], tf.float32)
+
+
+ENCODINGS = {
+    "one_hot": lambda row: tf.one_hot(tf.strings.to_hash_bucket_fast(row["kind"], 2), 2),
+    "compared": lambda row: tf.cast(row["kind"] == ["a", "new"], tf.float32),
+    "parsed": lambda row: tf.io.decode_csv(tf.as_string(row["age"]) + ",", [[0.0], [7.0]]),
+    "split": lambda row: _two(tf.strings.length(tf.strings.split(row["kind"] + " of it"))),
+    "bucketed": lambda row: _two(tf.searchsorted([3.0, 6.0], [row["size"], row["age"]])),
+    "centred": lambda row: (pair := example(row)[0]) - tf.reduce_mean(pair),
+    "sorted": lambda row: tf.sort([row["age"], row["size"], 5.0])[1:],
+    "keyed_noise": lambda row: tf.random.stateless_uniform([2], [tf.cast(row["age"], tf.int32), 1]),
+}
+
+
+@pytest.mark.parametrize("name", ENCODINGS)
+def test_features_equal_those_of_eager_tf_data(name):
+    def preprocess(rows):
+        return rows.map(lambda r: (tf.ensure_shape(ENCODINGS[name](r), [2]), r["label"])).batch(150)
+
+    rows = tf.data.Dataset.from_tensor_slices(TABLE | {"label": np.zeros(150, np.int32)})
+    ((x, _),) = preprocess(rows)
+    np.testing.assert_allclose(predict(predictor_of(preprocess)), NETWORK(x), rtol=1e-4, atol=1e-5)

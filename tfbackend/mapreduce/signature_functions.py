@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -20,10 +20,12 @@ def build(
     inputs: Sequence[NamedTensors],
     outputs: Sequence[NamedTensors],
     variables: Sequence[tf.Variable] = (),
+    only: Collection[str] | None = None,
 ) -> Any:
     """A concrete function from named tensors to named tensors.
 
-    The computation takes the values of `variables`, and then the leaves of `inputs`.
+    The computation takes the values of `variables`, and then the leaves of `inputs`. The function
+    returns all the tensors of `outputs`, or `only` some.
     """
     input_specs = {key: spec for group in inputs for key, spec in group.specs.items()}
     output_specs = {key: spec for group in outputs for key, spec in group.specs.items()}
@@ -43,7 +45,7 @@ def build(
         named = dict(zip(output_specs, results or (), strict=True))
         for key, tensor in named.items():
             tensor.set_shape(output_specs[key].shape)
-        return named
+        return {key: named[key] for key in only or named}
 
     signature.__name__ = name
     return tf.function(signature, autograph=False).get_concrete_function(**input_specs)

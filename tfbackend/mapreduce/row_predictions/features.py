@@ -36,6 +36,7 @@ class Features:
         takes_batches: Whether the program's elements are batches of rows.
         fields: The positions, among the leaves of such an element, of those that `x` needs.
         row_types: The type that each of those has in one row.
+        is_straight: Whether it has no loop and no branch.
         could_mix: Whether some op works on a batch of several rows.
     """
 
@@ -61,6 +62,8 @@ class Features:
             row_type(fields[n]) if self.takes_batches else fields[n] for n in self.fields
         )
         self._maps_batches = any(op.kind is Kind.NODE and op.is_batch for op in self._ops)
+        attrs = (attr for op in self._ops if op.node for attr in op.node.attrs.values())
+        self.is_straight = not any(map(pipeline.functions_in, attrs))
         self.could_mix = self._maps_batches and all(op.batch_size != 1 for op in self._ops)
 
     def _read(self, given: types.Type, made: types.Type) -> None:

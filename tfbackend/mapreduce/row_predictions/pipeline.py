@@ -199,7 +199,7 @@ class Pipeline:
         tensors = [value for value in inputs if isinstance(value, Tensor)]
         sources = _sources(tensors)
         operations = {node.op}
-        for callee in (each for attr in node.attrs.values() for each in _functions_in(attr)):
+        for callee in (each for attr in node.attrs.values() for each in functions_in(attr)):
             operations |= self._library.operations(callee)
         if len(tensors) < len(inputs):
             sources |= {_WHOLE_CLIENT}
@@ -322,7 +322,7 @@ def _width(node: bodies.Node) -> int:
     return len(node.attrs["output_shapes"].list.shape)
 
 
-def _functions_in(attr: Any) -> list[str]:
+def functions_in(attr: Any) -> list[str]:
     return [each.name for each in (attr.func, *attr.list.func) if each.name]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ import tensorflow as tf
 
 from tfbackend import errors
 from tfbackend.graphs import boundary, flat_tracing, purify, specs
-from tfbackend.graphs.columns import Column, Sequences
+from tfbackend.graphs.columns import Column, Layout, Sequences
 from tfbackend.language import blocks, leaves, types
 from tfbackend.mapreduce.row_predictions import features
 from tfbackend.mapreduce.row_predictions.features import Features, checked_size, tensor_types
@@ -22,7 +23,7 @@ from tfbackend.runtime.server_function import ServerFunction
 if TYPE_CHECKING:
     from tfbackend.mapreduce.package import Package
 
-_BATCH_SIZE = 64
+_BATCH_SIZE = 128
 _NOT_BY_ROW = "The model's output has no entry for each example of a batch."
 _DROPS_ROWS = Obstacle(
     "adds or removes examples inside a batch, as `tf.boolean_mask` does",
@@ -43,6 +44,7 @@ class RowPredictor:
         fields: The positions, among the leaves of such an element, of those that the model needs.
         row_types: The type that each of those has in one row.
         prediction_type: The type of one row's prediction.
+        element_type: The type of what `graph` gives: that, or a batch of such predictions.
         weight_types: Those of the leaves of the model's weights.
     """
 
@@ -61,6 +63,11 @@ class RowPredictor:
                 "is not made of plain tensors with an entry for each example."
             )
         self.prediction_type = leaves.map_types(features.row_type, output)
+        # Batches join into one array, unless their rows differ in shape.
+        self._is_batched = all(map(_is_even, tensor_types(self.prediction_type)))
+        self.element_type = (
+            leaves.map_types(_any_rows, output) if self._is_batched else self.prediction_type
+        )
         self._config = package.grappler_config
         self._mixing = None
         if self._features.could_mix and not _has_composite(self._x_type):
@@ -80,18 +87,20 @@ class RowPredictor:
             if _NOT_BY_ROW in str(error):
                 raise errors.InputError(f"Cannot predict by row. {_NOT_BY_ROW}") from None
             raise
-        return list(predictions.columns)
+        return [Column(c.values) if self._is_batched else c for c in predictions.columns]
 
     @functools.cached_property
     def graph(self) -> blocks.CompiledComputation:
-        """From the leaves of the weights and a sequence of rows, to a sequence of predictions."""
+        """From the leaves of the weights and a sequence of rows, to one of `element_type`."""
         rows = types.SequenceType(types.StructType(self.row_types))
-        result = types.SequenceType(types.StructType(tensor_types(self.prediction_type)))
+        result = types.SequenceType(types.StructType(tensor_types(self.element_type)))
 
         def predict_rows(inputs: list[tf.Tensor]) -> list[tf.Tensor]:
             *weights, variant = inputs
             dataset = self._predictions(weights, boundary.components(variant, rows.element))
-            return [tf.data.experimental.to_variant(dataset.unbatch())]
+            if not self._is_batched:
+                dataset = _map(dataset, lambda *batch: tuple(leaf[0] for leaf in batch))
+            return [tf.data.experimental.to_variant(dataset)]
 
         arguments = [*self.weight_types, rows]
         return flat_tracing.trace_leaves(predict_rows, arguments, [result], self._features.graph)
@@ -126,14 +135,32 @@ class RowPredictor:
             filled = [tf.gather(leaf, tf.range(fixed_size) % count) for leaf in x]
             return predict(filled, fixed_size, count)
 
+        size = (fixed_size or _BATCH_SIZE) if self._is_batched else 1
+        if self._features.is_straight and all(map(_is_even, self.row_types)):
+            # Many times as fast as a loop over rows. It raises for an op that it has no rule for.
+            with contextlib.suppress(ValueError, TypeError, NotImplementedError):
+                batches = _map(rows.batch(size), lambda *batch: _vectorised(example, batch))
+                return _map(batches, predict_batch)
         examples = _map(rows, example)
         # Padding to a neighbour's length could change a prediction.
         is_even = all(spec.shape.is_fully_defined() for spec in examples.element_spec)
-        return _map(examples.batch((fixed_size or _BATCH_SIZE) if is_even else 1), predict_batch)
+        return _map(examples.batch(size if is_even else 1), predict_batch)
 
 
 def _map(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
     return dataset.map(_no_autograph(function))
+
+
+def _vectorised(function: Callable[..., Any], batch: Sequence[tf.Tensor]) -> Any:
+    return tf.vectorized_map(lambda row: function(*row), batch, fallback_to_while_loop=False)
+
+
+def _any_rows(batch: types.TensorType) -> types.TensorType:
+    return types.TensorType(batch.dtype, [None, *(batch.shape or ())[1:]])
+
+
+def _is_even(tensor: types.TensorType) -> bool:
+    return Layout.of(tensor) is Layout.STACKED
 
 
 def _shaped(tensor: tf.Tensor, tensor_type: types.TensorType) -> tf.Tensor:

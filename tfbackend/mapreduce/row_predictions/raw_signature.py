@@ -60,15 +60,16 @@ def build(
         table = boundary.components(inputs.pop(), record)
         rows = table.map(tf.autograph.experimental.do_not_convert(as_row))
         (flat,) = purify.inline(predictor.graph, [*inputs, tf.data.experimental.to_variant(rows)])
-        flat_type = types.StructType(tensor_types(predictor.prediction_type))
-        return [boundary.reorder(flat, flat_type, predictor.prediction_type)]
+        flat_type = types.StructType(tensor_types(predictor.element_type))
+        return [boundary.reorder(flat, flat_type, predictor.element_type)]
 
-    given, result = types.SequenceType(record), types.SequenceType(predictor.prediction_type)
+    given, result = types.SequenceType(record), types.SequenceType(predictor.element_type)
     graph = flat_tracing.trace_leaves(predict, [*predictor.weight_types, given], [result])
     inputs = NamedTensors("", given)
-    function = signature_functions.build(
-        NAME, graph, [inputs], [NamedTensors("predictions", result)], weights
-    )
+    outputs = NamedTensors("predictions", result)
+    # Where batches end is of no interest, but where ragged predictions do is.
+    kept = NamedTensors("predictions", types.SequenceType(predictor.prediction_type)).specs
+    function = signature_functions.build(NAME, graph, [inputs], [outputs], weights, kept)
     names = (name for name, _ in columns)
     return RawSignature(function, dict(zip(names, inputs.structure.values(), strict=True)))
 
