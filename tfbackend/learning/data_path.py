@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tfbackend.language import types
@@ -15,14 +16,24 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class DataPath:
-    """A model, and the dataset computations that were composed before it, in the order of use."""
+    """A model, and what stands between a client and it.
+
+    Attributes:
+        model: The model.
+        dataset_computations: Those that were composed before it, in the order of use.
+        personalize: TensorFlow code, `(a client's state, weights) -> the weights that it uses`.
+        no_evaluation: Why the model's plain evaluation cannot stand for the process's, if so.
+    """
 
     model: ModelCore
     dataset_computations: tuple[Computation, ...] = ()
+    personalize: Callable[[Any, Any], Any] | None = None
+    no_evaluation: str | None = None
 
     def after(self, dataset_computation: Computation) -> DataPath:
         """The path that begins with one more dataset computation."""
-        return DataPath(self.model, (dataset_computation, *self.dataset_computations))
+        computations = (dataset_computation, *self.dataset_computations)
+        return dataclasses.replace(self, dataset_computations=computations)
 
     def preprocess(self, client_type: types.Type) -> Computation:
         """From one client's value to the batches that the model is given."""

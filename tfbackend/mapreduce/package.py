@@ -15,6 +15,7 @@ from tfbackend.language import blocks, types
 from tfbackend.language.computation import ConcreteComputation
 from tfbackend.learning.model_export import ModelExport
 from tfbackend.mapreduce import package_contents, packaging
+from tfbackend.mapreduce.model_use import evaluation
 from tfbackend.mapreduce.package_contents import Contents
 from tfbackend.mapreduce.signature import RoundSignature
 
@@ -121,6 +122,18 @@ class Package:
             return None
         keras_parts = self.contents.keras_config, self.contents.keras_weight_order
         return ModelExport(self._parts["predict"], *keras_parts, self.contents.weight_tree)
+
+    @functools.cached_property
+    def evaluation(self) -> Package:
+        """A program that evaluates this one's model, through the same dataset computations.
+
+        Give it to `run_rounds` as `evaluation`: its own initial weights are zeros. Its output is
+        `build_fed_eval`'s, and a sample of the clients' own figures.
+
+        Raises:
+            InputError: The package holds no evaluation. The message says why.
+        """
+        return evaluation.compiled(Package.from_process, self.contents, evaluation.with_sample)
 
     @property
     def privacy(self) -> Privacy | None:

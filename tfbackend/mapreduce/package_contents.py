@@ -25,8 +25,6 @@ from tfbackend.protos import computation_pb2, package_pb2
 
 LEARNING_PARTS = ("get_model_weights", "set_model_weights", "get_hparams", "set_hparams")
 OPTIONAL_PARTS = (*LEARNING_PARTS, "predict")
-# No round runs these. They are stored as traced, and become programs only when they are asked for.
-MODEL_USE_PARTS = ("preprocess",)
 
 
 def role_of(piece: str, stage: int) -> str:
@@ -50,6 +48,7 @@ class Contents:
         privacy: The mechanism of a private program.
         weight_tree: As in `ModelExport`.
         op_libraries: Where the ops that are not TensorFlow's own come from.
+        no_evaluation: Why `graphs` lacks those that evaluate the model (see `model_use/`).
     """
 
     round_type: types.FunctionType
@@ -63,6 +62,7 @@ class Contents:
     privacy: Privacy | None = None
     weight_tree: Node | None = None
     op_libraries: tuple[OpLibrary, ...] = ()
+    no_evaluation: str = ""
 
     def signature(self) -> RoundSignature:
         if "initialize" in self.graphs:
@@ -120,6 +120,7 @@ def read(path: storage.Path) -> Contents:
         keras_weight_order=tuple(manifest.model.keras_weight_order),
         privacy=_privacy(manifest.privacy) if manifest.HasField("privacy") else None,
         weight_tree=_node(manifest.model.weight_tree) if has_tree else None,
+        no_evaluation=manifest.no_evaluation,
     )
     try:
         contents.staged(), contents.signature()
@@ -140,6 +141,7 @@ def _manifest(contents: Contents) -> package_pb2.Manifest:
         format=package_files.FORMAT.name,
         format_version=package_files.FORMAT.version,
         fingerprint=contents.fingerprint,
+        no_evaluation=contents.no_evaluation,
     )
     for role in contents.graphs:
         manifest.graphs.add(role=role, nodes_before_grappler=contents.nodes_before_grappler[role])

@@ -18,6 +18,7 @@ from tfbackend.language.computation import (
 )
 from tfbackend.mapreduce import client_state, fingerprint, package_contents, secure_uploads
 from tfbackend.mapreduce.local_graphs import located, one_graph
+from tfbackend.mapreduce.model_use import stored_graphs
 from tfbackend.mapreduce.signature import RoundSignature
 
 _Graphs = dict[str, blocks.CompiledComputation]
@@ -36,7 +37,7 @@ def compile_program(program: Any, grappler_config: Any) -> package_contents.Cont
     trees = {role: part.to_building_block() for role, part in parts.items()}
     nodes = (node for tree in trees.values() for node in walks.nodes(tree))
     local = [node for node in nodes if isinstance(node, blocks.CompiledComputation)]
-    op_libraries = needs.provide(local, "The program")
+    needs.provide(local, "The program")
 
     round_plan = client_state.with_own_results(normalise.normalise(trees["next"]))
     unoptimised = staging.fuse_stages(round_plan, config)
@@ -52,9 +53,8 @@ def compile_program(program: Any, grappler_config: Any) -> package_contents.Cont
 
     with waits.on("Optimising the graphs"):
         optimised = {role: large_constants.optimise(each, config) for role, each in graphs.items()}
-    for role, part in _model_use_parts(program, signature).items():
-        graph = one_graph(part.to_building_block(), f"`{role}`", part.type_signature)
-        graphs[role] = optimised[role] = graph
+    for_use, no_evaluation = stored_graphs.trace(program, signature)
+    graphs, optimised = graphs | for_use, optimised | for_use
     model = getattr(program, "model_export", None)
     return package_contents.Contents(
         round_type=round_plan.type_signature,
@@ -67,7 +67,8 @@ def compile_program(program: Any, grappler_config: Any) -> package_contents.Cont
         keras_weight_order=model.keras_weight_order if model else (),
         privacy=privacy.of(program),
         weight_tree=model.weight_tree if model else None,
-        op_libraries=op_libraries,
+        op_libraries=needs.provide([*local, *for_use.values()], "The program"),
+        no_evaluation=no_evaluation,
     )
 
 
@@ -97,12 +98,6 @@ def _read_program(program: Any) -> tuple[dict[str, ConcreteComputation], RoundSi
     offered["predict"] = getattr(getattr(program, "model_export", None), "predict", None)
     parts |= {role: part for role, part in offered.items() if isinstance(part, ConcreteComputation)}
     return parts, signature
-
-
-def _model_use_parts(program: Any, signature: RoundSignature) -> dict[str, Any]:
-    """The computations of `package_contents.MODEL_USE_PARTS` that the program has."""
-    path = getattr(program, "data_path", None)
-    return {} if path is None else {"preprocess": path.preprocess(signature.client)}
 
 
 def _initial_graphs(initialize: blocks.Node, signature: RoundSignature) -> _Graphs:

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Manifest(_message.Message):
-    __slots__ = ("format", "format_version", "fingerprint", "stages", "graphs", "model", "privacy", "op_libraries")
+    __slots__ = ("format", "format_version", "fingerprint", "stages", "graphs", "model", "privacy", "op_libraries", "no_evaluation")
     class Stage(_message.Message):
         __slots__ = ("has_custom_aggregate",)
         HAS_CUSTOM_AGGREGATE_FIELD_NUMBER: _ClassVar[int]
@@ -72,6 +72,7 @@ class Manifest(_message.Message):
     MODEL_FIELD_NUMBER: _ClassVar[int]
     PRIVACY_FIELD_NUMBER: _ClassVar[int]
     OP_LIBRARIES_FIELD_NUMBER: _ClassVar[int]
+    NO_EVALUATION_FIELD_NUMBER: _ClassVar[int]
     format: str
     format_version: int
     fingerprint: str
@@ -80,4 +81,5 @@ class Manifest(_message.Message):
     model: Manifest.Model
     privacy: Manifest.Privacy
     op_libraries: _containers.RepeatedCompositeFieldContainer[Manifest.OpLibrary]
-    def __init__(self, format: _Optional[str] = ..., format_version: _Optional[int] = ..., fingerprint: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[Manifest.Stage, _Mapping]]] = ..., graphs: _Optional[_Iterable[_Union[Manifest.Graph, _Mapping]]] = ..., model: _Optional[_Union[Manifest.Model, _Mapping]] = ..., privacy: _Optional[_Union[Manifest.Privacy, _Mapping]] = ..., op_libraries: _Optional[_Iterable[_Union[Manifest.OpLibrary, _Mapping]]] = ...) -> None: ...
+    no_evaluation: str
+    def __init__(self, format: _Optional[str] = ..., format_version: _Optional[int] = ..., fingerprint: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[Manifest.Stage, _Mapping]]] = ..., graphs: _Optional[_Iterable[_Union[Manifest.Graph, _Mapping]]] = ..., model: _Optional[_Union[Manifest.Model, _Mapping]] = ..., privacy: _Optional[_Union[Manifest.Privacy, _Mapping]] = ..., op_libraries: _Optional[_Iterable[_Union[Manifest.OpLibrary, _Mapping]]] = ..., no_evaluation: _Optional[str] = ...) -> None: ...

@@ -16,6 +16,8 @@ from tfbackend.rounds.round import Round
 from tfbackend.rounds.steps import SaveStep, ServerStep
 from tfbackend.runs import directory, metrics_log, weights
 from tfbackend.runs.accountant import PrivacyAccountant
+from tfbackend.runs.spread import files as spread_files
+from tfbackend.runs.spread import sample
 
 _NO_ONE = Snapshot(folder="")
 
@@ -120,7 +122,12 @@ class CommitRound(SaveStep):
             suffix = f"-{label}-{index}.npy"
             return self.folder.write_file(directory.OUTPUTS, source.number, suffix, data)
 
-        return metrics_log.to_json(result.output, source.program.package.output_type, save)
+        output, output_type, spread = sample.split(
+            result.output, source.program.package.output_type
+        )
+        if spread is not None:
+            spread_files.write_for_round(self.folder, source.number, spread)
+        return metrics_log.to_json(output, output_type, save)
 
 
 class EndJob(ServerStep):

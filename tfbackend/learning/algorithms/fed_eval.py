@@ -6,6 +6,7 @@ from typing import Any
 from tfbackend.aggregators.mean import MeanFactory
 from tfbackend.language import types
 from tfbackend.learning import signatures
+from tfbackend.learning.data_path import DataPath
 from tfbackend.learning.metrics.aggregators import SumThenFinalizeFactory
 from tfbackend.learning.models.client_loop import ClientLoop
 from tfbackend.learning.models.conversion import core_of
@@ -57,7 +58,7 @@ def build_fed_eval(
         figures = collections.OrderedDict(current_round_metrics=current, total_rounds_metrics=total)
         return output.state, result, operators.federated_zip(collections.OrderedDict(eval=figures))
 
-    return composer.compose_for_model(
+    process = composer.compose_for_model(
         model,
         model_distributor,
         parts.build_client_work(
@@ -71,6 +72,10 @@ def build_fed_eval(
             result_type[0],
         ),
     )
+    if model_distributor is not None or metrics_aggregation_process is not None:
+        reason = "it is an evaluation with a distributor or a metrics aggregation of its own"
+        process.data_path = DataPath(model, no_evaluation=reason)
+    return process
 
 
 def _check_totals(process: Any) -> None:

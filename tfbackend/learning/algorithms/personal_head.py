@@ -45,10 +45,12 @@ def build_personal_head(
     heads = _Heads(training.model, head)
 
     def train(_: Any, own: Any, weights: Any, dataset: Any) -> Any:
-        _, outcome = descend(training.loop, client_optimizer_fn, heads.on(weights, own), dataset)
+        _, outcome = descend(training.loop, client_optimizer_fn, heads.on(own, weights), dataset)
         return outcome, heads.of(outcome.weights, own["has_head"] | (outcome.num_examples > 0)), ()
 
-    return stateful.build_training(training, train, tuple, heads.none, server_optimizer_fn)
+    return stateful.build_training(
+        training, train, tuple, heads.none, server_optimizer_fn, heads.on
+    )
 
 
 def build_personal_head_eval(model_fn: Any, *, head: HeadChoice = None) -> LearningProcess:
@@ -59,7 +61,7 @@ def build_personal_head_eval(model_fn: Any, *, head: HeadChoice = None) -> Learn
 
     @tensorflow_computation
     def evaluate(own: Any, weights: Any, dataset: Any) -> Any:
-        return loop.run(heads.on(weights, own), dataset).metrics
+        return loop.run(heads.on(own, weights), dataset).metrics
 
     def one_round(state: Any, data: Any) -> tuple[Any, Any]:
         weights = operators.federated_broadcast(state.global_model_weights)
@@ -68,7 +70,7 @@ def build_personal_head_eval(model_fn: Any, *, head: HeadChoice = None) -> Learn
         figures = OrderedDict(current_round_metrics=metrics)
         return state, OrderedDict(client_work=OrderedDict(eval=figures))
 
-    return stateful.build_process(loop, one_round, heads.none)
+    return stateful.build_process(loop, one_round, heads.none, heads.on)
 
 
 class _Heads:
@@ -86,7 +88,7 @@ class _Heads:
         trainable = tf.nest.flatten(weights.trainable)
         return self._state(has_head, (trainable[n] for n in self._positions))
 
-    def on(self, weights: Any, own: Any) -> Any:
+    def on(self, own: Any, weights: Any) -> Any:
         trainable = tf.nest.flatten(weights.trainable)
         for n, weight in zip(self._positions, own["head"].values(), strict=True):
             trainable[n] = finite.select(own["has_head"], weight, trainable[n])

@@ -153,7 +153,7 @@ class FinalizeThenSampleFactory(UnweightedAggregationFactory):
         self, metric_finalizers: Finalizers, local_unfinalized_metrics_type: types.Type
     ) -> AggregationProcess:
         _check_finalizers(metric_finalizers)
-        finalize = _finalizer(metric_finalizers, local_unfinalized_metrics_type)
+        finalize = build_finalizer(metric_finalizers, local_unfinalized_metrics_type)
         sampler = UnweightedReservoirSamplingFactory(self._size, True).create(
             finalize.type_signature.result
         )
@@ -196,10 +196,12 @@ def _over_clients(aggregate: Callable[[Any], Any], totals_type: types.Type | Non
 
 
 def _finalize(finalizers: Finalizers, totals: Any) -> Any:
-    return operators.federated_map(_finalizer(finalizers, totals.type_signature.member), totals)
+    finalize = build_finalizer(finalizers, totals.type_signature.member)
+    return operators.federated_map(finalize, totals)
 
 
-def _finalizer(finalizers: Finalizers, totals_type: types.Type) -> Computation:
+def build_finalizer(finalizers: Finalizers, totals_type: types.Type) -> Computation:
+    """The computation from unplaced totals to metrics."""
     return tensorflow_computation(lambda totals: _finalized(finalizers, totals), totals_type)
 
 

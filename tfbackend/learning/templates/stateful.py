@@ -43,10 +43,12 @@ def build_training(
     first_totals: Callable[[], Any],
     first_own: Callable[[], Any],
     optimizer: Optimizer | None,
+    personalize: Callable[[Any, Any], Any] | None = None,
 ) -> LearningProcess:
     """FedAvg in which clients `train` with a state of their own. A rejected one keeps its old one.
 
-    `first_totals` and `first_own` are TensorFlow code. The metrics are laid out as FedAvg's.
+    `first_totals` and `first_own` are TensorFlow code, and `personalize` is `DataPath`'s. The
+    metrics are laid out as FedAvg's.
     """
     optimizer = build_sgdm(1.0) if optimizer is None else optimizer
     check_optimizer(optimizer, "server_optimizer_fn")
@@ -80,13 +82,16 @@ def build_training(
             client_work=training.measurements(metrics, rejected), finalizer=final.measurements
         )
 
-    return build_process(training.loop, one_round, first_own, first_totals, finalizer.initialize)
+    return build_process(
+        training.loop, one_round, first_own, personalize, first_totals, finalizer.initialize
+    )
 
 
 def build_process(
     loop: ClientLoop,
     one_round: Callable[[Any, Any], tuple[Any, Any]],
     first_own: Callable[[], Any],
+    personalize: Callable[[Any, Any], Any] | None,
     first_totals: Callable[[], Any] = tuple,
     first_finalizer: Callable[[], Any] = lambda: operators.federated_value((), SERVER),
 ) -> LearningProcess:
@@ -123,5 +128,5 @@ def build_process(
     process = LearningProcess(
         initialize, next_fn, get_model_weights, set_model_weights, model_export=export
     )
-    process.data_path = DataPath(model)
+    process.data_path = DataPath(model, personalize=personalize)
     return process

@@ -1,0 +1,1 @@
+"""The graphs of a package that no round runs, and the evaluations that are made from them."""

@@ -1,0 +1,79 @@
+"""Traces the graphs with which a package's model is evaluated, and given its data.
+
+    preprocess          a client's value -> the model's batches
+    evaluate            <weights, batches> -> <the metrics' totals, the number of examples>
+    finalize_metrics    totals -> metrics
+    personalize         <a client's state, weights> -> the weights that it uses; often absent
+
+They are stored as traced, and meet Grappler only in a program that is made from them. None holds
+weights, and no fingerprint covers them.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from tfbackend.graphs import inspection
+from tfbackend.language import blocks
+from tfbackend.learning.data_path import DataPath
+from tfbackend.learning.metrics import aggregators
+from tfbackend.learning.models.client_loop import ClientLoop
+from tfbackend.mapreduce.local_graphs import located, one_graph
+from tfbackend.mapreduce.signature import RoundSignature
+from tfbackend.tracing.tensorflow import tensorflow_computation
+
+_Graphs = dict[str, blocks.CompiledComputation]
+
+_MAX_REASON_LENGTH = 600
+
+
+def trace(program: Any, signature: RoundSignature) -> tuple[_Graphs, str]:
+    """The graphs that the program has, by role; and why it cannot be evaluated, or else ""."""
+    path = getattr(program, "data_path", None)
+    if not isinstance(path, DataPath):
+        return {}, "its process was written by hand, so the way from data to model is not known"
+    graphs = _as_graphs({"preprocess": path.preprocess(signature.client)})
+    if path.no_evaluation is not None:
+        return graphs, path.no_evaluation
+    # Training never runs this code of the user's, so neither its errors nor its warnings count.
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            evaluating = _as_graphs(_evaluation_parts(path, signature))
+    except Exception as error:
+        cause = " ".join(str(error).split())[:_MAX_REASON_LENGTH].rstrip(".")
+        return graphs, f"evaluating its model raised {type(error).__name__}: {cause}"
+    for graph in evaluating.values():
+        if inspection.python_operations(graph):
+            return (
+                graphs,
+                f"in inference mode, {located('its model', graph.source_line)} calls Python",
+            )
+    return graphs | evaluating, ""
+
+
+def _evaluation_parts(path: DataPath, signature: RoundSignature) -> dict[str, Any]:
+    loop = ClientLoop(path.model, training=False)
+    model = loop.model
+    model.check_summable()
+
+    @tensorflow_computation(model.weights_type, loop.data_type)
+    def evaluate(weights: Any, batches: Any) -> Any:
+        outcome = loop.run(weights, batches)
+        return outcome.metrics, outcome.num_examples
+
+    totals_type, _ = evaluate.type_signature.result
+    finalize = aggregators.build_finalizer(model.metric_finalizers, totals_type)
+    parts = {"evaluate": evaluate, "finalize_metrics": finalize}
+    if path.personalize is not None:
+        types = signature.client_state, model.weights_type
+        parts["personalize"] = tensorflow_computation(path.personalize, *types)
+    return parts
+
+
+def _as_graphs(parts: Mapping[str, Any]) -> _Graphs:
+    return {
+        role: one_graph(part.to_building_block(), f"`{role}`", part.type_signature)
+        for role, part in parts.items()
+    }
