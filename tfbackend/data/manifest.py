@@ -56,6 +56,7 @@ class Manifest:
       decimal_mark: Likewise.
       notes: What was skipped or inferred while reading.
       checksums: The CRC-32C of each index and of the schema, by file. Version 1 has none.
+      options: All the options with which its tables were read, if it was made from tables.
     """
 
     folder: str
@@ -67,6 +68,7 @@ class Manifest:
     notes: Sequence[str]
     sources: Sequence[Source]
     checksums: Mapping[str, int] | None = None
+    options: Mapping[str, Any] | None = None
 
     @property
     def version(self) -> int:
@@ -76,7 +78,7 @@ class Manifest:
         """Commits the store."""
         fields = dataclasses.asdict(self)
         if self.checksums is None:
-            del fields["checksums"]
+            del fields["checksums"], fields["options"]
         else:
             fields["checksum"] = _checksum(fields)
         dataclasses.replace(FORMAT, version=self.version).write_json(store, FILE_NAME, fields)

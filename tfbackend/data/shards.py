@@ -68,6 +68,16 @@ class ShardReader:
         rules = list(dict.fromkeys(reversed(self._options.fill_empty)))[::-1]
         return {"fill_empty": rules, "decimal_mark": self._options.decimal_mark}
 
+    @property
+    def table_layout(self) -> dict[str, Any]:
+        """How the store's tables were read, if it had any, and the columns of each field."""
+        stored = self.store.manifest
+        options = stored.options or {"client_column": stored.client_column}
+        return {
+            "options": options if stored.sources else None,
+            "field_columns": [list(field.columns) for field in self._fields],
+        }
+
     def read(self, indices: Indices) -> Shard:
         """Reads the clients at those indices, in that order. The arrays may be read-only."""
         chosen = self.store.checked(indices)

@@ -185,6 +185,7 @@ class StoreBuilder:
             notes=self._notes([*notes, *summary["notes"]], index["client"]),
             sources=[manifest.Source(**source) for source in sources],
             checksums=checksums,
+            options=self.options.to_json() if files else None,
         )
 
     def commit(self, finished: manifest.Manifest) -> None:

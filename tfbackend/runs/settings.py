@@ -36,6 +36,7 @@ class DataPeriod:
         fingerprint: The hash of the store's contents.
         population: How many clients it has.
         cells: Its `ShardReader.cell_options`; None in a run that began as version 1.
+        table: Its `ShardReader.table_layout`, if that was recorded. No resume has to match it.
     """
 
     first_round: int
@@ -47,6 +48,7 @@ class DataPeriod:
     fingerprint: str
     population: int
     cells: dict[str, Any] | None
+    table: dict[str, Any] | None = None
 
     def has_data_of(self, other: DataPeriod) -> bool:
         same_cells = None in (self.cells, other.cells) or self.cells == other.cells
@@ -67,6 +69,7 @@ class Settings:
         population: How many clients it has.
         data_sources: That data as it was given.
         data_cells: How its cells were read.
+        data_table: How its tables were laid out.
         new_data: Each change of data since, oldest first.
         initial_round: The round of `initial_state` that was taken.
         program: The program's name, or its package's path.
@@ -86,6 +89,7 @@ class Settings:
     population: int
     data_sources: Sequence[str] = ()
     data_cells: dict[str, Any] | None = None
+    data_table: dict[str, Any] | None = None
     new_data: Sequence[DataPeriod] = ()
     initial_round: int | None = None
     program: str | None = None
@@ -108,6 +112,7 @@ class Settings:
             fingerprint=self.data_fingerprint,
             population=self.population,
             cells=self.data_cells,
+            table=self.data_table,
         )
         return [first, *self.new_data]
 

@@ -120,6 +120,7 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
             len(reader.store),
             data_sources=config.data_sources,
             data_cells=reader.cell_options,
+            data_table=reader.table_layout,
             initial_round=None if parent is None else parent.rounds,
             program=config.program_origin.name,
             program_settings=config.program_origin.settings,

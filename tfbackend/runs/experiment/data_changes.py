@@ -67,6 +67,7 @@ def find(
         fingerprint=store.fingerprint,
         population=len(store),
         cells=clients.cell_options,
+        table=clients.table_layout,
     )
     same = next(filter(given.has_data_of, known), None)
     try:

@@ -1,0 +1,167 @@
+"""The options for reading a table as a run read its own."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import logging
+import shlex
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from tfbackend import errors, storage
+from tfbackend.data import manifest, names
+from tfbackend.data.options import DataOptions
+from tfbackend.data.readers import tables
+from tfbackend.data.readers.read_context import ReadContext, TableFile
+from tfbackend.data.shards import ShardReader
+from tfbackend.rounds import arguments
+from tfbackend.runs.reader import Run
+
+_LOGGER = logging.getLogger(__name__)
+
+_SPLIT = ("split", "num_clients", "label_column", "alpha", "split_seed")
+_CLIENTS = ("client_column", "client_from_file", *_SPLIT)
+# What a program makes of a store's rows.
+_READING = ("columns", "batch_size", "fill_empty", "decimal_mark")
+# A rule that is given now joins training's, and comes after them.
+_RULES = ("fill_empty", "drop_empty", "missing")
+# Another file may be saved otherwise, and nothing in it would show that these misread it.
+_OF_ONE_FILE = ("encoding", "header_line", "footer_rows", "literal_quotes", "sql_split")
+
+
+def for_table(run: Run, round: int, data: Any, given: DataOptions) -> DataOptions:
+    """The options for reading `data` as the run read the data of that round.
+
+    `data` is tables, a store or a Python object. What `given` sets overrides the run's options.
+    """
+    training = TrainingTable.of(run, round)
+    paths = arguments.paths_in(data)
+    if not paths or manifest.is_store(paths[0]):
+        return training.overridden(given, _READING)
+    notes: list[str] = []
+    first, *others = tables.find(paths, [])
+    options = training.options_for(first, given, notes)
+    for file in others:
+        if training.options_for(file, given, []) != options:
+            raise errors.InputError(
+                f"{first.name} and {file.name} are not laid out alike. Say how all are to be read "
+                "with --delimiter and --column_names, or give them one at a time."
+            )
+    for note in notes:
+        _LOGGER.warning("%s", note)
+    return options
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingTable:
+    """How a run read the data of one round.
+
+    Attributes:
+      options: The options that were set, by name.
+      field_columns: The columns of each field; None if that is unknown, or there was no table.
+      sources: The data as it was given.
+      is_python_object: Whether the data was one, and so no table.
+    """
+
+    options: dict[str, Any]
+    field_columns: Sequence[Sequence[str]] | None
+    sources: Sequence[str]
+    is_python_object: bool
+
+    @classmethod
+    def of(cls, run: Run, round: int) -> TrainingTable:
+        period = run.settings.data_of(round)
+        layout = period.table
+        for store in (storage.join(run.path, period.folder), period.store):
+            if layout is None and manifest.is_store(store):
+                reading = DataOptions.from_json(period.reading)
+                layout = ShardReader(store, run.package.client_type, reading).table_layout
+        stored = layout and layout["options"]
+        options = DataOptions.from_json((stored or {}) | period.reading | (period.cells or {}))
+        columns = layout["field_columns"] if layout and stored else None
+        return cls(_set_in(options), columns, period.sources, bool(layout) and not stored)
+
+    def overridden(self, given: DataOptions, carried: Collection[str]) -> DataOptions:
+        """The `given` options, with training's for those of `carried` that they leave open."""
+        now = _set_in(given)
+        kept = {name: value for name, value in self.options.items() if name in carried}
+        if now.keys() & _CLIENTS:
+            kept = {name: value for name, value in kept.items() if name not in _CLIENTS}
+        if "drop_empty" in kept:
+            kept["drop_empty"] = [name for name in kept["drop_empty"] if given.filler(name) is None]
+        joined = {name: (*kept.get(name, ()), *now[name]) for name in _RULES if name in now}
+        return DataOptions(**kept | now | joined)
+
+    def options_for(
+        self, file: TableFile, given: DataOptions, notes: list[str], needed: Collection[str] = ()
+    ) -> DataOptions:
+        """The options for one file, whose first rows show whether it is laid out as training's.
+
+        A file with no header has all of training's columns, or only those that are `needed`.
+        """
+        carried = [*_CLIENTS, *_READING, *_RULES, "verbatim"]
+        if file.path in self.sources:
+            carried += _OF_ONE_FILE
+        options = self.overridden(given, carried)
+        for name in _OF_ONE_FILE:
+            if name in self.options and name not in _set_in(options):
+                notes.append(f"Training had --{name}. Give it again if this table needs it.")
+        choices = [options]
+        if "delimiter" in self.options and given.delimiter is None:
+            choices.insert(0, dataclasses.replace(options, delimiter=self.options["delimiter"]))
+        if "column_names" in self.options and "column_names" not in _set_in(given):
+            return self._with_or_without_header(file, choices, notes, needed)
+        if len(choices) > 1 and len(_columns_if_read(file, choices[0]) or ()) < 2:
+            return options
+        return choices[0]
+
+    def _with_or_without_header(
+        self, file: TableFile, choices: list[DataOptions], notes: list[str], needed: Collection[str]
+    ) -> DataOptions:
+        all_names = list(self.options["column_names"])
+        known = set(map(names.fold, [*all_names, *needed]))
+        for options in choices:
+            header = set(_columns_if_read(file, options) or ()) - file.constants.keys()
+            if known & set(map(names.fold, header)):
+                return options
+        wanted = set(map(names.fold, needed))
+        needed_names = [name for name in all_names if names.fold(name) in wanted]
+        problem = None
+        for column_names in filter(None, [all_names, needed_names]):
+            for options in choices:
+                named = DataOptions(**_set_in(options), column_names=column_names)
+                try:
+                    found = _first_columns(file, named)
+                except errors.InputError as error:
+                    problem = problem or error
+                    continue
+                if len(column_names) > 1 or len(found) <= 1 + len(file.constants):
+                    notes.append(f"{file.name}: read with {_flag(column_names)}, as in training.")
+                    return named
+        raise errors.InputError(
+            f"{file.name} names none of the training table's columns, and cannot be read with "
+            f"training's {_flag(all_names)}.\n{problem}\n"
+            "Give --column_names with the columns that this table has, in its order."
+        )
+
+
+def _set_in(options: DataOptions) -> dict[str, Any]:
+    """The options that differ from their defaults."""
+    defaults = dataclasses.asdict(DataOptions())
+    return {name: value for name, value in vars(options).items() if value != defaults[name]}
+
+
+def _first_columns(file: TableFile, options: DataOptions) -> list[str]:
+    with contextlib.closing(tables.read(ReadContext(file, options))) as chunks:
+        return next((chunk.rows.schema.names for chunk in chunks), [])
+
+
+def _columns_if_read(file: TableFile, options: DataOptions) -> list[str] | None:
+    with contextlib.suppress(errors.InputError):
+        return _first_columns(file, options)
+    return None
+
+
+def _flag(column_names: Sequence[str]) -> str:
+    return f"--column_names {shlex.quote(','.join(column_names))}"
