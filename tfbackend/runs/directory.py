@@ -68,6 +68,7 @@ class Commit:
         output: The file with its output.
         baseline: The checkpoint of round 0, if that holds leaves which `checkpoint` lacks.
         clients: The indexes of the state at the clients.
+        evaluated_on: A hash of the data and the program of its evaluation, if that is known.
     """
 
     record: metrics_log.Record
@@ -75,6 +76,7 @@ class Commit:
     output: str | None = None
     baseline: str | None = None
     clients: Sequence[str] = ()
+    evaluated_on: str | None = None
 
     @property
     def number(self) -> int:
@@ -137,6 +139,7 @@ class RunFolder:
         state: list[np.ndarray],
         output: list[np.ndarray] | None,
         clients: Snapshot | None = None,
+        evaluated_on: str | None = None,
     ) -> None:
         """Commits a round. Round 0 has no output."""
         number = record["round"]
@@ -145,6 +148,8 @@ class RunFolder:
             names["output"] = self.write_file(OUTPUTS, number, ".npz", *npz.pieces(output))
         if clients is not None:
             names["clients"] = clients.indexes
+        if evaluated_on is not None:
+            names["evaluated_on"] = evaluated_on
         contents = {"record": record, **names}
         marker = {**contents, "checksum": _checksum(contents)}
         self._write(_marker_name(number), metrics_log.to_line(marker))

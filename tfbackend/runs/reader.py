@@ -15,6 +15,7 @@ from tfbackend.rounds.client_state.view import StateByClient
 from tfbackend.rounds.values import to_value
 from tfbackend.runs import directory, metrics_log
 from tfbackend.runs.experiment import status
+from tfbackend.runs.held_out import best
 from tfbackend.runs.settings import Settings
 
 if TYPE_CHECKING:
@@ -63,8 +64,37 @@ class Run:
         files = self._folder.numbered_files(directory.CHECKPOINTS)
         return [c.number for c in self._commits if c.checkpoint in files.get(c.number, ())]
 
-    def state(self, round: int | None = None) -> Any:
+    def best_round(self, metric: str | None = None) -> int:
+        """The round with the lowest held-out loss, or the best value of another metric.
+
+        Only rounds that were evaluated on the same data as the newest are compared, and the
+        earliest wins a tie.
+
+        Args:
+            metric: Such as "accuracy". Write "min:NAME" or "max:NAME" for a metric whose name does
+                not say which end is the best.
+        """
+        return self.best(metric).number
+
+    def best(self, metric: str | None = None) -> best.BestRound:
+        """That round, with the metric's value and what it was compared with."""
+        return best.find(self._commits, metric, set(self.checkpointed_rounds))
+
+    def round_number(self, round: int | str | None = None, metric: str | None = None) -> int:
+        """The round that a number, "best" or "best:METRIC" names; by default the last."""
+        if metric is not None:
+            if round not in (None, "best"):
+                raise errors.InputError(
+                    f"The metric {metric!r} picks the best round, and the round is {round!r} "
+                    "already. Give one of them."
+                )
+            return self.best_round(metric)
+        return self._commit(round, first=0).number
+
+    def state(self, round: int | str | None = None) -> Any:
         """The state after a round: by default the last, and for 0 the initial state.
+
+        Here and below, a round may also be "best" or "best:METRIC": see `best_round`.
 
         A program that keeps no state has the state None. A part that is placed at CLIENTS holds
         what a new client starts with: see `client_state`.
@@ -86,7 +116,7 @@ class Run:
                 advice = "Repeat the run's command, which goes on from the last good round."
             raise errors.DamageError(f"{error} {advice}") from None
 
-    def client_state(self, round: int | None = None) -> Mapping[str, Any]:
+    def client_state(self, round: int | str | None = None) -> Mapping[str, Any]:
         """By id, the state of each client that had taken part by a round; by default the last.
 
         A value is the part of the state that is placed at CLIENTS, or a struct if there are
@@ -98,7 +128,7 @@ class Run:
             )
         return StateByClient(self.snapshot(round), self._signature.client_state)
 
-    def snapshot(self, round: int | None = None) -> Snapshot:
+    def snapshot(self, round: int | str | None = None) -> Snapshot:
         """The files behind `client_state`."""
         commit = self._commit(round, first=0)
         snapshot = self._folder.snapshot(commit)
@@ -106,12 +136,12 @@ class Run:
         if commit.checkpoint is None or not all(map(storage.is_file, paths)):
             raise errors.InputError(
                 f"The state at the clients after round {commit.number} is no longer in "
-                f"{self.path}. A run keeps it for its newest two rounds, and for those that "
+                f"{self.path}. A run keeps it for its newest two rounds, its best, and those that "
                 "--keep_checkpoints and --keep_every name."
             )
         return snapshot
 
-    def output(self, round: int | None = None) -> Any:
+    def output(self, round: int | str | None = None) -> Any:
         """What a round returned beside the state, with its exact types. By default, the last."""
         commit = self._commit(round, first=1)
         if commit.output is None:
@@ -121,7 +151,9 @@ class Run:
             )
         return to_value(self._folder.read_tensors(commit.output), self._signature.output)
 
-    def _commit(self, number: int | None, first: int) -> directory.Commit:
+    def _commit(self, number: int | str | None, first: int) -> directory.Commit:
+        if isinstance(number, str):
+            number = self.best_round(best.metric_in(number))
         number = self.rounds if number is None else number
         if not first <= number <= self.rounds:
             have = f"rounds 1 to {self.rounds}" if self.rounds else "no round yet"

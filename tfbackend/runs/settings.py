@@ -36,6 +36,7 @@ class DataPeriod:
         fingerprint: The hash of the store's contents.
         population: How many clients it has.
         cells: Its `ShardReader.cell_options`; None in a run that began as version 1.
+        held_out: How many of its clients `--holdout` keeps out of training.
     """
 
     first_round: int
@@ -47,6 +48,12 @@ class DataPeriod:
     fingerprint: str
     population: int
     cells: dict[str, Any] | None
+    held_out: int = 0
+
+    @property
+    def training_population(self) -> int:
+        """How many clients a cohort is drawn from."""
+        return self.population - self.held_out
 
     def has_data_of(self, other: DataPeriod) -> bool:
         same_cells = None in (self.cells, other.cells) or self.cells == other.cells
@@ -75,6 +82,8 @@ class Settings:
         hyperparameters: What the program's `get_hparams` gave for the initial state.
         created: When the run was started.
         versions: Those of this library, Python and the main dependencies at that time.
+        holdout: The share of the clients that never train, if any.
+        held_out: How many clients of the first data that is.
     """
 
     seed: int | None
@@ -94,6 +103,8 @@ class Settings:
     hyperparameters: Any = None
     created: str | None = None
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
+    holdout: float | None = None
+    held_out: int = 0
 
     @property
     def periods(self) -> list[DataPeriod]:
@@ -108,6 +119,7 @@ class Settings:
             fingerprint=self.data_fingerprint,
             population=self.population,
             cells=self.data_cells,
+            held_out=self.held_out,
         )
         return [first, *self.new_data]
 

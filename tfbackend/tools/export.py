@@ -6,6 +6,7 @@ and model.keras beside it if the model came from Keras.
 Example:
   tfbackend export package --out round_model
   tfbackend export run --out saved_model
+  tfbackend export run --round best --out saved_model
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfbackend import errors, storage
 from tfbackend.mapreduce import package_files
-from tfbackend.tools import flags
+from tfbackend.tools.shared_flags import round_flag
 
 if TYPE_CHECKING:
     from tfbackend.mapreduce.package import Package
@@ -27,12 +28,7 @@ if TYPE_CHECKING:
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="PACKAGE|RUN", help="the folder to export")
     parser.add_argument("--out", metavar="SAVED_MODEL", required=True, help="the folder to write")
-    parser.add_argument(
-        "--round",
-        type=flags.non_negative_int,
-        metavar="N",
-        help="for a run, the round whose state to export (default: the last)",
-    )
+    round_flag.add(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -54,8 +50,8 @@ def execute(args: argparse.Namespace) -> int:
         print(f"Wrote {args.out}, with a signature for each piece of the round.")
     else:
         run = reader.load_run(args.source)
-        export_saved_model(run, args.out, run.state(args.round))
-        number = run.rounds if args.round is None else args.round
+        number = round_flag.chosen(args, run)
+        export_saved_model(run, args.out, round=number)
         if run.package.model_export is not None:
             print(f"Wrote {args.out}: the model after round {number}, as `serving_default`.")
         else:
@@ -69,7 +65,10 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def export_saved_model(
-    source: Package | Run | storage.Path, path: storage.Path, state: Any = None
+    source: Package | Run | storage.Path,
+    path: storage.Path,
+    state: Any = None,
+    round: int | str | None = None,
 ) -> None:
     """Writes a SavedModel that needs only TensorFlow.
 
@@ -83,6 +82,7 @@ def export_saved_model(
         source: A `Package`, a run from `beam_pipelines.load_run`, or the path of either.
         path: A new or empty folder, or an earlier export, which is then replaced.
         state: A state to export in place of the run's last. With one, a package exports as a run.
+        round: The run's round to export: a number, "best" or "best:METRIC". By default the last.
     """
     from tfbackend.mapreduce import export
     from tfbackend.mapreduce.package import Package
@@ -90,8 +90,12 @@ def export_saved_model(
 
     if isinstance(source, str | os.PathLike):
         source = reader.load_run(source) if reader.is_run(source) else Package.load(source)
+    if round is not None and state is not None:
+        raise errors.InputError("`state` and `round` both say what to export. Give one of them.")
+    if round is not None and isinstance(source, Package):
+        raise errors.InputError("`round` is for a run, and this is a package.")
     if isinstance(source, reader.Run):
-        export.write(source.package, path, source.state() if state is None else state)
+        export.write(source.package, path, source.state(round) if state is None else state)
     elif isinstance(source, Package):
         export.write(source, path, state)
     else:

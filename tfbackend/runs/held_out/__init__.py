@@ -1,0 +1,1 @@
+"""A run's held-out clients, and the round that did best on them."""
