@@ -10,6 +10,7 @@ import numpy as np
 
 from tfbackend import errors
 from tfbackend.data.store import ClientStore
+from tfbackend.rounds import holdout
 
 Indices = range | np.ndarray
 
@@ -23,18 +24,37 @@ class Sampling:
         seed: With a round's number it fixes the cohort. None draws from the system's entropy.
         is_poisson: Whether each client joins independently of the others, as privacy accounting
             assumes. `clients_per_round` is then the expected size.
+        holdout: The share of a store's clients that is held out, and in no cohort.
+        of_held_out: Whether cohorts are drawn from those clients instead, to evaluate them.
     """
 
     clients_per_round: int | None = None
     seed: int | None = None
     is_poisson: bool = False
+    holdout: float | None = None
+    of_held_out: bool = False
+
+    def candidates(self, store: ClientStore) -> Indices:
+        """The indices of the store's clients that may be in a cohort, in increasing order."""
+        if self.holdout is None:
+            return range(len(store))
+        if self.of_held_out:
+            return holdout.held_out_positions(store, self.holdout)
+        return holdout.training_positions(store, self.holdout)
+
+    def check_store(self, store: ClientStore) -> None:
+        """Raises `InputError` if the store has too few clients to hold out, or for a cohort."""
+        if self.holdout is not None:
+            holdout.check(store, self.holdout)
+        self.check(len(self.candidates(store)))
 
     def check(self, population: int) -> None:
         """Raises `InputError` if there are too few clients."""
         if self.clients_per_round is not None and self.clients_per_round > population:
+            beside = " beside those that are held out" * (self.holdout is not None)
             raise errors.InputError(
                 f"--clients_per_round is {self.clients_per_round:,}, but the data has "
-                f"{population:,} clients. Ask for fewer, or leave it out for all of them."
+                f"{population:,} clients{beside}. Ask for fewer, or leave it out for all of them."
             )
 
     def probability(self, population: int) -> float:
@@ -43,10 +63,19 @@ class Sampling:
 
     def expected_rows(self, store: ClientStore) -> float:
         """How many rows a cohort has on average."""
-        return store.num_rows * self.probability(len(store))
+        candidates = self.candidates(store)
+        return int(store.row_counts(candidates).sum()) * self.probability(len(candidates))
+
+    def draw(self, store: ClientStore, round_number: int) -> Indices:
+        """The store's indices of a round's clients, in increasing order."""
+        candidates = self.candidates(store)
+        cohort = self.cohort(len(candidates), round_number)
+        if isinstance(candidates, range):
+            return cohort
+        return candidates if isinstance(cohort, range) else candidates[cohort]
 
     def cohort(self, population: int, round_number: int) -> Indices:
-        """The indices of a round's clients, in increasing order."""
+        """The places of a round's clients among so many candidates, in increasing order."""
         self.check(population)
         if self.clients_per_round is None or self.clients_per_round == population:
             return range(population)

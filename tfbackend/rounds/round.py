@@ -87,7 +87,7 @@ class Round:
         started, size, clients = time.time(), 0, []
         if self.clients is not None:
             reader = self.clients.reader(self.program)
-            cohort = self.sampling.cohort(len(reader.store), self.number)
+            cohort = self.sampling.draw(reader.store, self.number)
             size, shares = len(cohort), self.parallelism.tasks * self.parallelism.threads
             clients = slices.of_store(reader, cohort, shares)
         state, first = self.program.package.signature.split_state(state)

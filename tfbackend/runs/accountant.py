@@ -52,7 +52,7 @@ class PrivacyAccountant:
             return None
 
         def probability(data: DataPeriod) -> float | None:
-            chance = sampling.probability(data.population)
+            chance = sampling.probability(data.training_population)
             return chance if sampling.is_poisson and sampling.seed is None and chance < 1 else None
 
         periods = settings.periods
@@ -118,7 +118,7 @@ def _released_by_the_run(config: RunConfig, settings: Settings) -> list[str]:
     applies = {
         "each round's number of clients and seconds": True,
         "the failed clients' number, ids and errors": config.max_failed_fraction > 0,
-        "the evaluation's metrics": config.evaluation is not None,
+        "the evaluation's metrics": config.eval_package is not None,
         "the initial state, from another run": settings.initial_state is not None,
     }
     return [release for release, is_released in applies.items() if is_released]

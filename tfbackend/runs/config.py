@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import numbers
 import os
 from typing import Any
 
@@ -29,6 +30,7 @@ class RunConfig:
     data_origin: Origin
     data_options: DataOptions
     clients_per_round: int | None
+    holdout: float | None
     seed: int | None
     initial_state: str | None
 
@@ -65,10 +67,16 @@ class RunConfig:
             raise errors.InputError(
                 f"--delta must lie between 0 and 1, such as 1e-5, not {self.delta}."
             )
-        if (self.evaluation is None) != (self.eval_data is None):
+        share = self.holdout
+        if share is not None and not (isinstance(share, numbers.Real) and 0 < share < 1):
             raise errors.InputError(
-                "--eval and --eval_data go together: a program and its clients. In Python they are "
-                "`evaluation` and `eval_data`."
+                f"--holdout is a share of the clients, above 0 and below 1, such as 0.2, not "
+                f"{share!r}. To train on every client, leave it out."
+            )
+        if self.evaluation is not None and self.eval_data is None and share is None:
+            raise errors.InputError(
+                "--eval needs clients to evaluate: add --holdout or --eval_data. In Python they "
+                "are `evaluation`, `holdout` and `eval_data`."
             )
         if self.xla not in (None, True, False):
             raise errors.InputError(f"xla is True, False or None for auto, not {self.xla!r}.")
@@ -83,19 +91,42 @@ class RunConfig:
     def eval_data_sources(self) -> list[str]:
         return [] if self.eval_data is None else _sources(self.eval_data, self.eval_data_origin)
 
+    @property
+    def evaluation_name(self) -> str | None:
+        """The evaluation as the run records it."""
+        if self.evaluation is not None:
+            return str(self.eval_origin)
+        return None if self.eval_package is None else "the program's own"
+
     @functools.cached_property
     def package(self) -> Package:
         return _as_package(self.program)
 
     @functools.cached_property
     def eval_package(self) -> Package | None:
-        return None if self.evaluation is None else _as_package(self.evaluation)
+        """The program that evaluates: the one that was given, or else a learning process's own."""
+        if self.evaluation is not None:
+            return _as_package(self.evaluation)
+        is_asked_for = self.eval_data is not None or self.eval_every != 1
+        if self.eval_data is None and self.holdout is None:
+            return None
+        if is_asked_for or self.package.get_model_weights is not None:
+            return self.package.evaluation
+        return None
 
     @property
     def sampling(self) -> cohorts.Sampling:
         """How cohorts are drawn. Its numbers are Python's, since JSON cannot hold NumPy's."""
         size, seed = (None if n is None else int(n) for n in (self.clients_per_round, self.seed))
-        return cohorts.Sampling(size, seed, is_poisson=self.package.privacy is not None)
+        share = None if self.holdout is None else float(self.holdout)
+        return cohorts.Sampling(size, seed, self.package.privacy is not None, share)
+
+    @property
+    def eval_sampling(self) -> cohorts.Sampling:
+        """Takes every client of `eval_data` or, with none, every client that is held out."""
+        training = self.sampling
+        share = training.holdout if self.eval_data is None else None
+        return cohorts.Sampling(seed=training.seed, holdout=share, of_held_out=True)
 
     def keeps_checkpoint(self, number: int, newest: int) -> bool:
         """Whether the checkpoint of a round stays, once the round `newest` is committed."""

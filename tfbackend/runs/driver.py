@@ -49,6 +49,7 @@ def run_rounds(
     settings: Mapping[str, Any] | None = None,
     new_data: bool = False,
     clients_per_round: int | None = None,
+    holdout: float | None = None,
     seed: int | None = None,
     initial_state: storage.Path | None = None,
     evaluation: Any = None,
@@ -81,9 +82,12 @@ def run_rounds(
             `program` is built already, they are recorded as those that it was built with.
         new_data: Lets the run go on over other data than it had.
         clients_per_round: The cohort's size; for a private process, its expected size.
+        holdout: The share of the clients that never train, chosen by a hash of the id. They are
+            evaluated, unless there is `eval_data`.
         seed: Fixes the cohorts and the clients' random work, but never privacy noise.
         initial_state: Another run, whose last state or model a new run starts from.
-        evaluation: A program, given like `program`, that evaluates the current model.
+        evaluation: A program, given like `program`, that evaluates the current model. By default a
+            learning process evaluates its own.
         eval_data: Its clients, given like `data`. All of them take part.
         eval_every: How many rounds lie between evaluations. The last round is evaluated too.
         delta: The delta at which a private run's epsilon is logged; by default 1e-5.
@@ -115,6 +119,7 @@ def run_rounds(
         data_origin=clients.origin,
         data_options=options,
         clients_per_round=clients_per_round,
+        holdout=holdout,
         seed=seed,
         initial_state=None if initial_state is None else storage.absolute(initial_state),
         rounds=rounds,
@@ -139,6 +144,8 @@ def run_rounds(
     package = config.package  # Compiled before anything is written, as is the evaluation.
     if config.eval_package is not None:
         weights.check_evaluation(package, config.eval_package)
+    if holdout is not None:
+        _warn_if_held_out_is_unused(config)
     folder = directory.RunFolder(storage.absolute(out))
 
     with contextlib.ExitStack() as stack:
@@ -166,9 +173,26 @@ def run_rounds(
         training.check(result.records, run.settings.data_of(result.rounds).first_round)
         if done >= rounds:
             _LOGGER.info("Nothing to do: %s already has %d rounds.", out, done)
-            if evaluation is not None and done and "eval" not in result.records[-1]:
-                _LOGGER.warning("Round %d stays unevaluated: --eval acts on new rounds.", done)
+            if config.eval_package is not None and done and "eval" not in result.records[-1]:
+                _LOGGER.warning(
+                    "Round %d stays unevaluated: a launch evaluates only its own rounds. "
+                    "`tfbackend evaluate` gives the figures of any round.",
+                    done,
+                )
     return result
+
+
+def _warn_if_held_out_is_unused(config: RunConfig) -> None:
+    if config.eval_package is None:
+        _LOGGER.warning(
+            "The held-out clients stay out of the rounds, but nothing evaluates them, since the "
+            "program is no learning process. To evaluate them, add --eval PROGRAM."
+        )
+    elif config.eval_data is not None:
+        _LOGGER.warning(
+            "The evaluation is over --eval_data. The clients that --holdout keeps out of training "
+            "are in no round, and are left for a final test with `tfbackend evaluate`."
+        )
 
 
 def _settle_data(run: setup.OpenRun, config: RunConfig, history: recovery.History) -> setup.OpenRun:
@@ -195,7 +219,7 @@ def _launch(run: setup.OpenRun, config: RunConfig, history: recovery.History) ->
         holder=run.lease.holder.name,
         first_round=history.rounds + 1,
         target_rounds=int(config.rounds),
-        evaluation=None if config.evaluation is None else str(config.eval_origin),
+        evaluation=config.evaluation_name,
         eval_data=config.eval_data_sources,
         versions=launches.versions(),
         started=launches.now(),

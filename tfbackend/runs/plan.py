@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import hashlib
+import json
 import logging
 import os
 from collections.abc import Callable, Iterator
@@ -17,6 +19,7 @@ from tfbackend.rounds.steps import Step, steps_of
 from tfbackend.runs import directory, steps
 from tfbackend.runs.accountant import PrivacyAccountant
 from tfbackend.runs.config import RunConfig
+from tfbackend.runs.settings import reading_options
 from tfbackend.runs.setup import OpenRun
 
 if TYPE_CHECKING:
@@ -52,16 +55,18 @@ class RunPlan:
         self._training = self._rounds(package, path, store, config.sampling)
         self._evaluation = None
         if config.eval_package is not None:
-            store = (run and run.eval_store) or self._unopened_store(config.eval_data)
+            data = config.data if config.eval_data is None else config.eval_data
+            store = (run and run.eval_store) or self._unopened_store(data)
             scratch = run.lease.scratch if run else folder.file(directory.SCRATCH)
             path = storage.join(scratch, directory.EVALUATION)
-            everyone = cohorts.Sampling(seed=config.sampling.seed)
-            self._evaluation = self._rounds(config.eval_package, path, store, everyone)
-        self._accountant = None
+            self._evaluation = self._rounds(config.eval_package, path, store, config.eval_sampling)
+        self._accountant, self._evaluated_on = None, None
         if run is not None:
             _check_same_rows(self._training(1), run)
-            _warn_of_another_cohort_size(config, run.data.population)
+            _warn_of_another_cohort_size(config, run.data.training_population)
             self._accountant = PrivacyAccountant.of(config, run.settings, package, discarded)
+            if self._evaluation is not None:
+                self._evaluated_on = _evaluated_on(self._evaluation(1), config)
 
     @property
     def program(self) -> worker_cache.PackageRef:
@@ -80,7 +85,9 @@ class RunPlan:
                 yield steps.BeginEvaluation(training, evaluation)
                 yield from steps_of(evaluation)
                 yield steps.EndEvaluation()
-            yield steps.CommitRound(self.folder, training, evaluation, self._accountant)
+            yield steps.CommitRound(
+                self.folder, training, evaluation, self._accountant, self._evaluated_on
+            )
         yield steps.EndJob()
 
     def _rounds(
@@ -117,6 +124,17 @@ def _check_same_rows(training: Round, run: OpenRun) -> None:
         raise errors.RunError(
             f"{run.store} was partitioned again while this launch was starting. Repeat the command."
         )
+
+
+def _evaluated_on(evaluation: Round, config: RunConfig) -> str:
+    """A hash of all but the model that an evaluation's figures depend on."""
+    assert evaluation.clients is not None
+    reader = evaluation.clients.reader(evaluation.program)
+    # A program's own evaluation is the same throughout its run, even if a release changes graphs.
+    program = None if config.evaluation is None else evaluation.program.package.fingerprint
+    reading = [reading_options(config.data_options), reader.cell_options]
+    conditions = [program, reader.store.fingerprint, evaluation.sampling.holdout, reading]
+    return hashlib.sha256(json.dumps(conditions, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _warn_of_another_cohort_size(config: RunConfig, population: int) -> None:

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 from tfbackend import errors, storage
 from tfbackend.mapreduce import package_files
 from tfbackend.mapreduce.signature import RoundSignature
+from tfbackend.rounds import holdout
 from tfbackend.rounds.client_state.snapshot import Snapshot
 from tfbackend.rounds.client_state.view import StateByClient
 from tfbackend.rounds.values import to_value
 from tfbackend.runs import directory, metrics_log
 from tfbackend.runs.experiment import status
-from tfbackend.runs.held_out import best
+from tfbackend.runs.held_out import best, clients
 from tfbackend.runs.settings import Settings
 
 if TYPE_CHECKING:
@@ -63,6 +64,15 @@ class Run:
         """The rounds whose state is still kept. 0 stands for the initial state."""
         files = self._folder.numbered_files(directory.CHECKPOINTS)
         return [c.number for c in self._commits if c.checkpoint in files.get(c.number, ())]
+
+    def held_out_clients(self) -> list[str]:
+        """The ids that `holdout` keeps out of the last round's data, in order."""
+        share, data = self.settings.holdout, self.settings.data_of(self.rounds)
+        return [] if share is None else clients.ids(self._folder, data, share)
+
+    def holds_out(self, client_id: str | int) -> bool:
+        """Whether the run never trains on a client with that id, in this data or any other."""
+        return bool(holdout.is_held_out([str(client_id)], self.settings.holdout or 0)[0])
 
     def best_round(self, metric: str | None = None) -> int:
         """The round with the lowest held-out loss, or the best value of another metric.

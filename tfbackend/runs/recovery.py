@@ -10,6 +10,7 @@ from tfbackend import errors, storage
 from tfbackend.rounds.client_state.sweeping import Sweeper
 from tfbackend.runs import directory, metrics_log
 from tfbackend.runs.config import RunConfig
+from tfbackend.runs.held_out.best import Leaders
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -32,7 +33,9 @@ class History:
         self._sweeper = Sweeper(folder.file(directory.CLIENTS))
         self._roll_back()
         self.discarded = len(storage.list_names(folder.file(directory.DISCARDED)))
-        self._pruned_up_to = 0
+        self._leaders = Leaders()
+        self._ranked_up_to = self._pruned_up_to = 0
+        self._spared: set[int] = set()  # Rounds that are kept only while they are the best.
         self._prune()
         self.rewrite_log()
 
@@ -123,16 +126,29 @@ class History:
         )
 
     def _prune(self) -> None:
-        """Deletes the checkpoints and the state at the clients that the config no longer keeps."""
+        """Deletes the checkpoints and the state at the clients that are no longer to be kept."""
+        best = self._best_rounds()
         if self._commits[-1].clients:
             recent = max(self._config.keep_checkpoints or 0, _MIN_CLIENT_STATES)
             milestones = self._commits[:: self._config.keep_every or len(self._commits)]
-            kept = [name for c in milestones + self._commits[-recent:] for name in c.clients]
-            self._sweeper.delete_before(self.rounds, kept)
+            kept = [*milestones, *self._commits[-recent:], *(self._commits[n] for n in best)]
+            self._sweeper.delete_before(self.rounds, [name for c in kept for name in c.clients])
         if self._config.recent_checkpoints is None:
             return
         settled = max(self.rounds - self._config.recent_checkpoints + 1, self._pruned_up_to)
-        for commit in self._commits[self._pruned_up_to : settled]:
+        due = self._spared.union(range(self._pruned_up_to, settled))
+        for commit in (self._commits[number] for number in sorted(due - best)):
             if commit.checkpoint and not self._config.keeps_checkpoint(commit.number, self.rounds):
                 storage.delete(self._folder.file(commit.checkpoint))
-        self._pruned_up_to = settled
+        self._pruned_up_to, self._spared = settled, due & best
+
+    def _best_rounds(self) -> set[int]:
+        """The best rounds up to the oldest of the recent ones, to which a rollback may return.
+
+        A later round that is better is kept for being recent, and may yet be undone.
+        """
+        recent = self._config.recent_checkpoints or _MIN_CLIENT_STATES
+        while self._ranked_up_to <= self.rounds - recent + 1:
+            self._leaders.add(self._commits[self._ranked_up_to])
+            self._ranked_up_to += 1
+        return self._leaders.rounds

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfbackend import errors, folders, storage
+from tfbackend.data.shards import ShardReader
 from tfbackend.mapreduce.package import Package
 from tfbackend.rounds import worker_cache
 from tfbackend.rounds.values import Leaves
@@ -16,6 +17,7 @@ from tfbackend.runs import directory, metrics_log, same_program, settings, warm_
 from tfbackend.runs.config import RunConfig
 from tfbackend.runs.directory import RunFolder
 from tfbackend.runs.experiment import data_changes, launches, origins
+from tfbackend.runs.held_out import clients as held_out_clients
 from tfbackend.runs.lease import Lease, hold
 from tfbackend.runs.reader import load_run
 from tfbackend.runs.settings import DataPeriod
@@ -32,6 +34,7 @@ _MADE_BY_A_LAUNCH = (
     launches.FOLDER,
 )
 _STORES = (directory.DATA, directory.EVALUATION)
+_SAMPLING_FLAGS = ("seed", "clients_per_round", "holdout")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,14 +108,17 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
         _delete(folder, _MADE_BY_A_LAUNCH)
         own_store = folder.file(directory.DATA)
         reader = data_changes.prepare(config.data, own_store, package, config, replace=True)
-        config.sampling.check(len(reader.store))
-        eval_store = _prepare_evaluation(lease, config)
+        sampling = config.sampling
+        sampling.check_store(reader.store)
+        if sampling.holdout is not None and config.initial_state is not None:
+            held_out_clients.warn_if_seen(reader.store, sampling.holdout, config.initial_state)
+        eval_store = _prepare_evaluation(lease, config, reader.store.path)
         package.save(folder.file(directory.PACKAGE))
         clients = first.clients and first.clients.copied_to(folder.file(directory.CLIENTS))
         folder.commit({"round": 0}, first.leaves, None, clients)
         started = settings.Settings(
-            config.sampling.seed,
-            config.sampling.clients_per_round,
+            sampling.seed,
+            sampling.clients_per_round,
             config.initial_state,
             settings.reading_options(config.data_options),
             reader.store.path,
@@ -127,6 +133,8 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
             hyperparameters=_hyperparameters(package, first.leaves),
             created=launches.now(),
             versions=launches.versions(),
+            holdout=sampling.holdout,
+            held_out=len(reader.store) - len(sampling.candidates(reader.store)),
         )
         started.write(folder)
     except BaseException:
@@ -162,7 +170,7 @@ def _resume(lease: Lease, config: RunConfig) -> OpenRun:
         # This release's graphs run. The stored ones stay, so that a kill cannot spoil them.
         package, path = config.package, storage.join(lease.scratch, directory.PACKAGE)
         package.save(path)
-    eval_store = _prepare_evaluation(lease, config)
+    eval_store = _prepare_evaluation(lease, config, clients.store.path)
     started.update(folder)  # An older release must not read the rounds that this one commits.
     return OpenRun(lease, package, path, started, clients.store.path, data, eval_store)
 
@@ -184,10 +192,9 @@ def _check_program(
 def _check_flags(folder: RunFolder, started: settings.Settings, config: RunConfig) -> None:
     reading = settings.reading_options(config.data_options)
     readings = [period.reading for period in data_changes.expected(folder, started)]
-    was: dict[str, Any] = {"seed": started.seed, "clients_per_round": started.clients_per_round}
+    was = {name: getattr(started, name) for name in _SAMPLING_FLAGS}
     was |= reading if reading in readings else readings[0]
-    sampling = config.sampling
-    now = {"seed": sampling.seed, "clients_per_round": sampling.clients_per_round, **reading}
+    now = {name: getattr(config.sampling, name) for name in _SAMPLING_FLAGS} | reading
     if config.initial_state is not None:
         was["initial_state"], now["initial_state"] = started.initial_state, config.initial_state
     for name, value in now.items():
@@ -199,16 +206,31 @@ def _check_flags(folder: RunFolder, started: settings.Settings, config: RunConfi
             raise _refusal(folder, difference + advice)
 
 
-def _prepare_evaluation(lease: Lease, config: RunConfig) -> str | None:
-    if config.eval_package is None:
+def _prepare_evaluation(lease: Lease, config: RunConfig, training_store: str) -> str | None:
+    """Saves the evaluation's package, and returns the path of the store that it reads."""
+    folder, package = lease.folder, config.eval_package
+    if package is None:
         return None
-    folder = lease.folder
-    out = folder.file(directory.EVALUATION, directory.DATA)
-    reader = data_changes.prepare(config.eval_data, out, config.eval_package, config, replace=True)
+    if config.eval_data is None:
+        reader = _open_held_out(training_store, package, config)
+    else:
+        out = folder.file(directory.EVALUATION, directory.DATA)
+        reader = data_changes.prepare(config.eval_data, out, package, config, replace=True)
     # The package holds the model once more, and each launch brings its own, so it is not kept.
     storage.delete(folder.file(directory.EVALUATION, directory.PACKAGE))
-    config.eval_package.save(storage.join(lease.scratch, directory.EVALUATION))
+    package.save(storage.join(lease.scratch, directory.EVALUATION))
     return reader.store.path
+
+
+def _open_held_out(store: str, evaluation: Package, config: RunConfig) -> ShardReader:
+    try:
+        return ShardReader(store, evaluation.client_type, config.data_options)
+    except errors.InputError as error:
+        raise errors.InputError(
+            f"--eval cannot read the held-out clients. {error}\n"
+            "A run stores only the columns that it trains on. If the evaluation needs others, "
+            "make a store with `tfbackend partition`, and give that as --data."
+        ) from None
 
 
 def _refusal(folder: RunFolder, difference: str) -> errors.InputError:

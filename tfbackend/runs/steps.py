@@ -88,6 +88,7 @@ class CommitRound(SaveStep):
     training: Round
     evaluation: Round | None
     accountant: PrivacyAccountant | None
+    evaluated_on: str | None
 
     def __call__(self, result: Result) -> Result | None:
         # The next round must start from the committed state, and another attempt at this step
@@ -95,7 +96,9 @@ class CommitRound(SaveStep):
         if self.folder.read_commit(self.training.number) is not None:
             return None
         self.training.check_fence()
-        self.folder.commit(self._record(result), result.state, result.output, _snapshot(result))
+        record = self._record(result)
+        evaluated_on = self.evaluated_on if "eval" in record else None
+        self.folder.commit(record, result.state, result.output, _snapshot(result), evaluated_on)
         return result
 
     def _record(self, result: Result) -> metrics_log.Record:

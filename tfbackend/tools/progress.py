@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import shlex
@@ -10,7 +11,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from tfbackend import storage
+from tfbackend import errors, storage
 from tfbackend.runs.experiment import training
 from tfbackend.tools import metrics, report, wording
 
@@ -101,6 +102,9 @@ def print_summary(run: Run, has_model: bool) -> None:
     folder = wording.harmless(run.path)
     print(f"{wording.count(len(records), 'round')} in {seconds}, saved in {folder}")
     rows = _summary_rows(records) if records else []
+    with contextlib.suppress(errors.InputError):  # Not every run has a held-out loss.
+        best = run.best()
+        rows.append(("best round", f"{best.number}, with {wording.printable(best.reason)}"))
     width = max((len(label) for label, _ in rows), default=0)
     for label, value in rows:
         print(f"  {label:<{width}}  {value}")

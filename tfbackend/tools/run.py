@@ -5,6 +5,7 @@ larger --rounds extends one that has finished.
 
 Example:
   tfbackend run program.py:process --data events.csv --client_column user --rounds 20 --out run
+  tfbackend run program.py:process --data store --holdout 0.2 --rounds 20 --out run
   tfbackend run package --data store --rounds 500 --clients_per_round 100 --seed 1 --out run \\
       --eval program.py:evaluation --eval_data held_out --eval_every 10
   tfbackend run program.py:process --set learning_rate=0.1 --data monday.csv tuesday.csv \\
@@ -37,6 +38,7 @@ _STOPS = (signal.SIGINT, signal.SIGTERM)
 # The flags that `run_rounds` takes as they are.
 _PASSED_ON = (
     "clients_per_round",
+    "holdout",
     "seed",
     "initial_state",
     "new_data",
@@ -92,12 +94,20 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
 
     evaluation = parser.add_argument_group("evaluation")
-    evaluation.add_argument("--eval", metavar="PROGRAM", help="evaluates the current model")
-    data_flags.add_source(evaluation, "--eval_data", "the held-out clients")
+    evaluation.add_argument(
+        "--holdout",
+        type=flags.fraction,
+        metavar="F",
+        help="keep this share of the clients out of training, and evaluate on them",
+    )
+    data_flags.add_source(evaluation, "--eval_data", "other clients to evaluate on")
+    evaluation.add_argument(
+        "--eval", metavar="PROGRAM", help="evaluates the model (default: a learning process's own)"
+    )
     _add_count(evaluation, "--eval_every", "evaluate every Nth round, and the last (default: 1)")
 
     keeping = parser.add_argument_group("checkpoints")
-    _add_count(keeping, "--keep_checkpoints", "keep only the newest N (default: all)")
+    _add_count(keeping, "--keep_checkpoints", "keep the newest N, and the best (default: all)")
     _add_count(keeping, "--keep_every", "keep every Nth, beside the newest")
     keeping.add_argument(
         "--take_over", action="store_true", help="take the run from a launch that still holds it"
@@ -138,8 +148,8 @@ def on_bad_flags(words: Sequence[str], error: errors.InputError) -> None:
 
 
 def _run_and_report(args: argparse.Namespace) -> Any:
-    if args.eval is None and args.eval_every is not None:
-        raise errors.InputError("--eval_every needs --eval and --eval_data.")
+    if args.eval_every is not None and args.holdout is None and args.eval_data is None:
+        raise errors.InputError("--eval_every needs clients to evaluate: --holdout or --eval_data.")
     args.eval_every = args.eval_every or 1
     try:
         run = _run(args)

@@ -22,7 +22,7 @@ Facts = Mapping[str, Any]
 def of(run: Run) -> dict[str, Any]:
     """What `run --json` and `describe RUN --json` have in common."""
     folder = directory.RunFolder(storage.absolute(run.path))
-    data_keys = ("first_round", "sources", "fingerprint", "population", "reading")
+    data_keys = ("first_round", "sources", "fingerprint", "population", "held_out", "reading")
     return {
         "kind": "run",
         "path": run.path,
@@ -84,6 +84,10 @@ def _choices(run: Facts) -> Iterator[tuple[str, str]]:
         clients = wording.count(data["population"], "client")
         sources = ", ".join(data["sources"])
         yield f"Data{since}", f"{sources} ({clients}, contents {data['fingerprint'][:8]})"
+        if share := started["holdout"]:
+            training = data["population"] - data["held_out"]
+            counts = f"{data['held_out']:,} held out, {training:,} in training"
+            yield f"Holdout{since}", f"{share:g} of the clients: {counts}"
         yield f"Data flags{since}", _flags(data["reading"])
     yield "Evaluation", last.get("evaluation") or ""
     yield "Evaluation data", ", ".join(last.get("eval_data", ()))

@@ -67,12 +67,13 @@ def find(
         fingerprint=store.fingerprint,
         population=len(store),
         cells=clients.cell_options,
+        held_out=len(store) - len(config.sampling.candidates(store)),
     )
     same = next(filter(given.has_data_of, known), None)
     try:
         if same is None and not config.new_data:
             raise _refusal(folder, last)
-        config.sampling.check(len(store))
+        config.sampling.check_store(store)
     except errors.InputError:
         if not existed:
             storage.delete(out)
