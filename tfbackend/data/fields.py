@@ -120,6 +120,39 @@ def match(
     return matched
 
 
+def match_again(
+    fields: Sequence[Field],
+    needed: Sequence[int],
+    schema: pa.Schema,
+    options: DataOptions,
+    table: str,
+) -> list[Field]:
+    """Chooses the columns of the `needed` fields, in a table that may lack those of the others.
+
+    A field keeps the columns that it has, unless `--columns` gives it others. That flag may list
+    all the fields, or only the needed ones.
+    """
+    held = schemas.user_columns(schema)
+    ids = options.client_column and names.find(options.client_column, held)
+    columns = [name for name in held if name != ids]
+    others = [c for n, field in enumerate(fields) if n not in needed for c in field.columns]
+    absent = [name for name in others if names.find(name, held) is None]
+    chooser = _Chooser([fields[number] for number in needed], columns, ids, table)
+    try:
+        stated = _Chooser(fields, columns + absent, ids, table).stated(options.columns)
+    except errors.InputError:
+        stated = {needed[n]: chosen for n, chosen in chooser.stated(options.columns).items()}
+    matched = []
+    for number in needed:
+        field = fields[number]
+        advice = f"Training read it into {field}; --columns {field.name}=COLUMN takes another."
+        wanted = stated.get(number) or field.columns or [chooser.by_name(field)]
+        chosen = tuple(names.require(name, held, table, advice) for name in wanted)
+        matched.append(dataclasses.replace(field, columns=chosen))
+        _check_shape(matched[-1], schema, batch_size=1)
+    return matched
+
+
 def _prefixed(_: types.StructType, children: containers.Fields) -> list[tuple[str, ...]]:
     """Puts each child's name, or else its position, before the paths of its leaves."""
     return [(name or str(n), *path) for n, (name, paths) in enumerate(children) for path in paths]

@@ -121,10 +121,10 @@ class ShardReader:
         rows = TracedRows(self.store.rows(chosen, self._columns), self._sources, self._options, ids)
         if self._takes is Takes.ONE_ROW:
             self._check_single_rows(chosen)
-            return [_column(field, *rows.tensors(field)) for field in self._fields]
+            return [field_column(field, *rows.tensors(field)) for field in self._fields]
         batch_size = self._options.batch_size
         if batch_size is None:
-            columns = [_column(field, *rows.tensors(field)) for field in self._fields]
+            columns = [field_column(field, *rows.tensors(field)) for field in self._fields]
             return [Sequences(splits_of(counts), tuple(columns))]
         offsets, batch_splits = _batches(counts, batch_size)
         columns = [_batched_column(field, rows, batch_splits) for field in self._fields]
@@ -169,10 +169,10 @@ def _batched_column(field: Field, rows: TracedRows, splits: np.ndarray) -> Colum
             f"{rows.place(int(splits[short]))} starts a last batch of {sizes[short]} rows, too few "
             f"for {field}. Declare the batch dimension as None."
         )
-    return _column(field, values, np.column_stack([sizes, first_shapes]))
+    return field_column(field, values, np.column_stack([sizes, first_shapes]))
 
 
-def _column(field: Field, values: np.ndarray, shapes: np.ndarray) -> Column:
+def field_column(field: Field, values: np.ndarray, shapes: np.ndarray) -> Column:
     """Wraps concatenated tensors as a column, in the layout of the field's type."""
     layout, (count, rank) = Layout.of(field.type), shapes.shape
     known = [size for size in field.type.shape or () if size is not None]

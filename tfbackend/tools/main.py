@@ -19,7 +19,17 @@ from typing import NoReturn
 from tfbackend import __version__, errors, native_logs
 from tfbackend.tools import flags, libraries, logs, status, stdout, user_frames, wording
 
-COMMANDS = ("package", "run", "partition", "describe", "verify", "export", "report", "serve")
+COMMANDS = (
+    "package",
+    "run",
+    "partition",
+    "describe",
+    "verify",
+    "predict",
+    "export",
+    "report",
+    "serve",
+)
 
 FAILED = 1
 BAD_INPUT = 2

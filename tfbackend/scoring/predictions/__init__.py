@@ -1,0 +1,1 @@
+"""Writes a table again, with a run's prediction beside each row."""

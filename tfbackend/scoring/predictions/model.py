@@ -1,0 +1,90 @@
+"""Calls a trained model on many rows, on every core, and finds the row on which it fails."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tfbackend import errors, storage
+from tfbackend.graphs.columns import Column, concatenate
+from tfbackend.language import leaves, types
+from tfbackend.mapreduce.package import Package
+from tfbackend.mapreduce.row_predictions import RowPredictor
+from tfbackend.rounds import npz
+from tfbackend.runtime import cores
+from tfbackend.scoring.predictions import outputs
+
+# One call's limits: in rows, and in the bytes of their predictions.
+_MAX_CALL_ROWS = 2048
+_MAX_CALL_BYTES = 4 << 20
+
+_PACKAGE, _WEIGHTS = "package", "weights.npz"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TrainedModel:
+    """A package's predictor, with the weights of one round. Threads may share it."""
+
+    package: Package
+    predictor: RowPredictor
+    weights: Sequence[np.ndarray]
+
+    def save(self, folder: str) -> None:
+        """Writes what a worker needs, which then does not have to reach the run."""
+        self.package.save(storage.join(folder, _PACKAGE))
+        storage.write_pieces(storage.join(folder, _WEIGHTS), npz.pieces(self.weights))
+
+    @classmethod
+    def load(cls, folder: str) -> TrainedModel:
+        package = Package.load(storage.join(folder, _PACKAGE))
+        weights = npz.loads(storage.read_bytes(storage.join(folder, _WEIGHTS)))
+        return cls(package, RowPredictor(package), weights)
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns of the predictions, which are named by their positions."""
+        return self._as_batch([Column.of(leaf, []) for leaf in self._output_types]).schema
+
+    def predict(
+        self, features: Sequence[Column], place: Callable[[int], str], threads: int
+    ) -> Iterator[pa.RecordBatch]:
+        """Yields the predictions for one or more rows, in order. `place` names a row that fails."""
+        count = len(features[0])
+
+        def call(start: int, stop: int) -> list[Column]:
+            try:
+                rows = [column.window(start, stop) for column in features]
+                return self.predictor(self.weights, rows)
+            except errors.RunError as error:
+                if stop - start == 1:
+                    cause = str(error) if str(error).isprintable() else repr(str(error))
+                    raise errors.RunError(
+                        f"{place(start)}: the model fails on this row. {cause}"
+                    ) from None
+            middle = (start + stop) // 2
+            return list(map(concatenate, zip(call(start, middle), call(middle, stop), strict=True)))
+
+        row_bytes = sum(column.values.nbytes for column in call(0, 1))
+        step = int(np.clip(_MAX_CALL_BYTES // (row_bytes + 1), 1, _MAX_CALL_ROWS))
+        windows = [(start, min(start + step, count)) for start in range(0, count, step)]
+        for first in range(0, len(windows), threads):
+            yield from map(self._as_batch, _on_threads(call, windows[first : first + threads]))
+
+    @property
+    def _output_types(self) -> list[types.TensorType]:
+        found = leaves.leaf_types(self.predictor.prediction_type)
+        return [leaf for leaf in found if isinstance(leaf, types.TensorType)]
+
+    def _as_batch(self, predictions: Sequence[Column]) -> pa.RecordBatch:
+        by_output = map(outputs.arrays, predictions, self._output_types)
+        arrays = [array for output in by_output for array in output]
+        return pa.record_batch(arrays, list(map(str, range(len(arrays)))))
+
+
+def _on_threads(
+    call: Callable[[int, int], list[Column]], windows: Sequence[tuple[int, int]]
+) -> list[list[Column]]:
+    return cores.on_threads(lambda number: call(*windows[number]), len(windows))

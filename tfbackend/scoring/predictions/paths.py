@@ -1,0 +1,65 @@
+"""Where predictions may be written, and the scratch folder beside them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pathlib
+import uuid
+from collections.abc import Iterator, Sequence
+
+from tfbackend import drafts, errors, storage
+from tfbackend.data import manifest, sorting
+from tfbackend.data.readers import parquet, tables
+from tfbackend.data.readers.read_context import TableFile
+
+
+def find_tables(
+    patterns: Sequence[storage.Path], out: str, training_sources: Sequence[str], notes: list[str]
+) -> list[TableFile]:
+    """The files to read, with large Parquet in parts. Refuses an `out` that is among the data."""
+    for store in filter(manifest.is_store, patterns):
+        raise errors.InputError(
+            f"{store} is a client store, whose rows are no longer in a table's order. Give the "
+            "tables themselves as --data."
+        )
+    files = tables.find(patterns, notes)
+    for path in [*(file.path for file in files), *training_sources]:
+        if _resolved(path) == _resolved(out):
+            raise errors.InputError(
+                f"--out would replace {path}, which is data. Choose another --out."
+            )
+    for pattern in patterns:
+        if _would_find(pattern, out):
+            raise errors.InputError(
+                f"--out lies among the tables of {pattern}, and would be read as one of them the "
+                "next time. Choose an --out elsewhere."
+            )
+    return [part for file in files for part in parquet.divide(file, sorting.PART_BYTES)]
+
+
+@contextlib.contextmanager
+def scratch_beside(out: str) -> Iterator[str]:
+    """A folder that workers can reach if they can write `out`. It is removed afterwards."""
+    if storage.is_local(out):
+        os.makedirs(os.path.dirname(out), exist_ok=True)
+        with drafts.folder_in(os.path.dirname(out)) as folder:
+            yield folder
+        return
+    folder = f"{out.rpartition('/')[0]}/{drafts.FOLDER_PREFIX}{uuid.uuid4().hex}"
+    try:
+        yield folder
+    finally:
+        storage.delete(folder)
+
+
+def _resolved(path: storage.Path) -> str:
+    return os.path.realpath(path) if storage.is_local(path) else storage.absolute(path)
+
+
+def _would_find(pattern: storage.Path, path: str) -> bool:
+    """Whether a folder or a glob takes in a file that is not there yet."""
+    wanted, target = pathlib.PurePath(_resolved(pattern)), pathlib.PurePath(_resolved(path))
+    if target.is_relative_to(wanted):
+        return not any(name.startswith((".", "_")) for name in target.relative_to(wanted).parts)
+    return len(target.parts) == len(wanted.parts) and target.match(str(wanted))
