@@ -68,12 +68,13 @@ def find(
         population=len(store),
         cells=clients.cell_options,
         table=clients.table_layout,
+        held_out=len(store) - len(config.sampling.candidates(store)),
     )
     same = next(filter(given.has_data_of, known), None)
     try:
         if same is None and not config.new_data:
             raise _refusal(folder, last)
-        config.sampling.check(len(store))
+        config.sampling.check_store(store)
     except errors.InputError:
         if not existed:
             storage.delete(out)
