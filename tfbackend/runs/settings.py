@@ -36,6 +36,7 @@ class DataPeriod:
         fingerprint: The hash of the store's contents.
         population: How many clients it has.
         cells: Its `ShardReader.cell_options`; None in a run that began as version 1.
+        table: Its `ShardReader.table_layout`, if that was recorded. No resume has to match it.
         held_out: How many of its clients `--holdout` keeps out of training.
     """
 
@@ -48,6 +49,7 @@ class DataPeriod:
     fingerprint: str
     population: int
     cells: dict[str, Any] | None
+    table: dict[str, Any] | None = None
     held_out: int = 0
 
     @property
@@ -74,6 +76,7 @@ class Settings:
         population: How many clients it has.
         data_sources: That data as it was given.
         data_cells: How its cells were read.
+        data_table: How its tables were laid out.
         new_data: Each change of data since, oldest first.
         initial_round: The round of `initial_state` that was taken.
         program: The program's name, or its package's path.
@@ -95,6 +98,7 @@ class Settings:
     population: int
     data_sources: Sequence[str] = ()
     data_cells: dict[str, Any] | None = None
+    data_table: dict[str, Any] | None = None
     new_data: Sequence[DataPeriod] = ()
     initial_round: int | None = None
     program: str | None = None
@@ -119,6 +123,7 @@ class Settings:
             fingerprint=self.data_fingerprint,
             population=self.population,
             cells=self.data_cells,
+            table=self.data_table,
             held_out=self.held_out,
         )
         return [first, *self.new_data]
