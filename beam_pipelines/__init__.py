@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tfbackend.data.options import DataOptions as DataOptions
     from tfbackend.runs.driver import run_rounds as run_rounds
     from tfbackend.runs.reader import load_run as load_run
+    from tfbackend.scoring.evaluation.driver import evaluate as evaluate
     from tfbackend.scoring.predictions.driver import predict as predict
 
 # Beam and TensorFlow take seconds to import, and reading a run needs neither.
@@ -21,6 +22,7 @@ namespaces.publish(
         "tfbackend.data.options": "DataOptions",
         "tfbackend.runs.driver": "run_rounds",
         "tfbackend.runs.reader": "load_run",
+        "tfbackend.scoring.evaluation.driver": "evaluate",
         "tfbackend.scoring.predictions.driver": "predict",
     },
 )

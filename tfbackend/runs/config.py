@@ -100,13 +100,13 @@ class RunConfig:
 
     @functools.cached_property
     def package(self) -> Package:
-        return _as_package(self.program)
+        return as_package(self.program)
 
     @functools.cached_property
     def eval_package(self) -> Package | None:
         """The program that evaluates: the one that was given, or else a learning process's own."""
         if self.evaluation is not None:
-            return _as_package(self.evaluation)
+            return as_package(self.evaluation)
         is_asked_for = self.eval_data is not None or self.eval_every != 1
         if self.eval_data is None and self.holdout is None:
             return None
@@ -144,7 +144,8 @@ def _sources(data: Any, origin: Origin) -> list[str]:
     return [storage.absolute(path) for path in arguments.paths_in(data)] or [str(origin)]
 
 
-def _as_package(program: Any) -> Package:
+def as_package(program: Any) -> Package:
+    """A package, loaded from its path or compiled from a program."""
     if isinstance(program, Package):
         return program
     if isinstance(program, str | os.PathLike):

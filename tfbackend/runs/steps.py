@@ -16,8 +16,7 @@ from tfbackend.rounds.round import Round
 from tfbackend.rounds.steps import SaveStep, ServerStep
 from tfbackend.runs import directory, metrics_log, weights
 from tfbackend.runs.accountant import PrivacyAccountant
-from tfbackend.runs.spread import files as spread_files
-from tfbackend.runs.spread import sample
+from tfbackend.runs.spread import files as spread_files, sample
 
 _NO_ONE = Snapshot(folder="")
 
@@ -61,8 +60,7 @@ class BeginEvaluation(ServerStep):
         server = self.evaluation.begin(weights.state_for(target, source, trained.state), _NO_ONE)
         state, output = map(self.training.wrap, (trained.state, trained.output))
         pending = PendingResult(state, output, trained.context, trained.seconds)
-        # A client that is in both sets of data must not draw the same numbers twice.
-        key = hashlib.shake_256(b"evaluation" + server.context.key).digest(len(server.context.key))
+        key = evaluation_key(server.context.key)
         context = dataclasses.replace(server.context, key=key, trained=pending)
         if context.client_state is not None:
             # Clients are evaluated with their trained state, which the evaluation cannot change.
@@ -138,6 +136,11 @@ class EndJob(ServerStep):
 
     def __call__(self, result: Result | None) -> None:
         return None
+
+
+def evaluation_key(key: bytes) -> bytes:
+    """A client that is in both sets of data must not draw the same numbers twice."""
+    return hashlib.shake_256(b"evaluation" + key).digest(len(key))
 
 
 def _snapshot(result: Result) -> Snapshot | None:

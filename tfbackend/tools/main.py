@@ -25,6 +25,7 @@ COMMANDS = (
     "partition",
     "describe",
     "verify",
+    "evaluate",
     "predict",
     "export",
     "report",

@@ -58,7 +58,11 @@ class Loader:
         self._settings = settings
         named = [(text, True) for text in programs] + [(text, False) for text in data]
         origins.check_known(settings, itertools.starmap(_recipe, named))
-        if settings and not (main := _recipe(programs[0], is_program=True)).is_function:
+        if (
+            settings
+            and programs
+            and not (main := _recipe(programs[0], is_program=True)).is_function
+        ):
             _LOGGER.warning(
                 "%s is built already, so --set changes only the other functions.", main.name
             )

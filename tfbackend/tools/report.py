@@ -51,12 +51,13 @@ def execute(args: argparse.Namespace) -> int:
 def write_report(run: Run, package: Mapping[str, Any], out: str | None = None) -> str:
     """Writes the page for a run and the facts of its package, and returns the page's path."""
     from tfbackend.tools import run_facts
-    from tfbackend.tools.report_page import page, stages
+    from tfbackend.tools.report_page import page, spread, stages
 
     facts = run_facts.of(run)
     about = run_facts.progress(facts) | run_facts.choices(facts)
     changes = [data["first_round"] for data in facts["data"][1:]]
-    text = page.render(run.path, run.records, stages.diagram(package), about, changes)
+    diagram, across_clients = stages.diagram(package), spread.sections(run)
+    text = page.render(run.path, run.records, diagram, about, changes, across_clients)
     return _write(out or storage.join(run.path, FILE), text)
 
 

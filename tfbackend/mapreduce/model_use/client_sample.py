@@ -23,14 +23,18 @@ MAX_CLIENTS = 5_000
 
 def is_in(output_type: types.Type) -> bool:
     """Whether an output is that of a `Package.evaluation`, which ends in a sample."""
-    is_struct = isinstance(output_type, types.StructType)
-    names = structure.name_list(output_type) if is_struct else []
+    names = structure.name_list(output_type) if isinstance(output_type, types.StructType) else []
     return "client_work" in names and names[-1] == FIELD
+
+
+def is_real(leaf: Any) -> bool:
+    """Whether a tensor of that type holds integers or floats."""
+    return leaf.dtype.kind in "iufV"  # NumPy files bfloat16 under "V".
 
 
 def is_scalar_number(leaf: Any) -> bool:
     """Whether a metric of that type is sampled."""
-    return leaf.shape == () and leaf.dtype.kind in "iufV"  # NumPy files bfloat16 under "V".
+    return leaf.shape == () and is_real(leaf)
 
 
 def aggregate(metrics: Any, num_examples: Any) -> Any:
@@ -53,7 +57,7 @@ def aggregate(metrics: Any, num_examples: Any) -> Any:
 
     @tensorflow_computation
     def empty() -> Any:
-        shapes = [], [MAX_CLIENTS], [MAX_CLIENTS, len(scalars)]
+        shapes = (), (MAX_CLIENTS,), (MAX_CLIENTS, len(scalars))
         return tuple(tf.zeros(shape, tf.int64) for shape in shapes)
 
     sample_type = empty.type_signature.result

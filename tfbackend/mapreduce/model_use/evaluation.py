@@ -6,6 +6,7 @@ so that it holds no copy of the model.
 
 from __future__ import annotations
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend import errors
-from tfbackend.graphs import specs
+from tfbackend.graphs import sizes, specs
 from tfbackend.language import leaves, types
 from tfbackend.language.computation import ConcreteComputation
 from tfbackend.language.placements import CLIENTS, SERVER
@@ -27,9 +28,14 @@ from tfbackend.tracing.tensorflow import tensorflow_computation
 
 _Package = TypeVar("_Package")
 
-_WAYS_ON = (
-    "Name a program that evaluates the model with --eval, as in `tfbackend evaluate RUN --data "
-    "TABLE --eval PROGRAM`. `build_fed_eval` makes one."
+MAX_COLUMNS = 1_000  # For one metric, in a table by client.
+_WAY_ON = (
+    "Name a program that evaluates the model with --eval, in `tfbackend evaluate` or `tfbackend "
+    "run`. `build_fed_eval` makes one."
+)
+_WAY_ON_FROM_0_1_0 = (
+    "For a run, add --eval with the PROGRAM that it trained, or any that evaluates its model, to "
+    "`tfbackend evaluate`. For a package, package the PROGRAM again."
 )
 
 
@@ -103,15 +109,35 @@ def with_sample(stored: StoredEvaluation) -> IterativeProcess:
 
 
 def by_client(stored: StoredEvaluation) -> IterativeProcess:
-    """Its output is the metrics. Each client's state ends in its own, and its count of examples."""
+    """Its output is the metrics, and it leaves `figures` as the last part of each client's state.
+
+    Those are the client's number of examples, and then each of its metrics that `fits_a_row`.
+    """
+    leaf_types = leaves.leaf_types(stored.metrics_type)
+
+    @tensorflow_computation(stored.metrics_type, np.float32)
+    def figures(metrics: Any, num_examples: tf.Tensor) -> Any:
+        pairs = zip(leaves.flatten_value(metrics, stored.metrics_type), leaf_types, strict=True)
+        return num_examples, *(value for value, leaf in pairs if fits_a_row(leaf))
 
     def one_round(state: Any, client_data: Any) -> Any:
-        totals, num_examples = stored.work(state, client_data)
+        totals, count = stored.work(state, client_data)
         new_state = OrderedDict((name, state[name]) for name, _ in state.type_signature.items())
-        new_state["figures"] = operators.federated_zip((stored.finalize(totals), num_examples))
+        new_state["figures"] = operators.federated_map(figures, (stored.finalize(totals), count))
         return new_state, stored.finalize(operators.federated_sum(totals))
 
-    return stored.process(one_round, figures=types.to_type((stored.metrics_type, np.float32)))
+    return stored.process(one_round, figures=figures.type_signature.result)
+
+
+def fits_a_row(leaf: Any) -> bool:
+    """Whether a metric of that type is few enough real numbers to give each a column."""
+    is_real = client_sample.is_real(leaf) or leaf.dtype == bool
+    return is_real and sizes.of_type(leaf).is_exact and math.prod(leaf.shape) <= MAX_COLUMNS
+
+
+def is_stored(contents: Contents) -> bool:
+    """Whether a package has the graphs of an evaluation."""
+    return "evaluate" in contents.graphs
 
 
 def compiled(
@@ -120,16 +146,18 @@ def compiled(
     build: Callable[[StoredEvaluation], IterativeProcess],
 ) -> _Package:
     """The package of `with_sample` or `by_client`. Raises `InputError` if there can be none."""
-    if "evaluate" not in contents.graphs:
-        raise _refusal(contents.no_evaluation or "it was packaged by release 0.1.0")
+    if contents.no_evaluation:
+        raise _refusal(contents.no_evaluation, _WAY_ON)
+    if not is_stored(contents):
+        raise _refusal("it was packaged by release 0.1.0", _WAY_ON_FROM_0_1_0)
     try:
         return from_process(build(StoredEvaluation(contents)), contents.grappler_config)
     except (TypeError, ValueError) as error:
-        raise _refusal(f"compiling it failed: {str(error).rstrip('.')}") from error
+        raise _refusal(f"compiling it failed: {str(error).rstrip('.')}", _WAY_ON) from error
 
 
-def _refusal(reason: str) -> errors.InputError:
-    return errors.InputError(f"The program holds no evaluation: {reason}.\n{_WAYS_ON}")
+def _refusal(reason: str, way_on: str) -> errors.InputError:
+    return errors.InputError(f"The program holds no evaluation: {reason}.\n{way_on}")
 
 
 def _zeros(value_type: types.Type) -> Any:

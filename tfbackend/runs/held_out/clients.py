@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import sys
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,6 +15,7 @@ from tfbackend import errors
 from tfbackend.data import manifest
 from tfbackend.data.store import ClientStore
 from tfbackend.rounds import holdout
+from tfbackend.rounds.cohorts import Sampling
 from tfbackend.runs.directory import RunFolder
 from tfbackend.runs.settings import DataPeriod, Settings
 
@@ -21,7 +24,7 @@ _LOGGER = logging.getLogger(__name__)
 
 def ids(folder: RunFolder, data: DataPeriod, share: float) -> list[str]:
     """The ids that a share holds out of one of a run's sets of data, in order."""
-    store = _store(folder, data)
+    store = store_of(folder, data)
     if store is None:
         raise errors.InputError(
             f"The store {data.store} no longer holds the data of {folder.path}, so its clients "
@@ -48,6 +51,19 @@ def warn_if_seen(store: ClientStore, share: float, initial_state: str) -> None:
             return
 
 
+def trained_on(run: str, number: int, client_ids: pa.Array) -> np.ndarray | None:
+    """For each id, whether a round's model could have trained on it; None if a store is gone."""
+    found = np.zeros(len(client_ids), bool)
+    for folder, settings in _lineage(run):
+        for data in (each for each in settings.data_history if each.first_round <= number):
+            if (store := store_of(folder, data)) is None:
+                return None
+            trained = store.id_array(Sampling(holdout=settings.holdout).candidates(store))
+            found |= pc.is_in(client_ids, trained).to_numpy(zero_copy_only=False)
+        number = sys.maxsize if settings.initial_round is None else settings.initial_round
+    return found
+
+
 def _lineage(path: str | None) -> Iterator[tuple[RunFolder, Settings]]:
     """A run, the one that it started from, and so on, for as long as they are still there."""
     seen = set()
@@ -60,11 +76,11 @@ def _lineage(path: str | None) -> Iterator[tuple[RunFolder, Settings]]:
 
 
 def _may_have(folder: RunFolder, data: DataPeriod, client_ids: pa.Array) -> bool:
-    store = _store(folder, data)
+    store = store_of(folder, data)
     return store is None or pc.is_in(client_ids, store.id_array()).true_count > 0
 
 
-def _store(folder: RunFolder, data: DataPeriod) -> ClientStore | None:
+def store_of(folder: RunFolder, data: DataPeriod) -> ClientStore | None:
     """The store with that data, if it is still there. The run's own copy moves with the run."""
     for path in (folder.file(data.folder), data.store):
         if manifest.is_store(path) and manifest.Manifest.read(path).fingerprint == data.fingerprint:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,14 +40,14 @@ def metric_names(metrics_type: types.Type) -> list[str]:
 
 
 def summarise(
-    figures: Mapping[str, np.ndarray], clients: int, ids: Sequence[str] | None = None
+    figures: Mapping[str, np.ndarray], clients: int, id_of: Callable[[int], str] | None = None
 ) -> Spread:
     """The spread, as JSON values. docs/evaluation.md lists its keys.
 
     Args:
         figures: By metric, the value of each client that has examples, or of a sample of them.
         clients: How many clients have examples.
-        ids: The clients' ids, where they are known.
+        id_of: Gives the id of the client at a position, where ids are known.
     """
     size = min(map(len, figures.values()), default=0)
     loss = _loss_among(list(figures))
@@ -56,7 +56,7 @@ def summarise(
             "clients": clients,
             "sampled": size,
             "metrics": {name: _distribution(values) for name, values in figures.items() if size},
-            "worst_tenth": _worst_tenth(figures, loss, clients, ids) if loss and size else None,
+            "worst_tenth": _worst_tenth(figures, loss, clients, id_of) if loss and size else None,
         }
 
 
@@ -78,16 +78,16 @@ def _distribution(values: np.ndarray) -> dict[str, Any]:
 
 
 def _worst_tenth(
-    figures: Mapping[str, np.ndarray], loss: str, clients: int, ids: Sequence[str] | None
+    figures: Mapping[str, np.ndarray], loss: str, clients: int, id_of: Callable[[int], str] | None
 ) -> dict[str, Any]:
     losses = figures[loss].astype(np.float64)
     # No loss is worse than NaN. The sort is stable, so ties are in the clients' order.
     worst = np.lexsort((-losses, ~np.isnan(losses)))[: math.ceil(len(losses) / 10)]
     means = {name: _mean(_without_nan(values[worst])) for name, values in figures.items()}
     named = [
-        {"client": ids[n], "metrics": {name: _plain(each[n]) for name, each in figures.items()}}
+        {"client": id_of(n), "metrics": {name: _plain(each[n]) for name, each in figures.items()}}
         for n in worst[:_MAX_NAMED].tolist()
-        if ids is not None
+        if id_of is not None
     ]
     return {
         "by": loss,

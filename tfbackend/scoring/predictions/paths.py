@@ -24,18 +24,25 @@ def find_tables(
             "tables themselves as --data."
         )
     files = tables.find(patterns, notes)
-    for path in [*(file.path for file in files), *training_sources]:
+    check_apart(out, patterns, [*(file.path for file in files), *training_sources])
+    return [part for file in files for part in parquet.divide(file, sorting.PART_BYTES)]
+
+
+def check_apart(
+    out: storage.Path, patterns: Sequence[storage.Path], files: Sequence[str], flag: str = "--out"
+) -> None:
+    """Refuses an `out` that is one of the files, or that one of the patterns would find."""
+    for path in files:
         if _resolved(path) == _resolved(out):
             raise errors.InputError(
-                f"--out would replace {path}, which is data. Choose another --out."
+                f"{flag} would replace {path}, which is data. Choose another {flag}."
             )
     for pattern in patterns:
-        if _would_find(pattern, out):
+        if _would_find(pattern, os.fspath(out)):
             raise errors.InputError(
-                f"--out lies among the tables of {pattern}, and would be read as one of them the "
-                "next time. Choose an --out elsewhere."
+                f"{flag} lies among the tables of {pattern}, and would be read as one of them the "
+                f"next time. Put {flag} elsewhere."
             )
-    return [part for file in files for part in parquet.divide(file, sorting.PART_BYTES)]
 
 
 @contextlib.contextmanager

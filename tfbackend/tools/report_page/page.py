@@ -27,13 +27,14 @@ def render(
     diagram: Html,
     about: Mapping[str, str] | None = None,
     data_changes: Sequence[int] = (),
+    across_clients: Sequence[Html] = (),
 ) -> str:
     """The whole page. `about` has the run's labelled facts, and `data_changes` are rounds."""
     facts = section("The run", markup.facts(about or {}))
     stages = section("Stages of a round", diagram)
     if not records:
         note = tag("p.note", "No round has been committed yet.")
-        return markup.document("tfbackend run", title, note, facts, stages)
+        return markup.document("tfbackend run", title, note, *across_clients, facts, stages)
 
     plotter = plots.Plotter()
     chart = functools.partial(charts.by_round, plotter, marks=data_changes)
@@ -50,6 +51,7 @@ def render(
         _metrics_section("Metrics", chart, own, arrays, notes)
         if own or arrays or not books
         else "",
+        *across_clients,
         facts,
         _privacy_section(chart, records),
         _clients_section(chart, records, rejected[0].training if rejected else {}),
