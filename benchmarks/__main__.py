@@ -19,8 +19,8 @@ def help_seconds():
 def main():
     print(f"tfbackend run --help: {statistics.median(help_seconds() for _ in range(5)):.2f} s")
     statuses = []
-    others = (["long_chain"], ["start_up"], ["runs"], ["client_state"], ["memory"], ["data"])
-    for name, *arguments in (["rounds", *sys.argv[1:]], *others):
+    others = ("long_chain", "start_up", "runs", "client_state", "memory", "data", "predict")
+    for name, *arguments in (["rounds", *sys.argv[1:]], *([name] for name in others)):
         print(f"\n== {name}", flush=True)
         statuses.append(subprocess.call([sys.executable, "-m", f"benchmarks.{name}", *arguments]))
     return int(any(statuses))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from beam_pipelines import DataOptions, partition, run_rounds
+from beam_pipelines import DataOptions, partition, predict, run_rounds
 from tests.rounds import programs
 from tests.rounds.programs import INLINE, package
 from tests.runs import stateful
@@ -88,3 +88,15 @@ def test_partition(tmp_path, runner_options, runner):
     ]
     assert (len(stores[1]), stores[1].num_rows) == (7, 150)
     assert stores[1].fingerprint == stores[0].fingerprint
+
+
+@pytest.mark.parametrize("runner", ["processes", "prism", "flink"])
+def test_predict(launch, tmp_path, runner_options, runner):
+    run = launch("inline", programs.fed_adam, programs.examples(3), rounds=1)
+    x = np.random.default_rng(0).integers(-99, 99, (40_000, 2))
+    np.savetxt(tmp_path / "new.csv", x, "%d", ",", header="a,b", comments="")
+    out, options = tmp_path / "out.csv", runner_options[runner]
+    predict(run, tmp_path / "new.csv", out, columns="a+b", pipeline_options=options)
+    kernel, bias = run.state().global_model_weights.trainable
+    expected = np.column_stack([x, x @ kernel + bias])
+    np.testing.assert_allclose(np.loadtxt(out, delimiter=",", skiprows=1), expected, atol=1e-4)
