@@ -2,7 +2,7 @@
 
     tfbackend run examples/movielens.py:process --data ml-100k/u.data \\
         --column_names user,item,rating,time --client_column user \\
-        --holdout 0.2 --rounds 40 --seed 1 --out movielens-run
+        --holdout 0.2 --rounds 30 --seed 1 --out movielens-run
     python examples/movielens.py movielens-run ml-100k/u.data
 
 A prediction adds what the server has learnt of the film to how generous the user has been so far.
@@ -56,8 +56,8 @@ def process() -> Any:
     """The training process. Adam at the server lets films that few users rate catch up."""
     fed_avg = tff.learning.algorithms.build_weighted_fed_avg(
         model_fn,
-        client_optimizer_fn=tff.learning.optimizers.build_sgdm(0.02),
-        server_optimizer_fn=tff.learning.optimizers.build_adam(0.03, beta_1=0.5, epsilon=1e-5),
+        client_optimizer_fn=tff.learning.optimizers.build_sgdm(0.1),
+        server_optimizer_fn=tff.learning.optimizers.build_adam(0.05, beta_1=0.5, epsilon=1e-5),
     )
     return tff.simulation.compose_dataset_computation_with_learning_process(make_batches, fed_avg)
 

@@ -225,7 +225,7 @@ def test_a_large_output_is_a_file_in_the_run(tmp_path):
         ({"clients_per_round": 0}, "clients_per_round must be a whole number of 1 or more"),
         ({"max_failed_fraction": 2}, "from 0 to 1"),
         ({"delta": 0.0}, "--delta must lie between 0 and 1"),
-        ({"eval_data": {"a": [1]}}, "go together"),
+        ({"eval_data": {"a": [1]}}, "holds no evaluation"),
         ({"xla": "off"}, "xla is True, False or None"),
         ({"settings": ["rate=1"]}, "settings maps names to values"),
         ({"initial_state": "nowhere"}, "holds no run"),

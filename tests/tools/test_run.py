@@ -182,8 +182,8 @@ def test_a_failed_round_exits_with_1_and_no_traceback(totals, capfd):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--eval_every 2", "--eval_every needs --eval"),
-        ("--eval package", "go together"),
+        ("--eval_every 2", "--eval_every needs clients"),
+        ("--eval package", "add --holdout or --eval_data"),
         ("--disable_meta_optimizer", "already optimised"),
         ("--clients_per_round 3", "the data has 2 clients"),
         ("--runner=DataflowRunner", "--project=PROJECT"),

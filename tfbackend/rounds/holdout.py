@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import weakref
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,14 @@ from tfbackend.data.store import ClientStore
 
 _IDS_AT_ONCE = 65_536
 
-_hashed: weakref.WeakKeyDictionary[ClientStore, np.ndarray] = weakref.WeakKeyDictionary()
+
+class _Split(NamedTuple):
+    held_out: np.ndarray
+    training: np.ndarray
+
+
+# By store and then share, so that a round's cost does not follow the population.
+_splits: weakref.WeakKeyDictionary[ClientStore, dict[float, _Split]] = weakref.WeakKeyDictionary()
 
 
 def is_held_out(client_ids: Iterable[str], share: float) -> np.ndarray:
@@ -23,12 +31,12 @@ def is_held_out(client_ids: Iterable[str], share: float) -> np.ndarray:
 
 def held_out_positions(store: ClientStore, share: float) -> np.ndarray:
     """The indices of a store's held-out clients, in increasing order."""
-    return np.flatnonzero(_hashes_of(store) < share)
+    return _split(store, share).held_out
 
 
 def training_positions(store: ClientStore, share: float) -> np.ndarray:
     """The indices of its other clients, in increasing order."""
-    return np.flatnonzero(_hashes_of(store) >= share)
+    return _split(store, share).training
 
 
 def check(store: ClientStore, share: float) -> None:
@@ -41,22 +49,28 @@ def check(store: ClientStore, share: float) -> None:
             "--holdout keeps whole clients out of training, and the data has only one. "
             "Check --client_column, or give held-out rows as --eval_data instead."
         )
-    lowest, highest = _hashes_of(store).min(), _hashes_of(store).max()
+    hashes = _hashes_of(store)
+    lowest, highest = np.floor(1000 * np.array([hashes.min(), hashes.max()]))
     outcome = "all" if count else "none"
     raise errors.InputError(
         f"--holdout {share:g} holds out {outcome} of the {population:,} clients, since a hash of "
-        "each id decides. For these clients, give a share from "
-        f"{np.floor(lowest * 1000 + 1) / 1000:g} to {np.floor(highest * 1000) / 1000:g}, "
-        "or give held-out clients as --eval_data instead."
+        f"each id decides. For these clients, give a share from {(lowest + 1) / 1000:g} to "
+        f"{highest / 1000:g}, or give held-out clients as --eval_data instead."
     )
 
 
+def _split(store: ClientStore, share: float) -> _Split:
+    known = _splits.setdefault(store, {})
+    if share not in known:
+        is_held = _hashes_of(store) < share
+        known[share] = _Split(np.flatnonzero(is_held), np.flatnonzero(~is_held))
+    return known[share]
+
+
 def _hashes_of(store: ClientStore) -> np.ndarray:
-    if store not in _hashed:
-        everyone, starts = range(len(store)), range(0, len(store), _IDS_AT_ONCE)
-        parts = [_hashes(store.client_ids(everyone[n : n + _IDS_AT_ONCE])) for n in starts]
-        _hashed[store] = np.concatenate(parts)
-    return _hashed[store]
+    everyone, starts = range(len(store)), range(0, len(store), _IDS_AT_ONCE)
+    parts = (store.client_ids(everyone[start : start + _IDS_AT_ONCE]) for start in starts)
+    return np.concatenate([_hashes(client_ids) for client_ids in parts])
 
 
 def _hashes(client_ids: Iterable[str]) -> np.ndarray:

@@ -78,7 +78,7 @@ def find(commits: Sequence[Commit], metric: str | None, kept: Collection[int]) -
         metric: A name, after `min:` or `max:` if it does not settle which is best. None is loss.
         kept: The rounds that have a checkpoint. It is an error if the best is not among them.
     """
-    evaluated = [commit for commit in commits if "eval" in commit.record]
+    evaluated = list(filter(_is_evaluated, commits))
     if not evaluated:
         raise errors.InputError(
             "No round of this run was evaluated, so none is the best. Train with --holdout 0.2 or "
@@ -112,6 +112,11 @@ def find(commits: Sequence[Commit], metric: str | None, kept: Collection[int]) -
     return best
 
 
+def _is_evaluated(commit: Commit) -> bool:
+    """A round whose marker is lost names neither its checkpoint nor what it was evaluated on."""
+    return "eval" in commit.record and commit.checkpoint is not None
+
+
 def _goal(metric: str, paths: Sequence[scores.Path]) -> tuple[scores.Path, Direction]:
     prefix, _, name = metric.partition(":")
     if name and prefix in [direction.value for direction in Direction]:
@@ -141,7 +146,7 @@ class Leaders:
 
     def add(self, commit: Commit) -> None:
         """Takes the next round into account."""
-        if "eval" not in commit.record:
+        if not _is_evaluated(commit):
             return
         leaders = self._by_evaluation.pop(commit.evaluated_on, {})
         self._by_evaluation[commit.evaluated_on] = leaders  # The most recent comes last.
