@@ -20,7 +20,7 @@ from tfbackend.language import blocks
 from tfbackend.learning.data_path import DataPath
 from tfbackend.learning.metrics import aggregators
 from tfbackend.learning.models.client_loop import ClientLoop
-from tfbackend.mapreduce.local_graphs import located, one_graph
+from tfbackend.mapreduce.local_graphs import one_graph
 from tfbackend.mapreduce.signature import RoundSignature
 from tfbackend.tracing.tensorflow import tensorflow_computation
 
@@ -44,12 +44,8 @@ def trace(program: Any, signature: RoundSignature) -> tuple[_Graphs, str]:
     except Exception as error:
         cause = " ".join(str(error).split())[:_MAX_REASON_LENGTH].rstrip(".")
         return graphs, f"evaluating its model raised {type(error).__name__}: {cause}"
-    for graph in evaluating.values():
-        if inspection.python_operations(graph):
-            return (
-                graphs,
-                f"in inference mode, {located('its model', graph.source_line)} calls Python",
-            )
+    if any(map(inspection.python_operations, evaluating.values())):
+        return graphs, "in inference mode its model calls Python, as `tf.py_function` does"
     return graphs | evaluating, ""
 
 
