@@ -53,7 +53,7 @@ def test_clients_that_get_no_rows_are_reported(load, caplog):
         ({"split": "dirichlet", "num_clients": 3}, "--label_column"),
         (BY_LABEL | {"alpha": 0}, "--alpha"),
         ({"encoding": "rot13"}, "--encoding"),
-        ({"delimiter": "::"}, "--delimiter"),
+        ({"delimiter": ":\n"}, "--delimiter"),
         ({"batch_size": 0}, "--batch_size"),
     ],
 )

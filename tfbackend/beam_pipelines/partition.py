@@ -24,6 +24,8 @@ from tfbackend.language import types
 _LOGGER = logging.getLogger(__name__)
 
 _SORTING = "Partitioning the data by client"
+# Stores of format version 1 were made without these, and must still be known by their signature.
+_HASHED_IF_GIVEN = ("column_names", "missing", "client_from_file", "sheet")
 
 
 class OtherData(errors.InputError):
@@ -105,9 +107,10 @@ def prepare_store(
         data = data()
     paths = _as_paths(data, client_type)
     is_store = paths is not None and len(paths) == 1 and manifest.is_store(paths[0])
-    if options.split is not None and (is_store or paths is None):
+    if (options.split is not None or options.client_from_file) and (is_store or paths is None):
         # No error, since a run's evaluation data is read with the same options.
-        _LOGGER.warning("--split is for tables. Data that has its clients already keeps them.")
+        flag = "--client_from_file" if options.client_from_file else "--split"
+        _LOGGER.warning("%s is for tables. Data that has its clients already keeps them.", flag)
     if paths is not None and is_store:
         reader = ShardReader(paths[0], client_type, options)
         _check_suits_store(options, reader.store.manifest)
@@ -145,7 +148,8 @@ class _Tables:
         """Hashes the files' paths, sizes and times and the options, without reading any file."""
         stamps = [(file.path, file.size, storage.modified(file.path)) for file in self.files]
         wanted = column_types and [column_types.keep_unused, *map(str, column_types.fields)]
-        return hashlib.sha256(json.dumps([stamps, options.to_json(), wanted]).encode()).hexdigest()
+        given = {k: v for k, v in options.to_json().items() if v or k not in _HASHED_IF_GIVEN}
+        return hashlib.sha256(json.dumps([stamps, given, wanted]).encode()).hexdigest()
 
 
 def _as_paths(data: Any, client_type: types.Type) -> list[storage.Path] | None:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfbackend import errors
-from tfbackend.data import fields, names, numerals, schemas
+from tfbackend.data import fields, file_clients, gaps, names, numerals, schemas
 from tfbackend.data.fields import Field
 from tfbackend.data.manifest import Source
 from tfbackend.data.options import DataOptions
@@ -43,7 +43,8 @@ class ColumnTypes:
 
     def apply(self, rows: TracedRows, client_column: str | None, table: str) -> pa.RecordBatch:
         """Converts the rows to the fields' types. A cell that does not fit is an error."""
-        matched = fields.match(self.fields, rows.batch.schema, client_column, rows.options, table)
+        schema, sources = rows.batch.schema, rows.sources.values()
+        matched = fields.match(self.fields, schema, client_column, rows.options, table, sources)
         return rows.typed(matched, self.keep_unused)
 
 
@@ -72,6 +73,12 @@ def assigned_rows(
             )
             rows = dataclasses.replace(rows, batch=batch)
             yield batch if column_types is None else column_types.apply(rows, column, file.name)
+        source = stats.sources.get(file.number)
+        if column_types is None and source and source.doubtful_header:
+            context.note(
+                f"took {names.listed(source.doubtful_header)} for the header, though it could be "
+                f"data. {names.header_advice()}"
+            )
         for name, count in (+dropped).items():
             context.note(f"left out {count} row{'s' * (count > 1)} with an empty {name!r}.")
 
@@ -101,9 +108,7 @@ def _without_empties(
     columns = schemas.user_columns(rows.schema)
     for wanted in context.options.drop_empty:
         name = names.require(wanted, columns, context.file.name, "--drop_empty names it.")
-        filled = rows[name].is_valid()
-        if rows[name].type == schemas.TEXT:
-            filled = pc.not_equal(pc.utf8_trim_whitespace(rows[name]), "").fill_null(False)
+        filled = gaps.is_filled(rows[name], context.options.missing)
         dropped[name] += filled.false_count
         rows = rows.filter(filled)
     return rows
@@ -117,17 +122,29 @@ def _client_ids(
     trim = chunk.typed_by_hand and not options.verbatim
     if options.split == "iid":
         return None, splitter.iid(rows.batch.num_rows)
+    if options.client_from_file:
+        if chunk.client_column is not None:
+            context.note("it names its own clients, which --client_from_file makes into one.")
+        client = pa.scalar(file_clients.client_of(context.file, options), schemas.TEXT)
+        return None, pa.repeat(client, rows.batch.num_rows)
+    no_header = ""
+    if chunk.source.doubtful_header:
+        no_header = " If the file has no header, name its columns with --column_names a,b,c."
     if options.label_column is not None:
-        column = names.require(options.label_column, columns, context.file.name)
+        advice = f"--label_column names it.{no_header}"
+        column = names.require(options.label_column, columns, context.file.name, advice)
         return None, splitter.dirichlet(_keys(rows, column, trim, "label"))
     wanted = options.client_column or chunk.client_column
     if wanted is None:
         raise errors.InputError(
             f"Say which column of {context.file.name} holds the client ids, with --client_column. "
-            f"Its columns are: {names.listed(columns)}. If it has no clients, make some with "
-            "--split iid --num_clients N."
+            f"Its columns are: {names.listed(columns)}. If each file is one client, give "
+            "--client_from_file. If it has no clients, make some with --split iid "
+            f"--num_clients N.{no_header}"
         )
-    column = names.require(wanted, columns, context.file.name, "--client_column names it.")
+    column = names.require(
+        wanted, columns, context.file.name, f"--client_column names it.{no_header}"
+    )
     return column, _keys(rows, column, trim, "client id")
 
 
@@ -139,7 +156,8 @@ def _keys(rows: TracedRows, column: str, trim: bool, role: str) -> pa.Array:
             single = pc.equal(pc.list_value_length(keys), 1)
             numerals.refuse(pc.invert(single), keys, f"is not one {role}.")
             keys = pc.list_element(keys, 0)
-        keys = _as_text(keys, role)
+        rows.check_formulas(keys)
+        keys = _as_text(gaps.emptied(keys, rows.options.missing), role)
         keys = pc.utf8_trim_whitespace(keys) if trim else keys
         empty = pc.equal(keys, "").fill_null(True)
         if empty.true_count and not filler:

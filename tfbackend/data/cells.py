@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfbackend.data import numerals, schemas
+from tfbackend.data import gaps, numerals, schemas
 from tfbackend.data.numerals import CellError, Marks, refuse
 from tfbackend.graphs.columns import splits_of
 
@@ -20,11 +20,18 @@ BATCH_ADVICE = "If the program expects batches of rows, give --batch_size."
 
 
 def convert(
-    cells: pa.Array, dtype: np.dtype, shape: Shape, marks: Marks, filler: str | None
+    cells: pa.Array,
+    dtype: np.dtype,
+    shape: Shape,
+    marks: Marks,
+    filler: str | None,
+    missing: Sequence[str] = (),
 ) -> pa.Array:
-    """The cells with values of that dtype, and with `filler` read into the empty ones."""
+    """The cells with values of that dtype, and with `filler` for the empty and `missing` ones."""
+    cells = gaps.emptied(cells, missing)
     if cells.type == schemas.TEXT and not holds_one_value(shape):
         cells, marks = _split_lists(cells, shape), Marks(".")  # Its commas separate the items.
+        cells = gaps.emptied(cells, missing)
     cells = _convert(cells, dtype, marks, filler)
     if not cells.null_count:
         return cells
@@ -202,7 +209,7 @@ def _parse_filler(filler: str, dtype: np.dtype, as_list: bool) -> pa.Scalar:
     try:
         return _convert(_split_lists(text, ()) if as_list else text, dtype, Marks(), None)[0]
     except CellError as error:
-        raise FillerError(error.problem) from None
+        raise FillerError(error.problem.partition(numerals.MISSING_ADVICE)[0].rstrip()) from None
 
 
 class FillerError(Exception):

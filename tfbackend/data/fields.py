@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from tfbackend import errors
 from tfbackend.data import cells, names, schemas
+from tfbackend.data.manifest import Source
 from tfbackend.data.options import DataOptions
 from tfbackend.language import containers, dtypes, leaves, types
 
@@ -105,10 +107,15 @@ def match(
     client_column: str | None,
     options: DataOptions,
     table: str,
+    sources: Iterable[Source] = (),
 ) -> list[Field]:
-    """Chooses each field's columns, which may include `client_column`. Errors name `table`."""
+    """Chooses each field's columns, which may include `client_column`. Errors name `table`.
+
+    The rows' `sources` are checked for a first row that was taken for a header with no evidence.
+    """
     if not fields:
         return []
+    _check_headers(sources, fields, options)
     columns = schemas.user_columns(schema)
     chooser = _Chooser(fields, columns, client_column, table)
     stated = chooser.stated(options.columns)
@@ -117,7 +124,44 @@ def match(
         chosen = stated.get(number) or [chooser.by_name(field)]
         matched.append(dataclasses.replace(field, columns=tuple(chosen)))
         _check_shape(matched[-1], schema, options.batch_size)
+    _check_maps([column for field in matched for column in field.columns], columns, table)
     return matched
+
+
+def _check_headers(
+    sources: Iterable[Source], fields: Sequence[Field], options: DataOptions
+) -> None:
+    """Refuses a header that is in doubt, unless the program or `--columns` has one of its names."""
+    doubtful = [source for source in sources if source.doubtful_header]
+    if not doubtful:
+        return
+    items = [item for entry in options.columns for item in (entry, *re.split("[,+=]", entry))]
+    exact = {names.fold(name) for field in fields for name in (field.name, *field.path[-1:])}
+    exact |= set(map(names.fold, items))
+    # A pattern with hardly a letter of its own would match values as well as names.
+    patterns = [item for item in items if re.search(r"\w{3}", item)]
+    for source in doubtful:
+        header = source.doubtful_header
+        if exact.isdisjoint(map(names.fold, header)) and not any(
+            names.expand(pattern, header) for pattern in patterns
+        ):
+            raise errors.InputError(
+                f"{source.path}: its first row could be a header or data, and the program names "
+                f"none of its cells: {names.listed(header)}. {names.header_advice()}"
+            )
+
+
+def _check_maps(used: list[str], columns: list[str], table: str) -> None:
+    """Refuses a JSON object that some rows keep whole, while others have a column for each key."""
+    for whole in (column for column in columns if column.endswith(schemas.MAP_SUFFIX)):
+        prefix = whole.removesuffix(schemas.MAP_SUFFIX) + "."
+        keys = {column for column in columns if column.startswith(prefix)}
+        if keys and not {whole, *keys}.isdisjoint(used):
+            raise errors.InputError(
+                f"{table} has rows in which {prefix[:-1]!r} has too many different keys to make "
+                "each a column. If you need them, name them with --columns while the tables are "
+                f"read, as in --columns 'x={prefix}*'."
+            )
 
 
 def _prefixed(_: types.StructType, children: containers.Fields) -> list[tuple[str, ...]]:

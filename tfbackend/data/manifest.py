@@ -36,11 +36,15 @@ class Source:
       path: As the user gave it.
       unit: What its rows are counted in: lines, rows or records.
       comma_columns: The folded names of the columns that it shows to have a decimal comma.
+      doubtful_header: The names in its header, if that could as well be a row of data.
+      is_sheet: Whether it is a spreadsheet, in which text such as `#REF!` is a failed formula.
     """
 
     path: str
     unit: str
     comma_columns: Sequence[str] = ()
+    doubtful_header: Sequence[str] = ()
+    is_sheet: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +60,7 @@ class Manifest:
       decimal_mark: Likewise.
       notes: What was skipped or inferred while reading.
       checksums: The CRC-32C of each index and of the schema, by file. Version 1 has none.
+      missing: As `fill_empty`.
     """
 
     folder: str
@@ -67,6 +72,7 @@ class Manifest:
     notes: Sequence[str]
     sources: Sequence[Source]
     checksums: Mapping[str, int] | None = None
+    missing: Sequence[str] = ()
 
     @property
     def version(self) -> int:
@@ -76,7 +82,9 @@ class Manifest:
         """Commits the store."""
         fields = dataclasses.asdict(self)
         if self.checksums is None:
-            del fields["checksums"]
+            del fields["checksums"], fields["missing"]
+            for source in fields["sources"]:
+                del source["doubtful_header"], source["is_sheet"]
         else:
             fields["checksum"] = _checksum(fields)
         dataclasses.replace(FORMAT, version=self.version).write_json(store, FILE_NAME, fields)

@@ -61,6 +61,14 @@ def listed(names: Sequence[str]) -> str:
     return f"{shown} and {more} more" if more > 0 else shown
 
 
+def header_advice(line: int | str = "N") -> str:
+    """What to do about a first row that may be a header or data."""
+    return (
+        "If the file has no header, name its columns with --column_names a,b,c. If these are the "
+        f"names, give --header_line {line}."
+    )
+
+
 def quoted(value: object) -> str:
     """A user's value for a message: short, and with control characters spelled out."""
     text = repr(value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import decimal
+import shlex
 from collections.abc import Callable
 
 import numpy as np
@@ -11,6 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfbackend.data import names
+
+MISSING_ADVICE = "If it marks a missing value,"
 
 _EXPONENT = r"([eE][+-]?[0-9]+)?"
 _GROUP_MARKS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
@@ -34,6 +37,18 @@ def refuse(bad: pa.Array | np.ndarray, cells: pa.Array, problem: str) -> None:
     if mask.any():
         row = int(mask.argmax())
         raise CellError(row, f"{names.quoted(cells[row].as_py())} {problem}")
+
+
+def refuse_as_unread(bad: pa.Array | np.ndarray, text: pa.Array, problem: str) -> None:
+    """As `refuse`, for text that may be the file's way to mark a missing value."""
+    try:
+        refuse(bad, text, problem)
+    except CellError as error:
+        cell = text[error.row].as_py().strip()
+        flag = "--missing" + ("=" if cell.startswith("-") else " ")
+        flag += shlex.quote(cell) if len(cell) <= 20 and cell.isprintable() else "TEXT"
+        advice = f"{MISSING_ADVICE} give {flag}, with --fill_empty or --drop_empty."
+        raise CellError(error.row, f"{error.problem} {advice}") from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +83,7 @@ def parse_booleans(text: pa.Array) -> pa.Array:
     words = pc.utf8_lower(pc.utf8_trim_whitespace(text))
     true, present = pc.is_in(words, _TRUE), words.is_valid()
     known = pc.or_(true, pc.is_in(words, _FALSE))
-    refuse(pc.and_not(present, known), text, "is not true or false.")
+    refuse_as_unread(pc.and_not(present, known), text, "is not true or false. Correct it.")
     return pc.if_else(present, true, None)
 
 
@@ -130,11 +145,8 @@ def _respelled(text: pa.Array, marks: Marks, whole: bool) -> pa.Array:
     cells = tidied(text)
     with_point, with_comma = spelled_with(".", cells), spelled_with(",", cells)
     not_finite = pc.match_substring_regex(cells, _NOT_FINITE)
-    refuse(
-        pc.invert(pc.or_(pc.or_(with_point, with_comma), not_finite)),
-        text,
-        "is not a number. Correct it, or empty it and say what that means with --fill_empty.",
-    )
+    is_number = pc.or_(pc.or_(with_point, with_comma), not_finite)
+    refuse_as_unread(pc.invert(is_number), text, "is not a number. Correct it.")
     if marks.stated is None:
         either = pc.and_(with_point, with_comma)
         comma_is_decimal = _settle(text, cells, either, marks, whole)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tfbackend import errors
@@ -13,7 +15,7 @@ from tfbackend.data import names
 SPLITS = ("iid", "dirichlet")
 DECIMAL_MARKS = (".", ",")
 
-_LISTS = ("columns", "fill_empty", "drop_empty")
+_LISTS = ("columns", "fill_empty", "drop_empty", "column_names", "missing")
 # A split holds a number for each client, whether or not there are rows for them all.
 _MAX_MADE_UP_CLIENTS = 100_000_000
 
@@ -29,10 +31,11 @@ class DataOptions:
       fill_empty: What empty cells mean: `"COLUMN=VALUE"`, or `"VALUE"` for every column.
       drop_empty: Columns in which an empty cell means that the row is left out.
       decimal_mark: `"."` or `","`, where a file's numbers leave that open.
-      delimiter: The character between cells, where the header leaves that open.
+      delimiter: The text between cells, such as `";"` or `"::"`, where the file leaves that open.
       encoding: The text encoding, in place of the one that is detected.
-      header_line: The line that names the columns, counted from 1.
-      footer_rows: How many rows at the end of each CSV file are not data.
+      header_line: The line that names the columns, counted from 1. With `column_names`, the
+        last line above the rows, or 0.
+      footer_rows: How many rows at the end of each CSV file or sheet are not data.
       literal_quotes: Whether `"` is an ordinary character, as in some TSV files.
       verbatim: Whether to keep spaces around ids, line ends in cells and decomposed accents.
       sql_split: The split to read from a TFF SQLite dataset.
@@ -41,6 +44,10 @@ class DataOptions:
       label_column: The labels by which a Dirichlet split is skewed.
       alpha: The Dirichlet concentration. The smaller, the fewer labels a client has.
       split_seed: The seed of `split`.
+      column_names: The columns of a file that has no header, as a list or as `"a,b,c"`.
+      missing: Texts that count as an empty cell, such as `("?", "NA")`.
+      client_from_file: Whether each file is one client, with the file's name as its id.
+      sheet: The sheet to read from an Excel workbook.
     """
 
     client_column: str | None = None
@@ -61,12 +68,20 @@ class DataOptions:
     label_column: str | None = None
     alpha: float = 0.5
     split_seed: int = 0
+    column_names: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    client_from_file: bool = False
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         for name in _LISTS:
-            value = getattr(self, name) or ()
-            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+            object.__setattr__(self, name, _texts(getattr(self, name)))
+        given = (
+            self.column_names[0].split(",") if len(self.column_names) == 1 else self.column_names
+        )
+        object.__setattr__(self, "column_names", tuple(name.strip() for name in given))
         self._check_values()
+        self._check_column_names()
         self._check_split()
 
     def to_json(self) -> dict[str, Any]:
@@ -90,16 +105,17 @@ class DataOptions:
         return named if named is not None or named_only else for_all
 
     def _check_values(self) -> None:
-        least = {"batch_size": 1, "header_line": 1, "num_clients": 1}
+        least = {"batch_size": 1, "header_line": 0 if self.column_names else 1, "num_clients": 1}
         for name, minimum in (least | {"footer_rows": 0, "split_seed": 0}).items():
             value = getattr(self, name)
             if value is not None and value < minimum:
                 raise errors.InputError(f"--{name} must be at least {minimum}, not {value}.")
         if self.decimal_mark not in (None, *DECIMAL_MARKS):
             raise errors.InputError(f"--decimal_mark is '.' or ',', not {self.decimal_mark!r}.")
-        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+        if self.delimiter is not None and not re.fullmatch('[^"\r\n]+', self.delimiter):
             raise errors.InputError(
-                f"--delimiter is one character, such as ';', or 'tab', not {self.delimiter!r}."
+                "--delimiter is text with no quote or line end, such as ';', '::' or 'tab', not "
+                f"{self.delimiter!r}."
             )
         if self.encoding is not None:
             try:
@@ -110,7 +126,18 @@ class DataOptions:
                     "Try one such as utf-8, cp1251 or shift_jis."
                 ) from None
 
+    def _check_column_names(self) -> None:
+        for name, count in collections.Counter(map(names.fold, self.column_names)).items():
+            if count > 1 or not name:
+                fault = f"{name!r} {count} times" if name else "an empty name"
+                raise errors.InputError(
+                    f"--column_names has {fault}. Give each column a name of its own."
+                )
+
     def _check_split(self) -> None:
+        if self.client_from_file and (self.client_column is not None or self.split is not None):
+            other = "--client_column" if self.split is None else "--split"
+            raise errors.InputError(f"Give {other} or --client_from_file, not both.")
         if self.split is None:
             if self.num_clients is not None or self.label_column is not None:
                 raise errors.InputError(
@@ -133,3 +160,10 @@ class DataOptions:
             raise errors.InputError("--split dirichlet and --label_column go together.")
         if not 0 < self.alpha < float("inf"):
             raise errors.InputError(f"--alpha must be a positive number, not {self.alpha}.")
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    """A list option, which may be given as its one item. A number stands for its spelling."""
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return tuple(map(str, value))
+    return () if value in (None, "") else (str(value),)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfbackend import errors
-from tfbackend.data import cells, names, numerals, schemas
+from tfbackend.data import cells, gaps, names, numerals, schemas
 from tfbackend.data.fields import Field
 from tfbackend.data.manifest import Source
 from tfbackend.data.options import DataOptions
@@ -41,7 +41,16 @@ class TracedRows:
         marks = numerals.Marks(self.options.decimal_mark, comma_rows)
         filler = self.options.filler(column)
         with self.locating(column):
-            return cells.convert(given, field.type.dtype, field.cell_shape, marks, filler)
+            self.check_formulas(given)
+            return cells.convert(
+                given, field.type.dtype, field.cell_shape, marks, filler, self.options.missing
+            )
+
+    def check_formulas(self, column: pa.Array) -> None:
+        """Raises `CellError` where a sheet's formula gave no value, unless that counts as empty."""
+        if column.type == schemas.TEXT and self._sheets:
+            in_sheets = np.isin(schemas.source_of(self._origins), self._sheets)
+            gaps.refuse_failed_formulas(gaps.emptied(column, self.options.missing), in_sheets)
 
     def tensors(self, field: Field) -> tuple[np.ndarray, np.ndarray]:
         """A field's values for all the rows, end to end, and its shape in each row."""
@@ -107,6 +116,8 @@ class TracedRows:
         dtype = field.type.dtype
         if dtype.kind not in "iuf" or not self._columns.issuperset(field.columns):
             return False
+        if gaps.numbers_among(self.options.missing):
+            return False
         chosen = self.batch.select(field.columns)
         is_typed = {schemas.type_name(held) for held in set(chosen.schema.types)} == {dtype.name}
         return is_typed and len(chosen) > 0 and not any(one.null_count for one in chosen.columns)
@@ -122,6 +133,10 @@ class TracedRows:
     @functools.cached_property
     def _origins(self) -> np.ndarray:
         return self.batch[schemas.ORIGIN].to_numpy()
+
+    @functools.cached_property
+    def _sheets(self) -> list[int]:
+        return [number for number, source in self.sources.items() if source.is_sheet]
 
     @functools.cached_property
     def _comma_sources(self) -> dict[int, Source]:

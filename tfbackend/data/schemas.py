@@ -16,6 +16,9 @@ from tfbackend.data import names
 CLIENT = " client"
 ORIGIN = " origin"
 
+# Ends the name of a column that holds JSON objects as text, since their keys are too many.
+MAP_SUFFIX = "{}"
+
 TEXT = pa.large_string()
 BYTES = pa.large_binary()
 

@@ -45,6 +45,7 @@ class ShardReader:
             options,
             fill_empty=(*stored.fill_empty, *options.fill_empty),
             decimal_mark=options.decimal_mark or stored.decimal_mark,
+            missing=(*stored.missing, *options.missing),
         )
         self._takes = fields.takes(client_type)
         self._sources = dict(enumerate(stored.sources))
@@ -54,6 +55,7 @@ class ShardReader:
             stored.client_column,
             self._options,
             f"The store {self.store.path}",
+            stored.sources,
         )
         used = {column for field in self._fields for column in field.columns}
         used.add(schemas.ORIGIN)
@@ -66,7 +68,8 @@ class ShardReader:
         """How cells are read, with the store's own defaults, which its fingerprint leaves out."""
         # Of two equal rules, the later is the one that counts.
         rules = list(dict.fromkeys(reversed(self._options.fill_empty)))[::-1]
-        return {"fill_empty": rules, "decimal_mark": self._options.decimal_mark}
+        missing = {"missing": sorted(set(self._options.missing))} if self._options.missing else {}
+        return {"fill_empty": rules, "decimal_mark": self._options.decimal_mark, **missing}
 
     def read(self, indices: Indices) -> Shard:
         """Reads the clients at those indices, in that order. The arrays may be read-only."""

@@ -20,6 +20,7 @@ from tfbackend.data import (
     assignment,
     blocks,
     fields,
+    file_clients,
     manifest,
     names,
     schemas,
@@ -98,6 +99,8 @@ class StoreBuilder:
 
     def tasks(self, files: Sequence[TableFile]) -> list[Task]:
         """Groups files into tasks of about equal size, in the same way for every runner."""
+        if self.options.client_from_file:
+            file_clients.check_distinct(files, self.options)
         groups: list[list[TableFile]] = []
         size = self.part_bytes
         for share in (share for file in files for share in parquet.divide(file, self.part_bytes)):
@@ -185,6 +188,7 @@ class StoreBuilder:
             notes=self._notes([*notes, *summary["notes"]], index["client"]),
             sources=[manifest.Source(**source) for source in sources],
             checksums=checksums,
+            missing=list(self.options.missing),
         )
 
     def commit(self, finished: manifest.Manifest) -> None:
@@ -214,10 +218,11 @@ class StoreBuilder:
             notes.append(
                 f"{asked - num_clients} of the {asked} clients got no rows, and are left out."
             )
-        if self.options.client_column is not None and (alike := _lookalikes(ids)):
+        has_written_ids = self.options.client_column is not None or self.options.client_from_file
+        if has_written_ids and (alike := _lookalikes(ids)):
             notes.append(
-                "Some ids differ only in letter case, width, spaces or a final period, such as "
-                f"{names.listed(alike[:2])}. They are different clients."
+                "Some ids differ only in letter case, width, spaces, a final period or a number's "
+                f"zeros, such as {names.listed(alike[:2])}. They are different clients."
             )
         return notes
 
@@ -243,7 +248,10 @@ def _missing_folders(path: str) -> list[str]:
 
 def _lookalikes(ids: pa.Array) -> list[str]:
     """Returns some ids that may be one client spelled in several ways, if there are any."""
-    forms = pc.utf8_trim(pc.utf8_lower(pc.utf8_normalize(ids, "NFKD")), " .").dictionary_encode()
+    forms = pc.utf8_trim(pc.utf8_lower(pc.utf8_normalize(ids, "NFKD")), " .")
+    # pandas writes 4 as 4.0 in a column that has had a gap, and a spreadsheet writes 007 as 7.
+    forms = pc.replace_substring_regex(forms, r"^(-?)0*([0-9]+)([.,]0+)?$", r"\1\2")
+    forms = forms.dictionary_encode()
     if len(forms.dictionary) == len(ids):
         return []
     codes = forms.indices.to_numpy()

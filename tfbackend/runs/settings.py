@@ -167,4 +167,5 @@ class Settings:
 def reading_options(options: DataOptions) -> dict[str, Any]:
     """The value of `Settings.reading` for those options."""
     fields = options.to_json()
-    return {name: fields[name] for name in _READING_OPTIONS}
+    missing = {"missing": sorted(set(options.missing))} if options.missing else {}
+    return {name: fields[name] for name in _READING_OPTIONS} | missing

@@ -190,9 +190,11 @@ def _check_flags(folder: RunFolder, started: settings.Settings, config: RunConfi
     now = {"seed": sampling.seed, "clients_per_round": sampling.clients_per_round, **reading}
     if config.initial_state is not None:
         was["initial_state"], now["initial_state"] = started.initial_state, config.initial_state
+    for flags in (was, now):
+        flags.setdefault("missing", [])
     for name, value in now.items():
         # New tables may have other columns and gaps. A batch's size belongs to the training.
-        is_of_the_data = name in reading and name != "batch_size"
+        is_of_the_data = name in (*reading, "missing") and name != "batch_size"
         if value != was[name] and not (is_of_the_data and config.new_data):
             difference = f"{_flag(name, was[name])}, and this launch has {_flag(name, value)}"
             advice = ". To read the data in this way from now on, add --new_data" * is_of_the_data

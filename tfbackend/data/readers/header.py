@@ -1,74 +1,54 @@
-"""Finds the header and the delimiter of a CSV or TSV file."""
+"""Finds the header among a table's first rows, or makes sure that a table has none."""
 
 from __future__ import annotations
 
 import collections
-import csv
 import dataclasses
-import io
-import itertools
-import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfbackend.data import names
-from tfbackend.data.readers.read_context import MAX_ROW_BYTES, ReadContext
+from tfbackend.data.options import DataOptions
+from tfbackend.data.readers import first_row
+from tfbackend.data.readers.first_row import Evidence
+from tfbackend.data.readers.read_context import ReadContext
 
-_DELIMITERS = (",", ";", "\t", "|")
-_SAMPLE_ROWS = 200
-_SAMPLE_CHARACTERS = 1 << 20
-_NUMBER = re.compile(r"\s*[+-]?[0-9.,]+([eE][+-]?[0-9]+)?\s*")
-
-
-@dataclasses.dataclass(frozen=True)
-class Dialect:
-    """How cells are written. `spaced` means that a space follows each delimiter."""
-
-    delimiter: str
-    quoted: bool
-    spaced: bool
-
-    def reader(self, text: str, strict: bool) -> Any:
-        """A `csv` reader of the text."""
-        # The limit is the process's, so it is only ever raised.
-        csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_BYTES))
-        return csv.reader(
-            io.StringIO(text, newline=""),
-            delimiter=self.delimiter,
-            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
-            skipinitialspace=self.spaced,
-            strict=strict,
-        )
+SAMPLE_ROWS = 200
+# A wide table shows what its first row is in fewer rows.
+_COMPARED_CELLS = 5000
 
 
 @dataclasses.dataclass(frozen=True)
 class Header:
-    """A file's header.
+    """A table's header, or what `--column_names` puts in its place.
 
     Attributes:
       names: The columns' names, up to the last that has one.
       width: The number of its cells, with any empty ones at the end.
       last_line: The line after which the rows begin.
+      in_doubt: Whether it could as well be a row of data.
     """
 
-    dialect: Dialect
     names: list[str]
     width: int
     last_line: int
+    in_doubt: bool = False
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
+    """A row that is not blank. In a sheet, its lines are its number."""
+
     first_line: int
     last_line: int
     cells: list[str]
 
 
-class _Candidate(NamedTuple):
-    """A row that could be the header under one delimiter. The greatest `merit` wins."""
+class Candidate(NamedTuple):
+    """Where a table could begin, if its rows are split in one way. The greatest `merit` wins."""
 
     merit: tuple[bool, bool, float, int]
-    delimiter: str
-    row: _Row
-    above: list[_Row]
+    row: Row
+    above: list[Row]
+    below: list[Row]
 
 
 def filled_width(cells: list[str]) -> int:
@@ -79,45 +59,68 @@ def filled_width(cells: list[str]) -> int:
     return width
 
 
-def find(text: str, context: ReadContext) -> Header | None:
-    """Finds the header in a file's first block. Returns `None` if the block is blank."""
-    options = context.options
-    sample = text[: max(_SAMPLE_CHARACTERS, text.find("\n", _SAMPLE_CHARACTERS) + 1)]
-    delimiters = [options.delimiter] if options.delimiter else _DELIMITERS
-    candidates = [_candidate(sample, delimiter, context) for delimiter in delimiters]
-    found = sorted(filter(None, candidates), key=lambda candidate: candidate.merit, reverse=True)
-    if not found:
-        if options.header_line is not None and text.strip():
-            raise context.error("no header starts here. Check --header_line.", options.header_line)
+def sample_start(options: DataOptions) -> int:
+    """The line from which to sample rows for `candidate`."""
+    return (options.header_line or 0) + 1 if options.column_names else options.header_line or 1
+
+
+def candidate(rows: list[Row], options: DataOptions) -> Candidate | None:
+    """Chooses the table's first row, which is its header unless `--column_names` is given."""
+    if not rows:
         return None
-    best = found[0]
-    if len(found) > 1 and found[1].merit == best.merit and len(best.row.cells) > 1:
-        raise context.error(
-            f"its cells could be separated by {best.delimiter!r} or by {found[1].delimiter!r}. "
-            "Say which with --delimiter."
-        )
-    cells = best.row.cells[: filled_width(best.row.cells)]
+    if options.column_names:
+        return _first_of_data(rows, options)
+    if options.header_line not in (None, rows[0].first_line):
+        return None
+    named = [number for number, row in enumerate(rows) if _wanted(options) in _folded(row)]
+    if options.header_line is not None:
+        chosen = 0
+    else:
+        # A title or a remark is narrower than the table, even if a spreadsheet has padded it.
+        widths = collections.Counter(filled_width(row.cells) for row in rows)
+        usual = max(widths, key=lambda width: (widths[width], width))
+        wide = [number for number, row in enumerate(rows) if filled_width(row.cells) >= usual]
+        chosen = min([number for number in named if number in wide] or named or wide)
+    header, table = rows[chosen], rows[chosen:]
+    regular = sum(len(row.cells) == len(header.cells) for row in table) / len(table)
+    merit = (chosen in named, len(header.cells) > 1, regular, -header.first_line)
+    return Candidate(merit, header, rows[:chosen], table[1:])
+
+
+def confirm(best: Candidate, context: ReadContext) -> Header:
+    """Returns the header, or refuses a first row that is not plainly what it is taken for."""
+    options, row = context.options, best.row
+    if options.column_names:
+        given = list(options.column_names)
+        last_line = options.header_line
+        if last_line is None:
+            last_line = _line_before_data(best, context)
+        return Header(given, len(given), last_line)
+    in_doubt = False
     if options.header_line is None:
-        _check_is_plainly_the_header(best, context)
-    plain = Dialect(best.delimiter, not options.literal_quotes, spaced=False)
-    written = next(plain.reader(from_line(sample, best.row.first_line), strict=False))
-    spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in written[1 : len(cells)])
-    return Header(
-        dataclasses.replace(plain, spaced=spaced),
-        [cell.strip() or f"column {number}" for number, cell in enumerate(cells, 1)],
-        len(best.row.cells),
-        best.row.last_line,
-    )
+        _check_rows_above(best, context)
+        in_doubt = _weigh_as_header(best, context)
+    cells = row.cells[: filled_width(row.cells)]
+    found = [cell.strip() or f"column {number}" for number, cell in enumerate(cells, 1)]
+    return Header(found, len(row.cells), row.last_line, in_doubt)
 
 
-def _check_is_plainly_the_header(best: _Candidate, context: ReadContext) -> None:
-    row, (is_named, *_) = best.row, best.merit
-    if not is_named and all(_NUMBER.fullmatch(cell) for cell in row.cells if cell):
-        raise context.error(
-            "the first row holds numbers, not the names of columns. Add a header, or give "
-            f"--header_line {row.first_line} if these are the names.",
-            row.first_line,
-        )
+def _wanted(options: DataOptions) -> str | None:
+    wanted = options.client_column or options.label_column
+    return wanted and names.fold(wanted)
+
+
+def _folded(row: Row) -> list[str]:
+    return [names.fold(cell) for cell in row.cells[: filled_width(row.cells)]]
+
+
+def _evidence(best: Candidate, options: DataOptions) -> Evidence:
+    count = max(10, _COMPARED_CELLS // len(best.row.cells))
+    return Evidence.of(best.row.cells, [row.cells for row in best.below[:count]], options.missing)
+
+
+def _check_rows_above(best: Candidate, context: ReadContext) -> None:
+    row = best.row
     if not best.above:
         return
     # The wanted name may be a mere value, in a table that began higher up.
@@ -127,7 +130,8 @@ def _check_is_plainly_the_header(best: _Candidate, context: ReadContext) -> None
     if touches and (len(full) > 1 or all(full[0].cells[:width])):
         raise context.error(
             f"the header could be line {full[0].first_line} ({names.listed(full[0].cells)}) or "
-            f"line {row.first_line} ({names.listed(row.cells)}). Say which with --header_line."
+            f"line {row.first_line} ({names.listed(row.cells)}). Say which with --header_line. If "
+            "there is no header, name the columns with --column_names."
         )
     context.note(
         f"took line {row.first_line} as the header, and skipped the text above it "
@@ -135,48 +139,74 @@ def _check_is_plainly_the_header(best: _Candidate, context: ReadContext) -> None
     )
 
 
-def from_line(text: str, line: int) -> str:
-    """The text from the start of a line on, counting from 1."""
-    skipped = itertools.islice(re.finditer(r"\r\n?|\n", text), min(line - 1, len(text)))
-    ends = [match.end() for match in skipped]
-    return text[ends[-1] :] if ends else text
+def _weigh_as_header(best: Candidate, context: ReadContext) -> bool:
+    """Refuses a header that looks like data. Returns whether one that passes is still in doubt."""
+    found, cells = _evidence(best, context.options), _folded(best.row)
+    wanted = _wanted(context.options)
+    is_named = wanted in cells and wanted not in found.values + found.recurring
+    sure_names = {*found.names, *[wanted] * is_named}
+    if all(first_row.is_value(cell) for cell in cells if cell):
+        # pandas names columns by their positions, unless it is told otherwise.
+        positions = [cell for cell in cells if cell] == list(map(str, range(sum(map(bool, cells)))))
+        if not (positions and len(cells) > 1 and wanted in cells):
+            raise _no_header("holds numbers, not the names of columns", best.row, context)
+        return True
+    if found.values and not (found.values_count_up and sure_names):
+        vouched = set(found.names) - {wanted} if is_named else len(found.names) > len(found.values)
+        if not vouched:
+            raise _no_header("looks like the rows below it", best.row, context)
+    if not found.names and (wanted in found.recurring or len(found.recurring) > 1 + is_named):
+        raise _no_header("has cells that come again below it", best.row, context)
+    if found.names:
+        return not is_named and bool(found.values or found.recurring)
+    return not is_named or bool(found.values or found.recurring)
 
 
-def _candidate(sample: str, delimiter: str, context: ReadContext) -> _Candidate | None:
-    options = context.options
-    dialect = Dialect(delimiter, not options.literal_quotes, spaced=delimiter != " ")
-    rows = _sample_rows(sample, dialect, options.header_line or 1)
-    if not rows or options.header_line not in (None, rows[0].first_line):
-        return None
-    wanted = options.client_column or options.label_column
-    named = [
-        number
-        for number, row in enumerate(rows)
-        if wanted is not None and names.fold(wanted) in map(names.fold, row.cells)
-    ]
-    if options.header_line is not None:
-        chosen = 0
-    else:
-        # A title or a remark is narrower than the table, even if a spreadsheet has padded it.
-        widths = collections.Counter(filled_width(row.cells) for row in rows)
-        usual = max(widths, key=lambda width: (widths[width], width))
-        wide = [number for number, row in enumerate(rows) if filled_width(row.cells) >= usual]
-        chosen = min([number for number in named if number in wide] or named or wide)
-    header, below = rows[chosen], rows[chosen:]
-    regular = sum(len(row.cells) == len(header.cells) for row in below) / len(below)
-    merit = (chosen in named, len(header.cells) > 1, regular, -header.first_line)
-    return _Candidate(merit, delimiter, header, rows[:chosen])
+def _no_header(reason: str, row: Row, context: ReadContext) -> Exception:
+    return context.error(
+        f"the first row {reason}, so the header seems to be missing: {names.listed(row.cells)}. "
+        f"{names.header_advice(row.first_line)}",
+        row.first_line,
+    )
 
 
-def _sample_rows(sample: str, dialect: Dialect, start: int) -> list[_Row]:
-    """The first rows that are not blank, from line `start` on."""
-    reader = dialect.reader(from_line(sample, start), strict=False)
-    rows: list[_Row] = []
-    line = start
-    for cells in reader:
-        if filled_width(cells):
-            rows.append(_Row(line, start + reader.line_num - 1, cells))
-        if len(rows) == _SAMPLE_ROWS:
-            break
-        line = start + reader.line_num
-    return rows
+def _first_of_data(rows: list[Row], options: DataOptions) -> Candidate:
+    width = len(options.column_names)
+
+    def is_remark(row: Row) -> bool:
+        is_one_cell = len(row.cells) == 1 < width and row.first_line == row.last_line
+        return is_one_cell and not first_row.is_value(names.fold(row.cells[0]))
+
+    chosen = 0
+    if options.header_line is None:
+        chosen = next((number for number, row in enumerate(rows) if not is_remark(row)), 0)
+    first = rows[chosen]
+    fitting = sum(filled_width(row.cells) <= width <= len(row.cells) for row in rows) / len(rows)
+    regular = sum(len(row.cells) == len(first.cells) for row in rows) / len(rows)
+    # If no delimiter fits the names, the one that splits the rows evenly gives the best message.
+    is_table = len(first.cells) > 1 and regular > 0.5 and (width > 1 or regular == 1)
+    merit = (width > 1 and fitting > 0.5, is_table, regular if is_table else fitting, -chosen)
+    return Candidate(merit, first, rows[:chosen], rows[chosen + 1 :])
+
+
+def _line_before_data(best: Candidate, context: ReadContext) -> int:
+    """Where the rows begin under `--column_names`. A header is never read as one of them."""
+    row, cells = best.row, _folded(best.row)
+    given = list(map(names.fold, context.options.column_names))
+    if best.above:
+        skipped = names.listed([above.cells[0] for above in best.above])
+        context.note(f"skipped the text above line {row.first_line}: {skipped}.")
+    if cells == given:
+        context.note(f"skipped line {row.first_line}, which repeats --column_names.")
+        return row.last_line
+    found = _evidence(best, context.options)
+    echoes = set(cells) & set(given) - {*found.values, *found.recurring}
+    signs = len(echoes | set(found.names))
+    if 2 * signs >= len(cells) + bool(found.values) or (signs and found.values_count_up):
+        raise context.error(
+            f"the first row looks like a header: {names.listed(row.cells)}. If it is one, leave "
+            f"out --column_names, or add --header_line {row.last_line} to replace its names. If "
+            f"it is data, add --header_line {row.first_line - 1}.",
+            row.first_line,
+        )
+    return row.first_line - 1

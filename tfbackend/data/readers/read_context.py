@@ -20,6 +20,9 @@ MAX_ROW_BYTES = 64 << 20
 # About how much of a file a reader holds at a time.
 CHUNK_BYTES = 8 << 20
 
+# The column for the ids, in a format that names its own clients.
+OWN_CLIENT_COLUMN = "client_id"
+
 
 @dataclasses.dataclass(frozen=True)
 class TableFile:
@@ -57,7 +60,20 @@ class ReadContext:
     empty_clients: list[str] = dataclasses.field(default_factory=list)
 
     def note(self, text: str) -> None:
-        self.notes.append(f"{self.file.name}: {text}")
+        note = f"{self.file.name}: {text}"
+        if note not in self.notes[-10:]:  # Each chunk may find the same.
+            self.notes.append(note)
+
+    def add_empty_clients(self, ids: Iterable[str]) -> None:
+        """Keeps clients that have no rows, if the file's own clients are the ones in use."""
+        options = self.options
+        grouped_by = names.fold(options.client_column or OWN_CLIENT_COLUMN)
+        if (
+            options.split is None
+            and not options.client_from_file
+            and grouped_by == OWN_CLIENT_COLUMN
+        ):
+            self.empty_clients += ids
 
     def error(self, problem: str, number: int | None = None, unit: str = "line") -> Exception:
         place = "" if number is None else f", {unit} {number}"

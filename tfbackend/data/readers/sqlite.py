@@ -17,7 +17,7 @@ from tfbackend import errors, storage
 from tfbackend.data import names, schemas
 from tfbackend.data.manifest import Source
 from tfbackend.data.readers import examples
-from tfbackend.data.readers.read_context import Chunk, ReadContext
+from tfbackend.data.readers.read_context import OWN_CLIENT_COLUMN, Chunk, ReadContext
 
 MAGIC = b"SQLite format 3\0"
 
@@ -29,8 +29,6 @@ CREATE TABLE client_metadata (
     client_id TEXT NOT NULL, split_name TEXT NOT NULL, num_examples INTEGER NOT NULL
 );
 """
-
-_CLIENT_COLUMN = "client_id"
 
 
 @contextlib.contextmanager
@@ -53,7 +51,7 @@ def connect(path: storage.Path) -> Iterator[sqlite3.Connection]:
 
 def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
     """Yields one split's records, numbered by row id, with a column of lists for each feature."""
-    source, options = Source(context.file.name, "record"), context.options
+    source = Source(context.file.name, "record")
     with _as_local_file(stream, context.file.path) as path, connect(path) as database:
         split = _split(database, context)
         found = database.execute(
@@ -63,19 +61,17 @@ def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
         )
         for group in examples.in_chunks(found):
             numbers, records, ids = zip(*group, strict=True)
-            columns = {_CLIENT_COLUMN: pa.array(ids, schemas.TEXT)}
+            columns = {OWN_CLIENT_COLUMN: pa.array(ids, schemas.TEXT)}
             for name, cells in examples.features(numbers, records, context):
                 columns[f"example.{name}" if name in columns else name] = cells
             rows = pa.record_batch(columns)
-            yield Chunk(rows, np.array(numbers), source, client_column=_CLIENT_COLUMN)
-        grouped_by = names.fold(options.client_column or _CLIENT_COLUMN)
-        if options.split is None and grouped_by == _CLIENT_COLUMN:
-            listed = database.execute(
-                "SELECT CAST(client_id AS TEXT) FROM client_metadata WHERE split_name IS ? "
-                "EXCEPT SELECT CAST(client_id AS TEXT) FROM examples WHERE split_name IS ?",
-                [split, split],
-            )
-            context.empty_clients += [client for (client,) in listed]
+            yield Chunk(rows, np.array(numbers), source, client_column=OWN_CLIENT_COLUMN)
+        listed = database.execute(
+            "SELECT CAST(client_id AS TEXT) FROM client_metadata WHERE split_name IS ? "
+            "EXCEPT SELECT CAST(client_id AS TEXT) FROM examples WHERE split_name IS ?",
+            [split, split],
+        )
+        context.add_empty_clients(client for (client,) in listed)
 
 
 @contextlib.contextmanager

@@ -35,7 +35,7 @@ Reader = Callable[[BinaryIO, ReadContext], Iterator[Chunk]]
 _TABLE_NAME = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|tfrecords?|sqlite3?)\b", re.IGNORECASE)
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b\x08": gzip.open,
-    b"BZh9": bz2.open,
+    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ\0": lzma.open,
     b"]\0\0": lzma.open,
 }

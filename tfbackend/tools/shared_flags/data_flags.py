@@ -41,6 +41,14 @@ def options(args: argparse.Namespace) -> DataOptions:
 def _add_column_flags(group: argparse._ArgumentGroup) -> None:
     group.add_argument("--client_column", metavar="NAME", help="the column with the client ids")
     group.add_argument(
+        "--client_from_file",
+        action="store_true",
+        help="each file is one client, whose id is the file's name without its extension",
+    )
+    group.add_argument(
+        "--column_names", metavar="A,B,C", help="the names of the columns of a file with no header"
+    )
+    group.add_argument(
         "--columns",
         action="append",
         metavar="LIST",
@@ -52,6 +60,12 @@ def _add_column_flags(group: argparse._ArgumentGroup) -> None:
         type=flags.positive_int,
         metavar="N",
         help="rows to a batch, for a program that expects batches",
+    )
+    group.add_argument(
+        "--missing",
+        action="append",
+        metavar="TEXT",
+        help="text that counts as an empty cell, such as '?' or NA; may be repeated",
     )
     group.add_argument(
         "--fill_empty",
@@ -77,18 +91,21 @@ def _add_file_flags(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--delimiter",
         type=lambda text: _DELIMITER_NAMES.get(text, text),
-        metavar="CHAR",
-        help="the character between cells, or 'tab' or 'space'",
+        metavar="TEXT",
+        help="what separates the cells, such as ';' or '::', or 'tab' or 'space'",
     )
     group.add_argument("--encoding", metavar="NAME", help="the text encoding, such as cp1251")
     group.add_argument(
-        "--header_line", type=flags.positive_int, metavar="N", help="the line with the column names"
+        "--header_line",
+        type=flags.non_negative_int,
+        metavar="N",
+        help="the line with the column names; with --column_names, the last line above the rows",
     )
     group.add_argument(
         "--footer_rows",
         type=flags.non_negative_int,
         metavar="N",
-        help="rows at the end of each CSV file that are not data",
+        help="rows at the end of each CSV file or sheet that are not data",
     )
     group.add_argument(
         "--literal_quotes", action="store_true", help='" is ordinary text, as in some TSV files'
@@ -98,6 +115,7 @@ def _add_file_flags(group: argparse._ArgumentGroup) -> None:
         action="store_true",
         help="keep spaces around ids, line ends in cells and accents exactly as written",
     )
+    group.add_argument("--sheet", metavar="NAME", help="the sheet of an Excel workbook")
     group.add_argument("--sql_split", metavar="NAME", help="the split of a TFF SQLite dataset")
 
 
