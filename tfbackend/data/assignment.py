@@ -62,7 +62,7 @@ def assigned_rows(
         dropped: collections.Counter[str] = collections.Counter()
         for chunk in tables.read(context):
             stats.sources[file.number] = chunk.source
-            batch = _without_empties(_with_origins(chunk, context), context, dropped)
+            batch = _without_empties(with_origins(chunk, file.number, options), context, dropped)
             if not batch.num_rows:
                 continue
             rows = TracedRows(batch, {file.number: chunk.source}, options)
@@ -83,11 +83,12 @@ def assigned_rows(
             context.note(f"left out {count} row{'s' * (count > 1)} with an empty {name!r}.")
 
 
-def _with_origins(chunk: Chunk, context: ReadContext) -> pa.RecordBatch:
+def with_origins(chunk: Chunk, file_number: int, options: DataOptions) -> pa.RecordBatch:
+    """A chunk's rows with their text normalised, and an `ORIGIN` column."""
     columns = chunk.rows.columns
-    if chunk.typed_by_hand and not context.options.verbatim:
+    if chunk.typed_by_hand and not options.verbatim:
         columns = [_composed(column) for column in columns]
-    origins = schemas.origins(context.file.number, chunk.numbers)
+    origins = schemas.origins(file_number, chunk.numbers)
     return pa.record_batch([*columns, origins], [*chunk.rows.schema.names, schemas.ORIGIN])
 
 
@@ -133,7 +134,7 @@ def _client_ids(
     if options.label_column is not None:
         advice = f"--label_column names it.{no_header}"
         column = names.require(options.label_column, columns, context.file.name, advice)
-        return None, splitter.dirichlet(_keys(rows, column, trim, "label"))
+        return None, splitter.dirichlet(key_column(rows, column, trim, "label"))
     wanted = options.client_column or chunk.client_column
     if wanted is None:
         raise errors.InputError(
@@ -145,10 +146,10 @@ def _client_ids(
     column = names.require(
         wanted, columns, context.file.name, f"--client_column names it.{no_header}"
     )
-    return column, _keys(rows, column, trim, "client id")
+    return column, key_column(rows, column, trim, "client id")
 
 
-def _keys(rows: TracedRows, column: str, trim: bool, role: str) -> pa.Array:
+def key_column(rows: TracedRows, column: str, trim: bool, role: str) -> pa.Array:
     """Returns a column of ids or labels as text. An empty one is filled or refused."""
     keys, filler = rows.batch[column], rows.options.filler(column, named_only=True)
     with rows.locating(column):

@@ -133,15 +133,17 @@ def match_again(
     needed: Sequence[int],
     schema: pa.Schema,
     options: DataOptions,
-    table: str,
+    source: Source,
 ) -> list[Field]:
     """Chooses the columns of the `needed` fields, in a table that may lack those of the others.
 
     A field keeps the columns that it has, unless `--columns` gives it others. That flag may list
     all the fields, or only the needed ones.
     """
-    held = schemas.user_columns(schema)
-    ids = options.client_column and names.find(options.client_column, held)
+    held, table = schemas.user_columns(schema), source.path
+    if options.columns or not any(field.columns for field in fields):
+        _check_headers([source], fields, options)
+    ids = names.find(options.client_column, held) if options.client_column else None
     columns = [name for name in held if name != ids]
     others = [c for n, field in enumerate(fields) if n not in needed for c in field.columns]
     absent = [name for name in others if names.find(name, held) is None]
@@ -158,6 +160,7 @@ def match_again(
         chosen = tuple(names.require(name, held, table, advice) for name in wanted)
         matched.append(dataclasses.replace(field, columns=chosen))
         _check_shape(matched[-1], schema, batch_size=1)
+    _check_maps([column for field in matched for column in field.columns], columns, table)
     return matched
 
 

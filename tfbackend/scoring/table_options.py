@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import logging
+import re
 import shlex
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -23,11 +24,11 @@ _LOGGER = logging.getLogger(__name__)
 _SPLIT = ("split", "num_clients", "label_column", "alpha", "split_seed")
 _CLIENTS = ("client_column", "client_from_file", *_SPLIT)
 # What a program makes of a store's rows.
-_READING = ("columns", "batch_size", "fill_empty", "decimal_mark")
+_READING = ("columns", "batch_size", "fill_empty", "decimal_mark", "missing")
 # A rule that is given now joins training's, and comes after them.
 _RULES = ("fill_empty", "drop_empty", "missing")
 # Another file may be saved otherwise, and nothing in it would show that these misread it.
-_OF_ONE_FILE = ("encoding", "header_line", "footer_rows", "literal_quotes", "sql_split")
+_OF_ONE_FILE = ("encoding", "header_line", "footer_rows", "literal_quotes", "sheet", "sql_split")
 
 
 def for_table(run: Run, round: int, data: Any, given: DataOptions) -> DataOptions:
@@ -102,7 +103,7 @@ class TrainingTable:
         """
         carried = [*_CLIENTS, *_READING, *_RULES, "verbatim"]
         if file.path in self.sources:
-            carried += _OF_ONE_FILE
+            return self.overridden(given, self.options)
         options = self.overridden(given, carried)
         for name in _OF_ONE_FILE:
             if name in self.options and name not in _set_in(options):
@@ -110,7 +111,7 @@ class TrainingTable:
         choices = [options]
         if "delimiter" in self.options and given.delimiter is None:
             choices.insert(0, dataclasses.replace(options, delimiter=self.options["delimiter"]))
-        if "column_names" in self.options and "column_names" not in _set_in(given):
+        if "column_names" in self.options and not given.column_names:
             return self._with_or_without_header(file, choices, notes, needed)
         if len(choices) > 1 and len(_columns_if_read(file, choices[0]) or ()) < 2:
             return options
@@ -120,7 +121,8 @@ class TrainingTable:
         self, file: TableFile, choices: list[DataOptions], notes: list[str], needed: Collection[str]
     ) -> DataOptions:
         all_names = list(self.options["column_names"])
-        known = set(map(names.fold, [*all_names, *needed]))
+        stated = re.split("[,+=]", ",".join(choices[0].columns))
+        known = set(map(names.fold, [*all_names, *needed, *stated]))
         for options in choices:
             header = set(_columns_if_read(file, options) or ()) - file.constants.keys()
             if known & set(map(names.fold, header)):
@@ -130,15 +132,16 @@ class TrainingTable:
         problem = None
         for column_names in filter(None, [all_names, needed_names]):
             for options in choices:
-                named = DataOptions(**_set_in(options), column_names=column_names)
+                named = dataclasses.replace(options, column_names=column_names)
                 try:
                     found = _first_columns(file, named)
                 except errors.InputError as error:
                     problem = problem or error
                     continue
-                if len(column_names) > 1 or len(found) <= 1 + len(file.constants):
-                    notes.append(f"{file.name}: read with {_flag(column_names)}, as in training.")
-                    return named
+                if found[: len(column_names)] != column_names:
+                    return options  # It is empty, or its format names the columns.
+                notes.append(f"{file.name}: read with {_flag(column_names)}, as in training.")
+                return named
         raise errors.InputError(
             f"{file.name} names none of the training table's columns, and cannot be read with "
             f"training's {_flag(all_names)}.\n{problem}\n"
@@ -153,7 +156,7 @@ def _set_in(options: DataOptions) -> dict[str, Any]:
 
 
 def _first_columns(file: TableFile, options: DataOptions) -> list[str]:
-    with contextlib.closing(tables.read(ReadContext(file, options))) as chunks:
+    with contextlib.closing(tables.read(ReadContext(file, options, as_given=True))) as chunks:
         return next((chunk.rows.schema.names for chunk in chunks), [])
 
 

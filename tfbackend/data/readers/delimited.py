@@ -72,6 +72,8 @@ def _parse_plain(block: str, line: int, dialect: Dialect, grid: Grid) -> pa.Reco
     delimiter, named = dialect.delimiter, len(grid.header.names)
     if dialect.spaced or "\r" in block or (dialect.quoted and '"' in block):
         return None
+    if grid.context.as_given and "\n\n" in f"\n{block}":  # To Arrow, that line has empty cells.
+        return None
     if len(delimiter.encode()) > 1:  # Arrow splits at one byte.
         if _UNIT_SEPARATOR in block:
             return None

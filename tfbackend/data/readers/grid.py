@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -72,11 +73,23 @@ class Grid:
         self, batches: Iterable[pa.RecordBatch]
     ) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
         """Yields the rows that are not blank, a repeated header or the footer, with their lines."""
-        filled = map(_without_blanks, batches)
+        filled = map(
+            self._without_blank_lines if self.context.as_given else _without_blanks, batches
+        )
         kept = (_without_repeated_headers(rows, self.header, self.context) for rows in filled)
-        for rows in _without_footer(filter(len, kept), self.context):
+        checked = _without_footer(filter(len, kept), self.context)
+        first = next(checked, self.from_rows([]) if self.context.as_given else None)
+        for rows in () if first is None else itertools.chain([first], checked):
             self._check_widths(rows)
             yield rows.drop_columns([_LINE, _WIDTH]), rows[_LINE].to_numpy()
+
+    def _without_blank_lines(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Keeps a row that has all its cells, though they are empty."""
+        width = len(self.header.names)
+        is_row = pc.or_(_is_filled(rows), pc.equal(rows[_WIDTH], width))
+        if width == 1 and is_row.false_count:
+            self.context.note('skipped blank lines. An empty cell on its own is written as "".')
+        return rows.filter(is_row) if is_row.false_count else rows
 
     def _check_widths(self, rows: pa.RecordBatch) -> None:
         width = len(self.header.names)
@@ -111,7 +124,11 @@ def _without_blanks(rows: pa.RecordBatch) -> pa.RecordBatch:
     columns = rows.columns[:-2]
     if not all(column.null_count for column in columns):
         return rows
-    return rows.filter(functools.reduce(pc.or_, [column.is_valid() for column in columns]))
+    return rows.filter(_is_filled(rows))
+
+
+def _is_filled(rows: pa.RecordBatch) -> pa.Array:
+    return functools.reduce(pc.or_, [column.is_valid() for column in rows.columns[:-2]])
 
 
 def _without_repeated_headers(
@@ -138,15 +155,18 @@ def _without_footer(
     if held is None:
         return
     for rows in batches:
-        if rows.num_rows <= (footer_rows or 1):
+        if len(_without_blanks(rows)) <= (footer_rows or 1):
             held = pa.concat_batches([held, rows])
         else:
             yield held
             held = rows
-    if footer_rows is None:
-        _check_for_totals(held, context)
-    if held.num_rows > (footer_rows or 0):
-        yield held.slice(0, held.num_rows - (footer_rows or 0))
+    filled = _without_blanks(held)
+    if footer_rows is None and len(filled):
+        _check_for_totals(filled, context)
+    if footer_rows and len(filled):
+        held = held.filter(pc.less(held[_LINE], filled[_LINE][-min(footer_rows, len(filled))]))
+    if held.num_rows:
+        yield held
 
 
 def _check_for_totals(rows: pa.RecordBatch, context: ReadContext) -> None:

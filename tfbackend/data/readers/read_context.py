@@ -52,12 +52,15 @@ class ReadContext:
     Attributes:
       notes: What was skipped or inferred, for the user to see.
       empty_clients: Clients that the file lists but has no rows for.
+      as_given: Whether the rows are to be written out again. Then a typed file's columns stay as
+        they are, a CSV row of empty cells is kept, and a table with no rows gives an empty chunk.
     """
 
     file: TableFile
     options: DataOptions
     notes: list[str] = dataclasses.field(default_factory=list)
     empty_clients: list[str] = dataclasses.field(default_factory=list)
+    as_given: bool = False
 
     def note(self, text: str) -> None:
         note = f"{self.file.name}: {text}"

@@ -79,7 +79,9 @@ def read(context: ReadContext) -> Iterator[Chunk]:
                     )
                 columns |= {name: pa.nulls(len(chunk.rows)) for name in seen if name not in columns}
                 _check_size(chunk, context)
-                yield chunk._replace(rows=pa.record_batch(columns))
+                yield chunk._replace(
+                    rows=pa.record_batch(columns, metadata=chunk.rows.schema.metadata)
+                )
     except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowInvalid) as error:
         problem = f"it cannot be read ({error}). Check that the file is whole and readable."
         raise context.error(problem) from None

@@ -147,7 +147,7 @@ def _feature_reader(
         if given.client_column is not None:
             columns = [given.client_column if names.fold(c) == old_ids else c for c in columns]
         declared[number] = dataclasses.replace(declared[number], columns=tuple(columns))
-    return FeatureReader(declared, list(predictor.fields))
+    return FeatureReader(declared, list(predictor.fields), training.options.get("columns", ()))
 
 
 def _find(steps: Steps, patterns: Sequence[storage.Path]) -> list[TableFile]:

@@ -10,9 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfbackend import errors
-from tfbackend.data import assignment, fields, names, schemas, shards
+from tfbackend.data import assignment, fields, gaps, names, schemas, shards
 from tfbackend.data.fields import Field
-from tfbackend.data.options import DataOptions
 from tfbackend.data.rows import TracedRows
 from tfbackend.graphs.columns import Column
 
@@ -24,31 +23,39 @@ class FeatureReader:
     Attributes:
       fields: All of the program's fields, with the columns that they had in training, if known.
       needed: The positions of those that the model needs. These have the type of one row.
+      training_flag: The `--columns` that training had.
     """
 
     fields: Sequence[Field]
     needed: Sequence[int]
+    training_flag: Sequence[str]
 
     @property
     def training_columns(self) -> list[str]:
         """The columns that the needed fields had in training."""
         return [column for number in self.needed for column in self.fields[number].columns]
 
-    def match(self, schema: pa.Schema, options: DataOptions, table: str) -> list[Field]:
-        """The needed fields, each with its columns among those of `schema`."""
-        return fields.match_again(self.fields, self.needed, schema, options, table)
+    def match(self, rows: TracedRows) -> list[Field]:
+        """The needed fields, each with its columns among those of some rows of one file."""
+        (source,), options = rows.sources.values(), rows.options
+        if self.training_columns and options.columns == self.training_flag:
+            options = dataclasses.replace(options, columns=())  # It could match others here.
+        return fields.match_again(self.fields, self.needed, rows.batch.schema, options, source)
 
-    def read(self, rows: TracedRows, table: str) -> tuple[np.ndarray, list[Column]]:
+    def read(self, rows: TracedRows, trim_ids: bool) -> tuple[np.ndarray, list[Column]]:
         """Returns the positions of the rows that get a prediction, and those rows' fields."""
-        matched = self.match(rows.batch.schema, rows.options, table)
+        matched = self.match(rows)
         used = list(dict.fromkeys(column for field in matched for column in field.columns))
         usable = np.flatnonzero(~_left_out(rows, used))
         if not len(usable):
             return usable, []
-        rows = dataclasses.replace(rows, batch=rows.batch.select([*used, schemas.ORIGIN]))
-        if len(usable) < rows.batch.num_rows:
-            rows = dataclasses.replace(rows, batch=rows.batch.take(usable))
-        rows = _with_client_ids(rows)
+        batch = rows.batch.select([*used, schemas.ORIGIN])
+        rows = dataclasses.replace(rows, batch=batch.take(usable))
+        if rows.options.client_column and (name := names.find(rows.options.client_column, used)):
+            ids = assignment.key_column(rows, name, trim_ids, "client id")
+            rows = dataclasses.replace(
+                rows, batch=rows.batch.set_column(used.index(name), name, ids)
+            )
         return usable, [shards.field_column(field, *rows.tensors(field)) for field in matched]
 
 
@@ -59,26 +66,26 @@ def _left_out(rows: TracedRows, used: Sequence[str]) -> np.ndarray:
     """
     batch, options = rows.batch, rows.options
     columns = schemas.user_columns(batch.schema)
-    found = (names.find(name, columns) for name in options.drop_empty)
-    dropped = {name: assignment.is_empty(batch[name]) for name in found if name is not None}
-    gaps = {
-        name: dropped[name] if name in dropped else batch[name].is_null().to_numpy(False)
-        for name in used
-        if name in dropped or (batch[name].null_count and options.filler(name) is None)
-    }
-    if not gaps:
+    found = filter(None, (names.find(name, columns) for name in options.drop_empty))
+    dropped = {name: ~_as_mask(gaps.is_filled(batch[name], options.missing)) for name in found}
+    lacking = {name: dropped[name] for name in used if name in dropped}
+    for name in used:
+        if name not in dropped and options.filler(name) is None:
+            lacking[name] = _as_mask(gaps.emptied(batch[name], options.missing).is_null())
+    lacking = {name: is_gap for name, is_gap in lacking.items() if is_gap.any()}
+    if not lacking:
         return np.zeros(batch.num_rows, bool)
-    is_blank = np.all([batch[name].is_null().to_numpy(False) for name in columns], axis=0)
+    is_blank = np.all([_as_mask(batch[name].is_null()) for name in columns], axis=0)
     is_unread = np.any([is_blank, *dropped.values()], axis=0)
-    for name, gap in gaps.items():
-        if (unexplained := gap & ~is_unread).any():
+    for name, is_gap in lacking.items():
+        if (unexplained := is_gap & ~is_unread).any():
             raise errors.InputError(
                 f"{rows.place(int(unexplained.argmax()))}, column {name!r}: the cell is empty. "
                 f"Say what that means with --fill_empty {shlex.quote(name + '=VALUE')}, or give "
                 f"such rows no prediction with --drop_empty {shlex.quote(name)}."
             )
-    return np.any(list(gaps.values()), axis=0)
+    return np.any(list(lacking.values()), axis=0)
 
 
-def _with_client_ids(rows: TracedRows) -> TracedRows:
-    return rows
+def _as_mask(booleans: pa.Array) -> np.ndarray:
+    return booleans.to_numpy(zero_copy_only=False)

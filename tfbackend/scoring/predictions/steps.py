@@ -93,28 +93,23 @@ class Steps:
         """Reads a file, or some of its row groups, into pieces."""
         notes: list[str] = []
         options = self.training.options_for(file, self.given, notes, self.features.training_columns)
-        is_as_trained = options.columns == self.training.options.get("columns")
-        if is_as_trained and self.features.training_columns:
-            options = dataclasses.replace(options, columns=())  # Here it may match other columns.
-        context = ReadContext(file, options, notes, every_row=True)
-        count = 0
-        for chunk, is_last in _marking_the_last(_slices(tables.read(context))):
-            if not count:  # Before the rest is read.
-                self.features.match(chunk.rows.schema, options, file.name)
-            original = chunk.rows if chunk.original is None else chunk.original
-            rows = original.append_column(schemas.ORIGIN, schemas.origins(0, chunk.numbers))
-            position = (number, count)
-            self._write(_ROWS, position, rows.schema, [rows])
+        chunks = _slices(tables.read(ReadContext(file, options, notes, as_given=True)))
+        for count, (chunk, is_last) in enumerate(_marking_the_last(chunks)):
             found = notes if is_last else []
-            yield Piece(position, chunk.source, chunk.typed_by_hand, options, found)
-            count += 1
+            piece = Piece((number, count), chunk.source, chunk.typed_by_hand, options, found)
+            rows = chunk.rows.append_column(schemas.ORIGIN, schemas.origins(0, chunk.numbers))
+            if not count:  # A missing column is reported before the rest is read.
+                self.features.match(_traced(rows[:1], piece))
+            self._write(_ROWS, piece.position, rows.schema, [rows])
+            yield piece
 
     def predict(self, piece: Piece, model: TrainedModel, threads: int) -> Predicted:
         """Stores a prediction for each row of a piece, or nulls."""
         with self._reader(_ROWS, piece.position) as reader:
             rows = _traced(reader.read_next_batch(), piece)
         count = rows.batch.num_rows
-        usable, features = self.features.read(rows, piece.source.path)
+        trim_ids = piece.typed_by_hand and not piece.options.verbatim
+        usable, features = self.features.read(rows, trim_ids)
         batches = (
             model.predict(features, lambda row: rows.place(int(usable[row])), threads)
             if len(usable)
@@ -207,10 +202,7 @@ def _slices(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     for chunk in chunks:
         for start in range(0, max(len(chunk.rows), 1), PIECE_ROWS):
             part = slice(start, start + PIECE_ROWS)
-            original = None if chunk.original is None else chunk.original[part]
-            yield chunk._replace(
-                rows=chunk.rows[part], numbers=chunk.numbers[part], original=original
-            )
+            yield chunk._replace(rows=chunk.rows[part], numbers=chunk.numbers[part])
 
 
 def _marking_the_last(chunks: Iterator[Chunk]) -> Iterator[tuple[Chunk, bool]]:
