@@ -97,6 +97,6 @@ def test_predict(launch, tmp_path, runner_options, runner):
     np.savetxt(tmp_path / "new.csv", x, "%d", ",", header="a,b", comments="")
     out, options = tmp_path / "out.csv", runner_options[runner]
     predict(run, tmp_path / "new.csv", out, columns="a+b", pipeline_options=options)
-    kernel, bias = run.state().global_model_weights.trainable
+    kernel, bias = run.state()["global_model_weights"]["trainable"]
     expected = np.column_stack([x, x @ kernel + bias])
     np.testing.assert_allclose(np.loadtxt(out, delimiter=",", skiprows=1), expected, atol=1e-4)

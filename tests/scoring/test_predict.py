@@ -91,7 +91,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 
 def by_keras(network, run, x, round=None):
-    network.set_weights(list(run.state(round).global_model_weights.trainable))
+    network.set_weights(list(run.state(round)["global_model_weights"]["trainable"]))
     return network(np.array(x, np.float32)).numpy()
 
 

@@ -14,6 +14,7 @@ from tfbackend.data.options import DataOptions
 from tfbackend.data.shards import ShardReader
 from tfbackend.data.store import ClientStore
 from tfbackend.mapreduce.package import Package
+from tfbackend.mapreduce.row_predictions import RowPredictor
 from tfbackend.rounds.values import Leaves
 from tfbackend.runtime import staged_runner
 from tfbackend.runtime.server_function import ServerFunction
@@ -100,6 +101,11 @@ def run_graph(package: Package, role: str, arguments: Leaves) -> Leaves:
     """Runs one of a package's graphs at the server, and keeps it loaded."""
     graph, config = package.contents.graphs[role], package.grappler_config
     return _once(("graph", package, role), lambda: ServerFunction(graph, config))(arguments)
+
+
+def row_predictor(package: Package) -> RowPredictor:
+    """Returns a package's predictor, and keeps it loaded."""
+    return _once(("predictor", package), lambda: RowPredictor(package))
 
 
 def _once(key: Hashable, load: Callable[[], _T]) -> _T:

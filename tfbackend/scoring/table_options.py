@@ -102,12 +102,14 @@ class TrainingTable:
         A file with no header has all of training's columns, or only those that are `needed`.
         """
         carried = [*_CLIENTS, *_READING, *_RULES, "verbatim"]
-        if file.path in self.sources:
-            return self.overridden(given, self.options)
-        options = self.overridden(given, carried)
         for name in _OF_ONE_FILE:
-            if name in self.options and name not in _set_in(options):
-                notes.append(f"Training had --{name}. Give it again if this table needs it.")
+            if name in self.options and name not in _set_in(given):
+                if file.path in self.sources:
+                    carried.append(name)
+                    notes.append(f"{file.name}: read with training's --{name}.")
+                else:
+                    notes.append(f"Training had --{name}. Give it again if this table needs it.")
+        options = self.overridden(given, carried)
         choices = [options]
         if "delimiter" in self.options and given.delimiter is None:
             choices.insert(0, dataclasses.replace(options, delimiter=self.options["delimiter"]))

@@ -14,7 +14,6 @@ from tfbackend.beam_pipelines import runners
 from tfbackend.data import fields, names
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers.read_context import TableFile
-from tfbackend.mapreduce.row_predictions import RowPredictor
 from tfbackend.rounds import arguments, worker_cache
 from tfbackend.runs.reader import Run, load_run
 from tfbackend.runtime import cores, packing
@@ -113,7 +112,7 @@ def _patterns(data: Any) -> list[storage.Path]:
 
 def _model(run: Run, number: int) -> TrainedModel:
     package = run.package
-    predictor = RowPredictor(package)
+    predictor = worker_cache.row_predictor(package)
     assert package.state_type is not None
     state = packing.pack_value(run.state(number), package.state_type)
     weights = worker_cache.run_graph(package, "get_model_weights", state)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fnmatch
 import os
 import pathlib
 import uuid
@@ -62,4 +63,8 @@ def _would_find(pattern: storage.Path, path: str) -> bool:
     wanted, target = pathlib.PurePath(_resolved(pattern)), pathlib.PurePath(_resolved(path))
     if target.is_relative_to(wanted):
         return not any(name.startswith((".", "_")) for name in target.relative_to(wanted).parts)
-    return len(target.parts) == len(wanted.parts) and target.match(str(wanted))
+    parts = list(wanted.parts)
+    if "**" in parts:  # It stands for any number of folders.
+        at = parts.index("**")
+        parts[at : at + 1] = ["*"] * (len(target.parts) - len(parts) + 1)
+    return len(parts) == len(target.parts) and all(map(fnmatch.fnmatch, target.parts, parts))
