@@ -62,10 +62,21 @@ def test_ids_and_splits_stay_text(tmp_path):
         datasets.SqlClientData(path, "train")
 
 
-def test_rounding_to_float32_is_announced(tmp_path):
-    rows = slices({"exact": np.array([0.5, np.nan]), "third": np.array([1, 1 / 3])})
-    with pytest.warns(UserWarning, match=r"rounded \['third'\]"):
-        datasets.save_to_sql_client_data(["a"], lambda key: rows, tmp_path / "data.sqlite")
+def test_float64_is_read_back_exactly(tmp_path):
+    times = [[0.5, 2.0], [1_700_000_001.0, 1 / 3], [1e300, -1e-300]]
+    rows, path = slices({"t": np.array(times)}), tmp_path / "data.sqlite"
+    datasets.save_to_sql_client_data(["a"], lambda key: rows, path)
+
+    def loaded(spec):
+        data = datasets.load_and_parse_sql_client_data(path, {"t": spec})
+        assert data.element_type_structure["t"] == spec
+        return [row["t"].numpy().tolist() for row in data.create_tf_dataset_for_client("a")]
+
+    assert loaded(tf.TensorSpec([2], tf.float64)) == times
+    assert loaded(tf.TensorSpec([None], tf.float64)) == times
+    assert loaded(tf.TensorSpec([2], tf.float32))[:2] == np.float32(times[:2]).tolist()
+    as_table = read_tables(path, tmp_path / "s", rows_of(t=(np.float64, [2])), client_column=None)
+    assert as_table == {"a": [(row,) for row in times]}
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path):

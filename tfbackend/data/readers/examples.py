@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from google.protobuf import message
 
@@ -12,6 +13,9 @@ from tfbackend.data import schemas
 from tfbackend.data.readers import read_context as limits
 from tfbackend.data.readers.read_context import ReadContext
 from tfbackend.protos import example_pb2
+
+# A feature holds floats as float32. One with this after its name has their bytes as float64.
+EXACT_SUFFIX = ":float64"
 
 _ITEM_TYPES = {"bytes_list": schemas.BYTES, "float_list": pa.float32(), "int64_list": pa.int64()}
 
@@ -50,6 +54,16 @@ def features(
                 problem = f"the feature {name!r} is a {kind} here, and a {kinds[name]} earlier."
                 raise context.error(problem, number, "record")
             columns[name][row] = [] if kind is None else getattr(entry.value, kind).value[:]
+    item_types = {name: _ITEM_TYPES[kind] for name, kind in kinds.items()}
+    for name, kind in kinds.items():
+        if kind == "float_list" and kinds.get(name + EXACT_SUFFIX) == "bytes_list":
+            pairs = zip(columns[name], columns.pop(name + EXACT_SUFFIX), strict=True)
+            columns[name], item_types[name] = [_exact(*pair) for pair in pairs], pa.float64()
     for name in sorted(columns):  # A map's order is arbitrary.
-        item_type = _ITEM_TYPES[kinds[name]] if name in kinds else pa.null()
-        yield name.strip(), pa.array(columns[name], pa.large_list(item_type))
+        yield name.strip(), pa.array(columns[name], pa.large_list(item_types.get(name, pa.null())))
+
+
+def _exact(rounded: list[float] | None, raw: list[bytes] | None) -> list[float] | None:
+    if rounded and raw and len(raw[0]) == 8 * len(rounded):
+        return np.frombuffer(raw[0], "<f8").tolist()
+    return rounded

@@ -6,14 +6,11 @@ import dataclasses
 from collections.abc import Iterator
 from typing import BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfbackend import storage
-from tfbackend.data import schemas
-from tfbackend.data.manifest import Source
-from tfbackend.data.readers import read_context as limits
+from tfbackend.data.readers import arrow_batches
 from tfbackend.data.readers.read_context import Chunk, ReadContext, TableFile
 from tfbackend.graphs.columns import splits_of
 
@@ -21,13 +18,10 @@ MAGIC = b"PAR1"
 
 # Encodings hide how large rows are, so a first few are measured before more are asked for.
 _TRIAL_ROWS = 16
-_MAX_ROWS = 1 << 18
-_PANDAS_INDEX = "__index_level_0__"
 
 
 def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
     """Yields the rows, in the file's own types."""
-    source = Source(context.file.name, "row")
     file = pq.ParquetFile(stream, buffer_size=1 << 20, page_checksum_verification=True)
     groups = list(context.file.row_groups or range(file.num_row_groups))
     starts = splits_of([file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)])
@@ -36,17 +30,16 @@ def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
     )
     if trial is None:
         return
-    batch_rows = int(np.clip(limits.CHUNK_BYTES * len(trial) // (trial.nbytes + 1), 1, _MAX_ROWS))
-    number = starts[groups[0]] + 1
-    for batch in file.iter_batches(batch_rows, groups, use_threads=False):
-        rows = context.batch(
-            column
-            for name, array in zip(batch.schema.names, batch.columns, strict=True)
-            if name != _PANDAS_INDEX
-            for column in schemas.stored_columns(name, array)
-        )
-        yield Chunk(rows, np.arange(number, number + len(batch)), source)
-        number += len(batch)
+    chunk_rows = arrow_batches.rows_to_a_chunk(len(trial), trial.nbytes)
+    # The first rows may be small ones, so the sizes that the row groups state count too.
+    stated = [
+        arrow_batches.rows_to_a_chunk(group.num_rows, group.total_byte_size)
+        for group in map(file.metadata.row_group, groups)
+        if group.num_rows
+    ]
+    piece_rows = min(chunk_rows, arrow_batches.PIECE_ROWS, *stated)
+    pieces = file.iter_batches(piece_rows, groups, use_threads=False)
+    yield from arrow_batches.chunks(pieces, chunk_rows, starts[groups[0]] + 1, context)
 
 
 def divide(file: TableFile, task_bytes: int) -> list[TableFile]:

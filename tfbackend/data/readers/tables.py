@@ -17,33 +17,43 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from tfbackend import errors, storage
-from tfbackend.data import manifest, names, schemas
+from tfbackend.data import file_clients, manifest, names, schemas
 from tfbackend.data.readers import (
     delimited,
-    json_lines,
+    feather,
+    json_document,
     own_folders,
     parquet,
     read_context as limits,
+    sheets,
     sqlite,
     text,
     tfrecord,
+    xlsx,
 )
 from tfbackend.data.readers.read_context import Chunk, ReadContext, TableFile
 
 Reader = Callable[[BinaryIO, ReadContext], Iterator[Chunk]]
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|tfrecords?|sqlite3?)\b", re.IGNORECASE)
+# A folder may hold one of these beside the CSV file that was saved from it.
+_ORIGINAL_NAME = re.compile(r"\.(xls[xm]?|ods|feather|arrows?|ipc)\b", re.IGNORECASE)
+# Beside other tables, this is more often their description than one of them.
+_JSON_NAME = re.compile(r"\.json\b", re.IGNORECASE)
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b\x08": gzip.open,
-    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
+    # The digit is the level. A block follows it, or the end of an empty file.
+    **{b"BZh%d%s" % (n, mark): bz2.open for n in range(1, 10) for mark in (b"1AY", b"\x17rE")},
     b"\xfd7zXZ\0": lzma.open,
     b"]\0\0": lzma.open,
 }
 _UNREADABLE = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password. Save it as plain .xlsx or CSV",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it, or use gzip",
-    b"ARROW1": "an Arrow file. Save it as Parquet",
+    b"\x04\x22\x4d\x18": "compressed with LZ4. Unpack it, or use gzip",
+    b"\x1f\x9d": "compressed with `compress`. Unpack it, or use gzip",
+    b"7z\xbc\xaf": "a 7-Zip archive. Unpack it",
+    b"FEA1\0": "in the first version of Feather. Save it as version 2, or as Parquet",
 }
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -60,7 +70,8 @@ def find(patterns: Sequence[storage.Path], notes: list[str]) -> list[TableFile]:
 
 def is_named_as_table(path: storage.Path) -> bool:
     """Whether a file has the extension of a table, perhaps with more after it."""
-    return bool(_TABLE_NAME.search(storage.basename(path)))
+    name = storage.basename(path)
+    return any(pattern.search(name) for pattern in (_TABLE_NAME, _ORIGINAL_NAME, _JSON_NAME))
 
 
 def read(context: ReadContext) -> Iterator[Chunk]:
@@ -70,6 +81,7 @@ def read(context: ReadContext) -> Iterator[Chunk]:
         with _opened(context.file.path) as stream:
             reader = _choose_reader(stream.read(1024), context)
             stream.seek(0)
+            _note_unused_flags(reader, context)
             for chunk in reader(stream, context):
                 columns = dict(zip(chunk.rows.schema.names, chunk.rows.columns, strict=True))
                 seen |= dict.fromkeys(columns)
@@ -80,7 +92,7 @@ def read(context: ReadContext) -> Iterator[Chunk]:
                 columns |= {name: pa.nulls(len(chunk.rows)) for name in seen if name not in columns}
                 _check_size(chunk, context)
                 yield chunk._replace(rows=pa.record_batch(columns))
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowInvalid) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
         problem = f"it cannot be read ({error}). Check that the file is whole and readable."
         raise context.error(problem) from None
     if not seen:
@@ -139,13 +151,29 @@ def _tables_in(folder: str, notes: list[str]) -> dict[str, int]:
         if not any(part.startswith((".", "_", "~$")) for part in name.split("/"))
     ]
     visible = _outside(own_folders.among(folder, visible), visible, folder, notes)
-    tables = [name for name in visible if is_named_as_table(name)] or visible
+    tables = _named_as_tables(visible) or visible
     if not tables:
         raise errors.InputError(f"The folder {folder} has no files. Check the path.")
     others = sorted(set(visible) - set(tables))
-    if others:
-        notes.append(f"{folder}: skipped {names.listed(others)}, which are not named as tables.")
+    if unnamed := [name for name in others if not is_named_as_table(name)]:
+        notes.append(f"{folder}: skipped {names.listed(unnamed)}, which are not named as tables.")
+    if doubtful := list(filter(is_named_as_table, others)):
+        notes.append(
+            f"{folder}: skipped {names.listed(doubtful)}, which may copy or describe the other "
+            "tables. To read them too, give their names or a glob."
+        )
     return {name: sizes[name] for name in tables}
+
+
+def _named_as_tables(files: list[str]) -> list[str]:
+    def named(pattern: re.Pattern[str]) -> set[str]:
+        return {name for name in files if pattern.search(storage.basename(name))}
+
+    plain = named(_TABLE_NAME)
+    stems = set(map(file_clients.stem, plain))
+    originals = {name for name in named(_ORIGINAL_NAME) if file_clients.stem(name) not in stems}
+    chosen = plain | originals or named(_JSON_NAME)
+    return [name for name in files if name in chosen]
 
 
 def _constants(name: str) -> dict[str, str | None]:
@@ -178,13 +206,25 @@ def _choose_reader(head: bytes, context: ReadContext) -> Reader:
         return sqlite.read
     if name.endswith(".parquet") or (head.startswith(parquet.MAGIC) and b"\0" in head):
         return parquet.read
+    if head.startswith(feather.MAGICS):
+        return feather.read
+    if head.startswith(sheets.MAGIC):
+        return xlsx.read
     for magic, description in _UNREADABLE.items():
         if head.startswith(magic):
             raise context.error(f"it is {description}.")
     if re.search(r"\.(jsonl?|ndjson)(\.\w{2,4})?$", name) and not name.endswith((".csv", ".tsv")):
-        return json_lines.read
+        return json_document.read
     start = head.decode(text.detect_encoding(head), "replace")
-    return json_lines.read if re.match(r'[\s\ufeff[]*\{\s*"', start) else delimited.read
+    return json_document.read if re.match(r'[\s\ufeff[]*\{\s*"', start) else delimited.read
+
+
+def _note_unused_flags(reader: Reader, context: ReadContext) -> None:
+    """It is no error, since the same options serve all of a run's files."""
+    if context.options.column_names and reader not in (delimited.read, xlsx.read):
+        context.note("it names its own columns, so --column_names is not used for it.")
+    if context.options.sheet is not None and reader is not xlsx.read:
+        context.note("it is no workbook, so --sheet is not used for it.")
 
 
 def _check_size(chunk: Chunk, context: ReadContext) -> None:

@@ -44,7 +44,7 @@ def blocks(stream: BinaryIO, context: ReadContext) -> Iterator[tuple[int, str]]:
     newlines = io.IncrementalNewlineDecoder(None, translate=not context.options.verbatim)
     line, unfinished = 1, ""
     try:
-        for text in _decoded(stream, context):
+        for text in decoded(stream, context):
             text = newlines.decode(text)
             end = max(text.rfind("\n"), text.rfind("\r")) + 1
             if end:
@@ -56,18 +56,23 @@ def blocks(stream: BinaryIO, context: ReadContext) -> Iterator[tuple[int, str]]:
             if len(unfinished) > limits.MAX_ROW_BYTES:
                 raise context.too_large(line)
     except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(error.encoding.replace("charmap", "latin-1"))
-        raise context.error(
-            f"the byte 0x{error.object[error.start]:02x} is not valid in the encoding that the "
-            "file seems to have. Name its encoding with --encoding, or save it as UTF-8.",
-            line + count_lines(before),
-        ) from None
+        raise undecodable(error, line, context) from None
     last = (unfinished + newlines.decode("", final=True)).removeprefix("\ufeff")
     if last:
         yield line, last if last.endswith(("\n", "\r")) else last + "\n"
 
 
-def _decoded(stream: BinaryIO, context: ReadContext) -> Iterator[str]:
+def undecodable(error: UnicodeDecodeError, line: int, context: ReadContext) -> Exception:
+    """The error for a byte that `decoded` could not read, in a chunk that starts on that line."""
+    before = error.object[: error.start].decode(error.encoding.replace("charmap", "latin-1"))
+    return context.error(
+        f"the byte 0x{error.object[error.start]:02x} is not valid in the encoding that the "
+        "file seems to have. Name its encoding with --encoding, or save it as UTF-8.",
+        line + count_lines(before),
+    )
+
+
+def decoded(stream: BinaryIO, context: ReadContext) -> Iterator[str]:
     """Decodes a chunk at a time. Where chunks end is part of a store's fingerprint."""
     chunks = iter(lambda: stream.read(limits.CHUNK_BYTES), b"")
     head, encoding = next(chunks, b""), context.options.encoding

@@ -6,7 +6,6 @@ import os
 import shutil
 import sqlite3
 import tempfile
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -15,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend import storage
-from tfbackend.data.readers import sqlite
+from tfbackend.data.readers import examples, sqlite
 from tfbackend.errors import InputError
 from tfbackend.language import arrays
 from tfbackend.simulation.datasets.client_data import ClientData, DerivedClientData
@@ -91,9 +90,14 @@ def load_and_parse_sql_client_data(
     """
     _check_spec(element_spec)
     features = {name: _feature_reader(name, spec) for name, spec in element_spec.items()}
+    doubles = [name for name, spec in element_spec.items() if spec.dtype == tf.float64]
+    for name in doubles:
+        features[name + examples.EXACT_SUFFIX] = tf.io.FixedLenFeature([], tf.string, "")
 
     def parse(record: tf.Tensor) -> OrderedDict[str, tf.Tensor]:
         parsed = tf.io.parse_single_example(record, features)
+        for name in doubles:
+            parsed[name] = _exact(parsed[name], parsed[name + examples.EXACT_SUFFIX])
         return OrderedDict(
             (name, _narrowed(parsed[name], spec.dtype, name)) for name, spec in element_spec.items()
         )
@@ -112,6 +116,13 @@ def _feature_reader(name: str, spec: tf.TensorSpec) -> Any:
         f"The file keeps no shapes, so only the first dimension of {name!r} may be unknown; its "
         f"shape is {spec.shape}."
     )
+
+
+def _exact(rounded: tf.Tensor, raw: tf.Tensor) -> tf.Tensor:
+    """A float64 feature from its bytes, or from the float32 values if the record has no bytes."""
+    both = [tf.io.decode_raw(raw, tf.float64), tf.cast(tf.reshape(rounded, [-1]), tf.float64)]
+    values = tf.reshape(tf.concat(both, 0)[: tf.size(rounded)], tf.shape(rounded))
+    return tf.ensure_shape(values, rounded.shape)
 
 
 def _narrowed(tensor: tf.Tensor, dtype: tf.DType, name: str) -> tf.Tensor:
@@ -134,7 +145,8 @@ def save_to_sql_client_data(
 ) -> None:
     """Writes clients to an SQLite file, which appears only once it is complete.
 
-    The format holds floats as float32. A warning names a feature that this rounds.
+    The format holds floats as float32. Where that rounds a float64, its bytes are saved beside it.
+    This library reads those, and TensorFlow Federated reads the rounded value.
 
     Args:
       client_ids: The clients to write.
@@ -150,13 +162,8 @@ def save_to_sql_client_data(
     with tempfile.TemporaryDirectory() as folder:
         draft = os.path.join(folder, "draft.sqlite")
         with contextlib.closing(sqlite3.connect(draft)) as database, database:
-            rounded = _write_clients(database, splits, dataset_fn)
+            _write_clients(database, splits, dataset_fn)
         storage.copy_file(draft, database_filepath)
-    if rounded:
-        warnings.warn(
-            f"{database_filepath} holds floats as float32, which rounded {sorted(rounded)}.",
-            stacklevel=2,
-        )
 
 
 def _splits(client_ids: list[str], given: Mapping[str, str] | None) -> dict[str, str]:
@@ -174,10 +181,9 @@ def _write_clients(
     database: sqlite3.Connection,
     splits: Mapping[str, str],
     dataset_fn: Callable[[str], tf.data.Dataset],
-) -> set[str]:
-    """Fills an empty database, and returns the names of the features that lost precision."""
+) -> None:
+    """Fills an empty database."""
     database.executescript(sqlite.CREATE_TABLES)
-    rounded: set[str] = set()
     first_spec = None
     for client_id, split in splits.items():
         dataset = dataset_fn(client_id)
@@ -188,14 +194,13 @@ def _write_clients(
                 f"All clients must have one element_spec, but {client_id!r} has "
                 f"{dataset.element_spec} and those before it have {first_spec}."
             )
-        rows = ((split, client_id, _serialize(row, rounded)) for row in dataset.as_numpy_iterator())
+        rows = ((split, client_id, _serialize(row)) for row in dataset.as_numpy_iterator())
         count = database.executemany("INSERT INTO examples VALUES (?, ?, ?)", rows).rowcount
         database.execute("INSERT INTO client_metadata VALUES (?, ?, ?)", (client_id, split, count))
     database.execute("CREATE INDEX examples_by_client ON examples (client_id)")
-    return rounded
 
 
-def _serialize(row: Mapping[str, Any], rounded: set[str]) -> bytes:
+def _serialize(row: Mapping[str, Any]) -> bytes:
     example = tf.train.Example()
     for name, value in row.items():
         values = arrays.to_host(value).ravel()
@@ -205,9 +210,11 @@ def _serialize(row: Mapping[str, Any], rounded: set[str]) -> bytes:
         elif values.dtype.kind in "iu":
             feature.int64_list.value.extend(values.tolist())
         else:
-            stored = values.astype(np.float32)
+            with np.errstate(over="ignore"):
+                stored = values.astype(np.float32)
             if values.dtype == np.float64 and not np.array_equal(stored, values, equal_nan=True):
-                rounded.add(name)
+                exact = example.features.feature[name + examples.EXACT_SUFFIX]
+                exact.bytes_list.value.append(values.astype("<f8").tobytes())
             feature.float_list.value.extend(stored.tolist())
     return example.SerializeToString(deterministic=True)
 

@@ -1,0 +1,58 @@
+"""Turns the batches of a typed file, Parquet or Feather, into chunks of a steady size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from tfbackend.data import schemas
+from tfbackend.data.manifest import Source
+from tfbackend.data.readers import read_context as limits
+from tfbackend.data.readers.read_context import Chunk, ReadContext
+
+MAX_ROWS = 1 << 18
+# A dictionary hides how large its rows are, so only this many are unpacked at a time.
+PIECE_ROWS = 2048
+
+_PANDAS_INDEX = "__index_level_0__"
+
+
+def rows_to_a_chunk(rows: int, size: int) -> int:
+    """How many rows fill a chunk, if that many take that many bytes."""
+    return int(np.clip(limits.CHUNK_BYTES * rows // (size + 1), 1, MAX_ROWS))
+
+
+def chunks(
+    pieces: Iterable[pa.RecordBatch], chunk_rows: int, first_row: int, context: ReadContext
+) -> Iterator[Chunk]:
+    """Joins small batches into chunks of `chunk_rows`, or of fewer where the rows are large."""
+    source = Source(context.file.name, "row")
+    for group in _grouped((_stored(piece, context) for piece in pieces), chunk_rows):
+        rows = group[0] if len(group) == 1 else pa.concat_batches(group)
+        yield Chunk(rows, np.arange(first_row, first_row + len(rows)), source)
+        first_row += len(rows)
+
+
+def _stored(piece: pa.RecordBatch, context: ReadContext) -> pa.RecordBatch:
+    return context.batch(
+        column
+        for name, array in zip(piece.schema.names, piece.columns, strict=True)
+        if name != _PANDAS_INDEX
+        for column in schemas.stored_columns(name, array)
+    )
+
+
+def _grouped(pieces: Iterable[pa.RecordBatch], chunk_rows: int) -> Iterator[list[pa.RecordBatch]]:
+    group, rows, size = [], 0, 0
+    for piece in pieces:
+        while len(piece):
+            part, piece = piece.slice(0, chunk_rows - rows), piece.slice(chunk_rows - rows)
+            group.append(part)
+            rows, size = rows + len(part), size + part.nbytes
+            if rows == chunk_rows or size > 2 * limits.CHUNK_BYTES:
+                yield group
+                group, rows, size = [], 0, 0
+    if group:
+        yield group
