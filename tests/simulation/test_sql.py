@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfbackend as tff
+from tests.data.clients import read_tables, rows_of
 from tests.bucket import Bucket
 
 datasets = tff.simulation.datasets

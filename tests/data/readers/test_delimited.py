@@ -51,6 +51,7 @@ WAYS_TO_SAVE = {
     "quoted decimal commas": lambda rows: saved([HEADER, *with_commas(rows)]),
     "all quoted": lambda rows: saved([HEADER, *rows], quoting=csv.QUOTE_ALL),
     "a space after each comma": lambda rows: spaced([HEADER, *rows]),
+    "spaces below a tight header": lambda rows: saved([HEADER]) + spaced(rows),
     "byte-order mark": lambda rows: saved([HEADER, *rows]).encode("utf-8-sig"),
     "utf-16": lambda rows: saved([HEADER, *rows], delimiter="\t").encode("utf-16"),
     "utf-16 unmarked": lambda rows: saved([HEADER, *rows]).encode("utf-16-be"),
@@ -145,6 +146,35 @@ def test_what_is_ambiguous_or_broken_is_refused_with_its_place(load, contents, m
 )
 def test_a_flag_settles_what_is_ambiguous(load, contents, options, expected):
     assert load(contents, rows_of(n=np.str_), **options) == expected
+
+
+@pytest.mark.parametrize("delimiter", ["::", "||", " - ", "§", "\t\t"])
+@pytest.mark.parametrize("note", ["plain", "a\x1fb", 'the "best"'])
+def test_a_delimiter_may_be_any_text(load, delimiter, note):
+    rows = [*SIMPLE, ["bo", "1", "2", note]]
+    contents = "".join(delimiter.join(row) + "\n" for row in [HEADER, *rows])
+    assert load(contents, ROWS, delimiter=delimiter) == grouped(rows)
+
+
+def test_titles_between_double_colons_keep_their_quotes_and_colons(load):
+    titles = ["Léon: Part 2 (1994)", '"Big" Night, The (1996)', '12" Single', '"Open', "A|B"]
+    contents = "".join(f"{n}::{title}::Drama|War\n" for n, title in enumerate(titles))
+    contents += '5::"a::""b"""::Drama\n'
+    found = load(contents.encode("latin-1"), rows_of(title=np.str_), column_names="user,title,kind")
+    assert found == {str(n): [(title,)] for n, title in enumerate([*titles, 'a::"b"'])}
+
+
+def test_spaces_below_a_tight_header_are_reported_and_can_be_kept(load, caplog):
+    contents, note = "user,age,note\na, 1, x\n", rows_of(note=np.str_)
+    assert load(contents, note) == {"a": [("x",)]}
+    assert "left out the space after each ','" in caplog.text
+    assert load(contents, note, verbatim=True) == {"a": [(" x",)]}
+
+
+@pytest.mark.parametrize("other", ["40.0", "40.00", "040"])
+def test_one_number_spelled_as_two_ids_is_reported(load, caplog, other):
+    assert len(load(f"user,n\n40,1\n4,2\n400,2\n{other},3\n", rows_of(n=np.int32))) == 4
+    assert repr(other) in caplog.text
 
 
 def test_a_filler_for_all_columns_invents_no_client(load):

@@ -6,9 +6,12 @@ import json
 import numpy as np
 import pytest
 
-from tests.data.clients import rows_of
+from tests.data.clients import read_store, read_tables, rows_of
 from tfbackend import errors
-from tfbackend.data.readers import read_context
+from tfbackend.beam_pipelines.partition import partition
+from tfbackend.data import description
+from tfbackend.data.options import DataOptions
+from tfbackend.data.readers import json_records, read_context
 from tfbackend.language import types
 
 ROWS = rows_of(age=np.int32, day=np.str_, v=(np.float32, [2]))
@@ -104,3 +107,38 @@ def test_nested_objects_match_nested_fields(load_lines):
 def test_a_fault_is_refused_with_its_line(load_lines, line, message):
     with pytest.raises(errors.InputError, match=message):
         load_lines('{"user": "a", "n": 1}\n\n' + line + "\n", rows_of(n=np.int32))
+
+
+@pytest.fixture
+def counts(monkeypatch):
+    """Records in which an object is a map, and is large enough to be taken for one."""
+    monkeypatch.setattr(json_records, "_MAP_CELLS", 0)
+    return [{"user": "a", "n": n, "counts": {f"w{n}": 1}, "z": [{f"w{n}": 1}]} for n in range(150)]
+
+
+def test_an_object_used_as_a_map_stays_one_column(load_lines, counts, tmp_path, caplog):
+    found = load_lines(saved(counts), rows_of(c=np.str_), columns="c=counts{}")
+    assert [json.loads(cell) for (cell,) in found["a"]] == [record["counts"] for record in counts]
+    assert list(description.describe(tmp_path / "store")["columns"]) == ["n", "counts{}", "z"]
+    assert "too many different keys" in caplog.text
+
+
+def test_a_maps_keys_are_columns_if_they_are_asked_for(counts, tmp_path):
+    (tmp_path / "t.jsonl").write_text(saved(counts))
+    client_type, asked = rows_of(c=(np.int32, [150])), {"columns": "c=counts.*"}
+    options = DataOptions(client_column="user", fill_empty="0", **asked)
+    store = partition(tmp_path / "t.jsonl", tmp_path / "store", options, client_type=client_type)
+    assert read_store(store, client_type, **asked) == {"a": [(r,) for r in np.eye(150).tolist()]}
+
+
+def test_a_key_is_not_taken_as_empty_where_its_map_was_kept_whole(counts, tmp_path):
+    (tmp_path / "few.jsonl").write_text(saved(counts[:2]))
+    (tmp_path / "many.jsonl").write_text(saved(counts))
+    with pytest.raises(errors.InputError, match="'counts' has too many different keys"):
+        read_tables(tmp_path, tmp_path / "s", rows_of(c=np.int32), "counts.w0", fill_empty="0")
+
+
+def test_records_that_are_maps_themselves_are_refused(load_lines, counts, monkeypatch):
+    monkeypatch.setattr(json_records, "_MAX_SPARSE_CELLS", 1000)
+    with pytest.raises(errors.InputError, match="151 different keys"):
+        load_lines(saved({"user": "a"} | record["counts"] for record in counts), ROWS)

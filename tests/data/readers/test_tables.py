@@ -4,6 +4,7 @@ import io
 import lzma
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -56,6 +57,22 @@ def test_a_path_that_matches_nothing_is_refused(tmp_path, name):
 def test_joined_and_padded_archives_are_read_whole(load, codec):
     contents = codec.compress(b"user,n\na,1\n") + codec.compress(b"a,2\n") + bytes(512)
     assert load(contents, N) == {"a": [(1,), (2,)]}
+
+
+@pytest.mark.parametrize("level", [1, 5, 9])
+def test_bzip2_of_any_level_is_read(load, level):
+    assert load(bz2.compress(b"user,n\na,1\n", level), N) == {"a": [(1,)]}
+
+
+def test_a_folders_copies_and_descriptions_are_not_read_as_more_rows(tmp_path, caplog):
+    folder = tmp_path / "set"
+    folder.mkdir()
+    (folder / "a.csv").write_text("user,n\na,1\n")
+    pd.DataFrame({"user": ["a"], "n": [1]}).to_excel(folder / "a.xlsx")
+    pd.DataFrame({"user": ["b"], "n": [2]}).to_feather(folder / "b.feather")
+    (folder / "about.json").write_text('{"rows": 2}')
+    assert read_tables(folder, tmp_path / "store", N) == {"a": [(1,)], "b": [(2,)]}
+    assert "skipped 'a.xlsx', 'about.json'" in caplog.text
 
 
 @pytest.mark.parametrize("codec", [gzip, bz2, lzma])

@@ -17,7 +17,7 @@ _KINDS = {
 _GAPS = frozenset({"", "?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "inf", "null", "none"})
 # In a table that is all text, nothing but the words themselves tells a name from a value.
 _USUAL_NAMES = frozenset(
-    {"id", "user", "client", "name", "text", "word", "sentence", "label", "value", "x", "y"}
+    {"id", "user", "client", "name", "text", "word", "sentence", "label", "value"}
 )
 _YEARS = range(1900, 2101)
 
@@ -27,12 +27,14 @@ class Evidence:
     """The cells of a first row that say what it is, folded.
 
     Attributes:
-      names: Those that look like names, such as a word above numbers.
+      names: Words above numbers, dates or booleans.
+      usual_names: Words above more text, which often name a column.
       values: Numbers, dates and booleans above more of the same.
       recurring: Text that comes again further down its column.
     """
 
     names: list[str]
+    usual_names: list[str]
     values: list[str]
     recurring: list[str]
 
@@ -40,7 +42,7 @@ class Evidence:
     def of(
         cls, first: Sequence[str], below: Sequence[Sequence[str]], missing: Collection[str]
     ) -> Evidence:
-        gaps, found = _GAPS | set(map(names.fold, missing)), cls([], [], [])
+        gaps, found = _GAPS | set(map(names.fold, missing)), cls([], [], [], [])
         if len(first) > 1:  # Files that were joined repeat their header.
             below = [row for row in below if row != first]
         for position, cell in enumerate(map(names.fold, first)):
@@ -65,8 +67,10 @@ class Evidence:
             self.values.append(cell)
         elif cell in column:
             self.recurring.append(cell)
-        elif cell in _USUAL_NAMES or sum(map(is_value, column)) > 0.8 * len(column):
+        elif sum(map(is_value, column)) > 0.8 * len(column):
             self.names.append(cell)
+        elif cell in _USUAL_NAMES:
+            self.usual_names.append(cell)
 
 
 def is_value(cell: str) -> bool:

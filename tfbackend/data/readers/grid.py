@@ -29,11 +29,13 @@ class Grid:
 
     Attributes:
       wide_advice: What to do about a row with too many cells.
+      unit: What messages count the rows in.
     """
 
     header: Header
     context: ReadContext
     wide_advice: str
+    unit: str = "line"
 
     @property
     def doubtful_header(self) -> list[str]:
@@ -74,7 +76,7 @@ class Grid:
         """Yields the rows that are not blank, a repeated header or the footer, with their lines."""
         filled = map(_without_blanks, batches)
         kept = (_without_repeated_headers(rows, self.header, self.context) for rows in filled)
-        for rows in _without_footer(filter(len, kept), self.context):
+        for rows in _without_footer(filter(len, kept), self.unit, self.context):
             self._check_widths(rows)
             yield rows.drop_columns([_LINE, _WIDTH]), rows[_LINE].to_numpy()
 
@@ -87,7 +89,7 @@ class Grid:
         advice = "Complete the row, or give --footer_rows N if the last N rows are not data."
         if found > width:
             advice = self.wide_advice
-        namer = f"the header on line {self.header.last_line}"
+        namer = f"the header on {self.unit} {self.header.last_line}"
         if self.context.options.column_names:
             namer = "--column_names"
             if rows[_LINE][wrong[0]].as_py() == self.header.last_line + 1:
@@ -99,6 +101,7 @@ class Grid:
             f"the row has {found} cell{'s' * (found != 1)}, but {namer} has {width}: "
             f"{names.listed(self.header.names)}. {advice}",
             rows[_LINE][wrong[0]].as_py(),
+            self.unit,
         )
 
 
@@ -131,7 +134,7 @@ def _without_repeated_headers(
 
 
 def _without_footer(
-    batches: Iterator[pa.RecordBatch], context: ReadContext
+    batches: Iterator[pa.RecordBatch], unit: str, context: ReadContext
 ) -> Iterator[pa.RecordBatch]:
     footer_rows = context.options.footer_rows
     held = next(batches, None)
@@ -144,12 +147,12 @@ def _without_footer(
             yield held
             held = rows
     if footer_rows is None:
-        _check_for_totals(held, context)
+        _check_for_totals(held, unit, context)
     if held.num_rows > (footer_rows or 0):
         yield held.slice(0, held.num_rows - (footer_rows or 0))
 
 
-def _check_for_totals(rows: pa.RecordBatch, context: ReadContext) -> None:
+def _check_for_totals(rows: pa.RecordBatch, unit: str, context: ReadContext) -> None:
     """Refuses a last row of totals, which would otherwise be read as one more client."""
     column = next(column for column in rows.columns if column[-1].is_valid)
     label = column[-1].as_py()
@@ -158,4 +161,5 @@ def _check_for_totals(rows: pa.RecordBatch, context: ReadContext) -> None:
             f"the last row starts with {label!r}, and may be a sum of the others. Give "
             "--footer_rows 1 to leave it out, or --footer_rows 0 if it is data.",
             rows[_LINE][-1].as_py(),
+            unit,
         )

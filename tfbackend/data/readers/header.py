@@ -144,22 +144,20 @@ def _weigh_as_header(best: Candidate, context: ReadContext) -> bool:
     found, cells = _evidence(best, context.options), _folded(best.row)
     wanted = _wanted(context.options)
     is_named = wanted in cells and wanted not in found.values + found.recurring
-    sure_names = {*found.names, *[wanted] * is_named}
-    if all(first_row.is_value(cell) for cell in cells if cell):
+    signs = {*found.names, *found.usual_names, *[wanted] * is_named}
+    filled = list(filter(None, cells))
+    if all(map(first_row.is_value, filled)):
         # pandas names columns by their positions, unless it is told otherwise.
-        positions = [cell for cell in cells if cell] == list(map(str, range(sum(map(bool, cells)))))
-        if not (positions and len(cells) > 1 and wanted in cells):
+        if wanted not in filled or filled != list(map(str, range(max(2, len(filled))))):
             raise _no_header("holds numbers, not the names of columns", best.row, context)
         return True
-    if found.values and not (found.values_count_up and sure_names):
-        vouched = set(found.names) - {wanted} if is_named else len(found.names) > len(found.values)
-        if not vouched:
-            raise _no_header("looks like the rows below it", best.row, context)
-    if not found.names and (wanted in found.recurring or len(found.recurring) > 1 + is_named):
+    if is_named and found.names:
+        return False
+    if found.values and len(signs) <= len(found.values) and not (signs and found.values_count_up):
+        raise _no_header("looks like the rows below it", best.row, context)
+    if not found.names and (wanted in found.recurring or len(found.recurring) > 1 + len(signs)):
         raise _no_header("has cells that come again below it", best.row, context)
-    if found.names:
-        return not is_named and bool(found.values or found.recurring)
-    return not is_named or bool(found.values or found.recurring)
+    return not signs or bool(found.values or found.recurring)
 
 
 def _no_header(reason: str, row: Row, context: ReadContext) -> Exception:
@@ -201,8 +199,8 @@ def _line_before_data(best: Candidate, context: ReadContext) -> int:
         return row.last_line
     found = _evidence(best, context.options)
     echoes = set(cells) & set(given) - {*found.values, *found.recurring}
-    signs = len(echoes | set(found.names))
-    if 2 * signs >= len(cells) + bool(found.values) or (signs and found.values_count_up):
+    signs = len({*echoes, *found.names, *found.usual_names})
+    if signs > len(found.values + found.recurring) or (signs and found.values_count_up):
         raise context.error(
             f"the first row looks like a header: {names.listed(row.cells)}. If it is one, leave "
             f"out --column_names, or add --header_line {row.last_line} to replace its names. If "

@@ -34,8 +34,8 @@ def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
         header = _header(sample, context)
         if header is None:
             return
-        grid = Grid(header, context, _WIDE_ADVICE)
-        source = Source(context.file.name, "row", (), grid.doubtful_header, is_sheet=True)
+        grid = Grid(header, context, _WIDE_ADVICE, "row")
+        source = Source(context.file.name, grid.unit, (), grid.doubtful_header, is_sheet=True)
         below = (row for row in itertools.chain(sample, rows) if row[0] > header.last_line)
         with_text: set[int] = set()
         for cells, numbers in grid.data_rows(_batches(below, grid, with_text)):
