@@ -30,11 +30,13 @@ class Grid:
 
     Attributes:
       wide_advice: What to do about a row with too many cells.
+      unit: What messages count the rows in.
     """
 
     header: Header
     context: ReadContext
     wide_advice: str
+    unit: str = "line"
 
     @property
     def doubtful_header(self) -> list[str]:
@@ -77,7 +79,7 @@ class Grid:
             self._without_blank_lines if self.context.as_given else _without_blanks, batches
         )
         kept = (_without_repeated_headers(rows, self.header, self.context) for rows in filled)
-        checked = _without_footer(filter(len, kept), self.context)
+        checked = _without_footer(filter(len, kept), self.unit, self.context)
         first = next(checked, self.from_rows([]) if self.context.as_given else None)
         for rows in () if first is None else itertools.chain([first], checked):
             self._check_widths(rows)
@@ -100,7 +102,7 @@ class Grid:
         advice = "Complete the row, or give --footer_rows N if the last N rows are not data."
         if found > width:
             advice = self.wide_advice
-        namer = f"the header on line {self.header.last_line}"
+        namer = f"the header on {self.unit} {self.header.last_line}"
         if self.context.options.column_names:
             namer = "--column_names"
             if rows[_LINE][wrong[0]].as_py() == self.header.last_line + 1:
@@ -112,6 +114,7 @@ class Grid:
             f"the row has {found} cell{'s' * (found != 1)}, but {namer} has {width}: "
             f"{names.listed(self.header.names)}. {advice}",
             rows[_LINE][wrong[0]].as_py(),
+            self.unit,
         )
 
 
@@ -148,7 +151,7 @@ def _without_repeated_headers(
 
 
 def _without_footer(
-    batches: Iterator[pa.RecordBatch], context: ReadContext
+    batches: Iterator[pa.RecordBatch], unit: str, context: ReadContext
 ) -> Iterator[pa.RecordBatch]:
     footer_rows = context.options.footer_rows
     held = next(batches, None)
@@ -162,14 +165,14 @@ def _without_footer(
             held = rows
     filled = _without_blanks(held)
     if footer_rows is None and len(filled):
-        _check_for_totals(filled, context)
+        _check_for_totals(filled, unit, context)
     if footer_rows and len(filled):
         held = held.filter(pc.less(held[_LINE], filled[_LINE][-min(footer_rows, len(filled))]))
     if held.num_rows:
         yield held
 
 
-def _check_for_totals(rows: pa.RecordBatch, context: ReadContext) -> None:
+def _check_for_totals(rows: pa.RecordBatch, unit: str, context: ReadContext) -> None:
     """Refuses a last row of totals, which would otherwise be read as one more client."""
     column = next(column for column in rows.columns if column[-1].is_valid)
     label = column[-1].as_py()
@@ -178,4 +181,5 @@ def _check_for_totals(rows: pa.RecordBatch, context: ReadContext) -> None:
             f"the last row starts with {label!r}, and may be a sum of the others. Give "
             "--footer_rows 1 to leave it out, or --footer_rows 0 if it is data.",
             rows[_LINE][-1].as_py(),
+            unit,
         )

@@ -19,6 +19,7 @@ MAX_ROW_BYTES = 64 << 20
 
 # About how much of a file a reader holds at a time.
 CHUNK_BYTES = 8 << 20
+_SMALL_CHUNK_BYTES = 1 << 20
 
 # The column for the ids, in a format that names its own clients.
 OWN_CLIENT_COLUMN = "client_id"
@@ -61,6 +62,11 @@ class ReadContext:
     notes: list[str] = dataclasses.field(default_factory=list)
     empty_clients: list[str] = dataclasses.field(default_factory=list)
     as_given: bool = False
+
+    @property
+    def chunk_bytes(self) -> int:
+        """Only a store gains from large chunks."""
+        return min(CHUNK_BYTES, _SMALL_CHUNK_BYTES) if self.as_given else CHUNK_BYTES
 
     def note(self, text: str) -> None:
         note = f"{self.file.name}: {text}"

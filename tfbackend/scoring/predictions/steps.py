@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -200,8 +202,9 @@ class Steps:
 def _slices(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     """Chunks of few enough rows that one file keeps many workers busy."""
     for chunk in chunks:
-        for start in range(0, max(len(chunk.rows), 1), PIECE_ROWS):
-            part = slice(start, start + PIECE_ROWS)
+        count = math.ceil(len(chunk.rows) / PIECE_ROWS) or 1
+        bounds = np.arange(count + 1) * len(chunk.rows) // count
+        for part in itertools.starmap(slice, itertools.pairwise(bounds.tolist())):
             yield chunk._replace(rows=chunk.rows[part], numbers=chunk.numbers[part])
 
 
