@@ -19,6 +19,10 @@ MAX_ROW_BYTES = 64 << 20
 
 # About how much of a file a reader holds at a time.
 CHUNK_BYTES = 8 << 20
+_SMALL_CHUNK_BYTES = 1 << 20
+
+# The column for the ids, in a format that names its own clients.
+OWN_CLIENT_COLUMN = "client_id"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,15 +53,36 @@ class ReadContext:
     Attributes:
       notes: What was skipped or inferred, for the user to see.
       empty_clients: Clients that the file lists but has no rows for.
+      as_given: Whether the rows are to be written out again. Then a typed file's columns stay as
+        they are, a CSV row of empty cells is kept, and a table with no rows gives an empty chunk.
     """
 
     file: TableFile
     options: DataOptions
     notes: list[str] = dataclasses.field(default_factory=list)
     empty_clients: list[str] = dataclasses.field(default_factory=list)
+    as_given: bool = False
+
+    @property
+    def chunk_bytes(self) -> int:
+        """Only a store gains from large chunks."""
+        return min(CHUNK_BYTES, _SMALL_CHUNK_BYTES) if self.as_given else CHUNK_BYTES
 
     def note(self, text: str) -> None:
-        self.notes.append(f"{self.file.name}: {text}")
+        note = f"{self.file.name}: {text}"
+        if note not in self.notes[-10:]:  # Each chunk may find the same.
+            self.notes.append(note)
+
+    def add_empty_clients(self, ids: Iterable[str]) -> None:
+        """Keeps clients that have no rows, if the file's own clients are the ones in use."""
+        options = self.options
+        grouped_by = names.fold(options.client_column or OWN_CLIENT_COLUMN)
+        if (
+            options.split is None
+            and not options.client_from_file
+            and grouped_by == OWN_CLIENT_COLUMN
+        ):
+            self.empty_clients += ids
 
     def error(self, problem: str, number: int | None = None, unit: str = "line") -> Exception:
         place = "" if number is None else f", {unit} {number}"
