@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import shlex
@@ -102,9 +101,8 @@ def print_summary(run: Run, has_model: bool) -> None:
     folder = wording.harmless(run.path)
     print(f"{wording.count(len(records), 'round')} in {seconds}, saved in {folder}")
     rows = _summary_rows(records) if records else []
-    with contextlib.suppress(errors.InputError):  # Not every run has a held-out loss.
-        best = run.best()
-        rows.append(("best round", f"{best.number}, with {wording.printable(best.reason)}"))
+    if any("eval" in record for record in records):
+        rows += _best_round_rows(run)
     width = max((len(label) for label, _ in rows), default=0)
     for label, value in rows:
         print(f"  {label:<{width}}  {value}")
@@ -115,6 +113,14 @@ def print_summary(run: Run, has_model: bool) -> None:
         print(f"Next: tfbackend export {path} --out saved_model")
     else:
         print(f"Next: tfbackend describe {path}")
+
+
+def _best_round_rows(run: Run) -> list[tuple[str, str]]:
+    try:
+        best = run.best()
+    except errors.InputError:  # Not every evaluation has a loss.
+        return []
+    return [("best round", f"{best.number}, with {wording.printable(best.reason)}")]
 
 
 def _figures(records: Sequence[metrics.Record], most: int) -> list[str]:
