@@ -3,6 +3,8 @@ import itertools
 import sys
 import types
 
+from tfbackend.runs.directory import Commit
+from tfbackend.runs.held_out import best
 from tfbackend.tools import progress
 
 
@@ -62,7 +64,11 @@ def test_a_name_cannot_move_the_cursor(capsys):
 
 
 def summary(capsys, records, has_model):
-    progress.print_summary(types.SimpleNamespace(path="my run", records=records), has_model)
+    commits = [Commit(each, "checkpoint.npz") for each in records]
+    run = types.SimpleNamespace(
+        path="my run", records=records, best=lambda: best.find(commits, None, kept=[1, 2])
+    )
+    progress.print_summary(run, has_model)
     return capsys.readouterr().out.splitlines()
 
 
@@ -76,6 +82,7 @@ def test_the_summary_of_training_suggests_the_export(capsys):
         "  failed clients  2",
         "  epsilon         1.25 at delta 1e-05 (sampling: poisson)",
         "  not private     metrics",
+        "  best round      1, with the lowest held-out loss of 1 evaluated round, 2",
         "Report: my run/report.html",
         "Next: tfbackend export 'my run' --out saved_model",
     ]

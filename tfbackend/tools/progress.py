@@ -101,8 +101,7 @@ def print_summary(run: Run, has_model: bool) -> None:
     folder = wording.harmless(run.path)
     print(f"{wording.count(len(records), 'round')} in {seconds}, saved in {folder}")
     rows = _summary_rows(records) if records else []
-    if any("eval" in record for record in records):
-        rows += _best_round_rows(run)
+    rows += _best_round_rows(run)
     width = max((len(label) for label, _ in rows), default=0)
     for label, value in rows:
         print(f"  {label:<{width}}  {value}")
@@ -118,7 +117,7 @@ def print_summary(run: Run, has_model: bool) -> None:
 def _best_round_rows(run: Run) -> list[tuple[str, str]]:
     try:
         best = run.best()
-    except errors.InputError:  # Not every evaluation has a loss.
+    except errors.InputError:  # Not every run has a held-out loss.
         return []
     return [("best round", f"{best.number}, with {wording.printable(best.reason)}")]
 
