@@ -9,7 +9,6 @@ import pytest
 import tensorflow as tf
 
 import tfbackend as tff
-from beam_pipelines import run_rounds
 from mapreduce import Package
 from tests.learning.small_models import (
     SPEC,
@@ -21,10 +20,15 @@ from tests.learning.small_models import (
 )
 from tests.learning.test_variable_models import Linear
 from tests.scoring import evaluated
-from tests.scoring.evaluated import INLINE, SGD
+from tests.scoring.evaluated import SGD
 from tfbackend import errors
+from tfbackend.graphs.columns import Shard
 from tfbackend.mapreduce.model_use import client_sample
-from tfbackend.runs.spread import summary
+from tfbackend.rounds import worker_cache
+from tfbackend.runs import weights
+from tfbackend.runs.spread import sample, summary
+from tfbackend.runtime import packing
+from tfbackend.runtime.staged_runner import StagedRunner
 
 templates = tff.learning.templates
 
@@ -41,8 +45,8 @@ def reading_its_variables():
 
 
 def composed(model_fn):
-    weights = tff.learning.models.ModelWeights.from_model(model_fn()).convert_variables_to_arrays()
-    first = tff.tensorflow.computation(lambda: weights)
+    arrays = tff.learning.models.ModelWeights.from_model(model_fn()).convert_variables_to_arrays()
+    first = tff.tensorflow.computation(lambda: arrays)
     weights_type = first.type_signature.result
     return templates.compose_learning_process(
         first,
@@ -63,7 +67,6 @@ BUILDERS = {
         model, lambda _: 0.05, optimizers.build_sgdm
     ),
     "scaffold": lambda model: algorithms.build_scaffold(model, SGD),
-    "personal_head": lambda model: algorithms.build_personal_head(model, SGD),
     "composed": composed,
 }
 
@@ -76,10 +79,6 @@ def some_rows(rows):
     return rows.shuffle(9).take(3).map(evaluated.example).batch(2)
 
 
-def figures(record):
-    return record["eval"]["client_work"]["eval"]["current_round_metrics"]
-
-
 @pytest.mark.parametrize(
     ("builder", "model"),
     [
@@ -88,28 +87,25 @@ def figures(record):
         pytest.param("fed_sgd", linear_functional(), id="fed_sgd"),
         case("schedule", linear_functional()),
         case("scaffold", Linear),
-        case("personal_head", evaluated.model),
         case("composed", evaluated.model),
     ],
 )
 def test_a_loaded_package_evaluates_as_its_python_would(builder, model, tmp_path):
-    Package.from_process(evaluated.over_rows(BUILDERS[builder](model), some_rows)).save(
-        tmp_path / "p"
-    )
-    package, is_personal = Package.load(tmp_path / "p"), builder == "personal_head"
-    build = algorithms.build_personal_head_eval if is_personal else algorithms.build_fed_eval
-    data = tmp_path / "data.csv"
-    evaluated.table(6).to_csv(data, index=False)
-    options = {"eval_data": data, "client_column": "user", "seed": 1, "pipeline_options": INLINE}
-    ours, theirs = (
-        run_rounds(package, data, 1, tmp_path / name, evaluation=program, **options).records[0]
-        for name, program in [
-            ("ours", package.evaluation),
-            ("theirs", evaluated.over_rows(build(model), some_rows)),
-        ]
-    )
-    assert figures(ours) == pytest.approx(figures(theirs), rel=1e-6)
-    assert is_personal or ours["eval"].keys() == theirs["eval"].keys()
+    Package.from_process(evaluated.over_rows(BUILDERS[builder](model), some_rows)).save(tmp_path)
+    package, rows = Package.load(tmp_path), evaluated.table(6).groupby("user")
+    clients = [each[["a", "b", "y"]].to_dict("records") for _, each in rows]
+    shard = Shard(list(rows.groups), packing.pack_clients(clients, package.client_type))
+    theirs = Package.from_process(evaluated.over_rows(algorithms.build_fed_eval(model), some_rows))
+    trained = worker_cache.initial_state(package)
+
+    def output(evaluation):
+        state = weights.state_for(evaluation, package, trained)
+        result = StagedRunner(evaluation.staged, xla=False).run(state, [[shard]], key=bytes(32))
+        return evaluation.signature.split_result(result.server)[1]
+
+    found, found_type, _ = sample.split(output(package.evaluation), package.evaluation.output_type)
+    assert found_type.is_equivalent_to(theirs.output_type)
+    np.testing.assert_allclose(found, output(theirs), rtol=1e-6)
 
 
 @pytest.mark.slow
@@ -173,10 +169,10 @@ def test_a_process_written_by_hand_has_none():
 def test_the_sample_is_uniform_and_leaves_out_clients_without_examples(monkeypatch):
     monkeypatch.setattr(client_sample, "MAX_CLIENTS", 200)
     at_clients = tff.FederatedType(np.float32, tff.CLIENTS)
-    sample = tff.federated_computation(client_sample.aggregate, at_clients, at_clients)
-    few = sample([-1.5, np.nan, -np.inf, 7.0], [1.0, 2.0, 1.0, 0.0])
+    draw = tff.federated_computation(client_sample.aggregate, at_clients, at_clients)
+    few = draw([-1.5, np.nan, -np.inf, 7.0], [1.0, 2.0, 1.0, 0.0])
     np.testing.assert_array_equal(np.sort(few["figures"][:, 0]), [-np.inf, -1.5, np.nan])
-    many = sample([float(n) for n in range(2000)], [float(n % 2) for n in range(2000)])
+    many = draw([float(n) for n in range(2000)], [float(n % 2) for n in range(2000)])
     values = many["figures"][:, 0]
     assert (many["clients"], len(set(values)), set(values % 2)) == (1000, 200, {1})
     assert 750 < values.mean() < 1250  # Over six standard errors each way.

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from beam_pipelines import DataOptions, partition, predict, run_rounds
+from beam_pipelines import DataOptions, evaluate, partition, predict, run_rounds
 from tests.rounds import programs
 from tests.rounds.programs import INLINE, package
 from tests.runs import stateful
@@ -100,3 +100,16 @@ def test_predict(launch, tmp_path, runner_options, runner):
     kernel, bias = run.state()["global_model_weights"]["trainable"]
     expected = np.column_stack([x, x @ kernel + bias])
     np.testing.assert_allclose(np.loadtxt(out, delimiter=",", skiprows=1), expected, atol=1e-4)
+
+
+@on_each_runner
+def test_evaluate(launch, tmp_path, runner_options, runner):
+    run = launch("inline", programs.fed_adam, programs.examples(24), rounds=1)
+    files = {name: tmp_path / f"{name}.csv" for name in ("expected", "actual")}
+    expected = evaluate(run, tmp_path / "store", per_client=files["expected"])
+    options = {"pipeline_options": runner_options[runner], "shards": 18}
+    actual = evaluate(run, tmp_path / "store", per_client=files["actual"], **options)
+    assert actual.metrics == pytest.approx(expected.metrics, rel=1e-5)
+    figures = [np.genfromtxt(file, delimiter=",", skip_header=1)[:, 1:] for file in files.values()]
+    assert len(figures[0]) == 24
+    np.testing.assert_allclose(*figures, rtol=1e-5)

@@ -1,5 +1,6 @@
 """`evaluate` and its command, against pandas."""
 
+import functools
 import html
 import json
 import pathlib
@@ -11,7 +12,8 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
-from beam_pipelines import DataOptions, evaluate, load_run, partition, run_rounds
+import beam_pipelines
+from beam_pipelines import DataOptions, load_run, partition, run_rounds
 from tests.bucket import Bucket
 from tests.learning.small_models import algorithms, linear_functional, linear_network, wrap
 from tests.runs import test_same_program as released
@@ -24,6 +26,8 @@ from tfbackend.tools import main
 
 pytestmark = pytest.mark.usefixtures("in_own_folder")
 
+evaluate = functools.partial(beam_pipelines.evaluate, xla=False)  # XLA takes seconds to compile.
+
 
 @pytest.fixture
 def in_own_folder(tmp_path, monkeypatch):
@@ -35,10 +39,10 @@ def saved(frame, path="test.csv"):
     return str(path)
 
 
-def trained(program, folder=pathlib.Path(), **options):
-    data = saved(table(), folder / "train.csv")
+def trained(program, folder=pathlib.Path(), frame=None, **options):
+    data = saved(table() if frame is None else frame, folder / "train.csv")
     options = {"client_column": "user", "pipeline_options": INLINE, "seed": 1} | options
-    return run_rounds(program, data, 2, folder / "run", **options)
+    return run_rounds(program, data, 2, folder / "run", xla=False, **options)
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +86,8 @@ def test_the_command_shows_ids_as_text_and_no_loss_for_a_client_without_examples
     ids = ["=1+1", "<b>bold</b>", "\x1b[2Jgone", "idle"]
     odd = pd.DataFrame({"user": ids, "a": 0, "b": 0, "y": [30, 20, 10, evaluated.UNLABELLED]})
     data = saved(pd.concat([table(), odd]))
-    assert main.main(["evaluate", run.path, "--data", data, "--per_client", "clients.csv"]) == 0
+    flags = ["--data", data, "--per_client", "clients.csv", "--xla=off"]
+    assert main.main(["evaluate", run.path, *flags]) == 0
     out, err = capsys.readouterr()
     assert "worst tenth" in out and "=1+1" in out and "'\\x1b[2Jgone'" in out and "\x1b" not in out
     assert f"{33 - len(run.held_out_clients())} of these 37 clients were among those" in err
@@ -98,6 +103,7 @@ def test_failing_clients_are_named_and_may_be_left_out(run, capsys):
     frame = table(prefix="new")
     frame.loc[frame.user == "new07", "a"] = evaluated.BROKEN
     command = ["evaluate", run.path, "--data", saved(frame), "--per_client", "c.parquet", "--json"]
+    command.append("--xla=off")
     assert main.main(command) == 1
     assert "client 'new07'" in capsys.readouterr().err and not pathlib.Path("c.parquet").exists()
     assert main.main([*command, "--max_failed_fraction", "0.1"]) == 0
@@ -154,31 +160,43 @@ def test_a_result_is_not_shown_for_another_checkpoint(run, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_store_a_python_object_and_a_bucket_give_the_same_file_on_beam(run):
+def test_a_store_a_python_object_and_a_bucket_give_the_same_figures(run):
     frame = table(40, seed=3)
     store = partition(saved(frame), "store", DataOptions(client_column="user"))
     clients = {
         user: rows[["a", "b", "y"]].to_dict("records") for user, rows in frame.groupby("user")
     }
     bucket = Bucket.new_folder()
-    evaluate(run, clients, per_client="inline.csv")
+    evaluate(run, clients, per_client="inline.csv", xla=True)
     options = {"pipeline_options": ["--runner=FnApiRunner"], "shards": 20, "scratch": bucket}
     evaluate(run, store, per_client=f"{bucket}/beam.csv", **options)
-    assert storage.read_bytes(f"{bucket}/beam.csv") == pathlib.Path("inline.csv").read_bytes()
+    pathlib.Path("beam.csv").write_bytes(storage.read_bytes(f"{bucket}/beam.csv"))
     assert storage.list_names(bucket) == ["beam.csv"]
-    assert_figures(pd.read_csv("inline.csv"), by_user(frame, weights_of(run)))
+    for path in ("inline.csv", "beam.csv"):
+        assert_figures(pd.read_csv(path), by_user(frame, weights_of(run)))
+
+
+def test_a_file_for_each_client(run):
+    frame = table(3)
+    pathlib.Path("users").mkdir()
+    for user, rows in frame.groupby("user"):
+        saved(rows.drop(columns="user"), f"users/{user}.csv")
+    evaluate(run, "users", client_from_file=True, per_client="clients.csv")
+    assert_figures(pd.read_csv("clients.csv"), by_user(frame, weights_of(run)))
 
 
 @pytest.mark.slow
 def test_each_known_client_has_its_own_head_and_a_new_one_the_mean():
-    run = trained(evaluated.over_rows(algorithms.build_personal_head(evaluated.model, SGD)))
-    frame = table(40, seed=4)
+    process = evaluated.over_rows(algorithms.build_personal_head(evaluated.model, SGD))
+    first, frame = (each.replace({"u00": "0"}) for each in (table(), table(40, seed=4)))
+    run = trained(process, frame=first, eval_data=saved(frame))
     heads = {user: list(own["head"].values()) for user, own in run.client_state().items()}
     users = frame.groupby("user")
     expected = pd.concat([by_user(rows, heads.get(u, weights_of(run))) for u, rows in users])
     evaluate(run, saved(frame), per_client="clients.csv")
     assert len(heads) == 33
     assert_figures(pd.read_csv("clients.csv"), expected)
+    assert_spread(files.read_for_round(RunFolder(run.path), 2), expected)
     # A program that is run as it is gets the heads too.
     program = evaluated.over_rows(algorithms.build_personal_head_eval(evaluated.model))
     program.data_path = None
@@ -187,6 +205,10 @@ def test_each_known_client_has_its_own_head_and_a_new_one_the_mean():
     assert (result.metrics["loss"], result.spread) == (pytest.approx(loss, rel=1e-5), None)
     with pytest.raises(errors.InputError, match="a part of the model to itself"):
         evaluate(run, saved(frame.drop(columns="user")))
+    # The client that this makes up is called "0" too.
+    result = evaluate(run, "test.csv", split="iid", num_clients=1)
+    shared = evaluated.errors_of(frame, weights_of(run)).loss.mean()
+    assert result.metrics["loss"] == pytest.approx(shared, rel=1e-5)
 
 
 @pytest.mark.slow

@@ -36,11 +36,13 @@ class Reading:
         options: Training's, where they hold for this data, and the user's.
         files: The tables; none for a store or a Python object.
         no_clients: If a table names no clients, a sentence that says so.
+        has_real_ids: False if ids are made up now, and would match the run's only by chance.
     """
 
     options: DataOptions
     files: Sequence[TableFile] = ()
     no_clients: str | None = None
+    has_real_ids: bool = True
 
     @classmethod
     def of(cls, run: Run, number: int, data: Any, given: DataOptions) -> Reading:
@@ -49,7 +51,11 @@ class Reading:
         if not paths or manifest.is_store(paths[0]):
             return cls(options)
         files = tables.find(paths, [])
-        if given.client_column or options.split or any(_has_clients(f, options) for f in files):
+        if options.split:
+            was_split = "split" in table_options.TrainingTable.of(run, number).options
+            return cls(options, files, has_real_ids=was_split)
+        is_told = given.client_column or options.client_from_file
+        if is_told or any(_has_clients(file, options) for file in files):
             return cls(options, files)
         column = names.fold(options.client_column or "")
         dealt = dataclasses.replace(
@@ -60,11 +66,16 @@ class Reading:
             num_clients=1 + sum(file.size for file in files) // _GROUP_BYTES,
         )
         lacks = f"the column {options.client_column!r}" if column else "a known column of clients"
-        return cls(dealt, files, f"{files[0].name} lacks {lacks}")
+        return cls(dealt, files, f"{files[0].name} lacks {lacks}", has_real_ids=False)
 
     def check_suits(self, model: EvaluatedModel, flags_by_client: Sequence[str]) -> None:
         """Refuses a table with no clients if the flags, or the figures, depend on the clients."""
         if self.no_clients is None:
+            if "--held_out" in flags_by_client and not self.has_real_ids:
+                raise errors.InputError(
+                    "--held_out goes by the clients' ids, and --split makes up new ones. Name the "
+                    "column of the ids with --client_column instead."
+                )
             return
         advice = "Name the column of the clients' ids with --client_column."
         if flags_by_client:
@@ -111,7 +122,8 @@ def count_trained_on(
 ) -> int | None:
     """How many of the chosen clients were among training's, or None if unknown. Warns of any."""
     is_same = any(store.fingerprint == period.fingerprint for period in run.settings.periods)
-    if reading.options.split and not is_same:  # Made-up ids say nothing about the rows.
+    is_made_up = (store.manifest.options or {}).get("split") is not None
+    if is_made_up and not is_same:  # Such ids say nothing about the rows.
         trained_files = {path for period in run.settings.periods for path in period.sources}
         if number and (again := trained_files & {file.path for file in reading.files}):
             _LOGGER.warning("The run trained on %s, so these figures may be too good.", min(again))

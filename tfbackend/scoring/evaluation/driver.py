@@ -255,8 +255,9 @@ class _Request:
             )
         trained_on = clients.count_trained_on(self.run, self.number, store, chosen, reading)
         this_round = self._round(reference, scratch, launcher, self.sampling.expected_rows(store))
+        model = self.model if reading.has_real_ids else self.model.for_new_clients()
         with waits.on("Evaluating"):
-            outcome = job.run(this_round, self.model, launcher)
+            outcome = job.run(this_round, model, launcher)
         _warn_of_failures(outcome, len(chosen))
         spread = self._by_client(outcome)
         logged = metrics_log.to_json(outcome.output, package.output_type, lambda *_: "not kept")
