@@ -29,9 +29,9 @@ def process():
         return rows.shuffle(100).batch(20).map(lambda batch: (batch["x"] / 100, batch["y"]))
 
     def model_fn():
-        layers = [keras.Input([8]), keras.layers.Dense(32, "relu"), keras.layers.Dense(3, "softmax")]
+        layers = [keras.layers.Dense(32, "relu"), keras.layers.Dense(3, "softmax")]
         return tff.learning.models.from_keras_model(
-            keras.Sequential(layers),
+            keras.Sequential([keras.Input([8]), *layers]),
             input_spec=preprocess.type_signature.result.element,
             loss=keras.losses.SparseCategoricalCrossentropy(),
         )

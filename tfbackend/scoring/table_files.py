@@ -48,7 +48,7 @@ def write(path: storage.Path, schema: pa.Schema, batches: Iterable[pa.RecordBatc
         write_format(stream, schema, batches)
 
 
-def as_text(cells: pa.Array) -> pa.Array:
+def _as_text(cells: pa.Array) -> pa.Array:
     """Cells of any type as text. A float gets the fewest digits that give it back."""
     if cells.type == pa.float16():
         cells = cells.cast(pa.float32())
@@ -98,8 +98,12 @@ def _write_csv(stream: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordB
 
 
 def _csv_cells(cells: pa.Array) -> pa.Array:
-    text = as_text(cells).fill_null("")
+    spelled = _as_text(cells)
+    text = spelled.fill_null("")
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+        return text
+    with contextlib.suppress(pa.ArrowInvalid):
+        spelled.cast(pa.float64())  # Far quicker than the patterns, and most columns pass it.
         return text
     is_formula = pc.match_substring_regex(text, _FORMULA)
     if is_formula.true_count:
@@ -117,7 +121,7 @@ def _csv_cells(cells: pa.Array) -> pa.Array:
 def _is_number(text: pa.Array) -> pa.Array:
     bare = pc.utf8_trim(text, " ")
     is_finite = pc.or_(numerals.spelled_with(".", bare), numerals.spelled_with(",", bare))
-    return pc.or_(is_finite, pc.match_substring_regex(bare, "(?i)^-inf(inity)?$"))
+    return pc.or_(is_finite, pc.match_substring_regex(bare, "(?i)^[+-](nan|inf|infinity)$"))
 
 
 def _joined(parts: Iterable[pa.Array | str], separator: str) -> pa.Array:

@@ -92,7 +92,7 @@ class TrainingTable:
         if "drop_empty" in kept:
             kept["drop_empty"] = [name for name in kept["drop_empty"] if given.filler(name) is None]
         joined = {name: (*kept.get(name, ()), *now[name]) for name in _RULES if name in now}
-        return DataOptions(**kept | now | joined)
+        return DataOptions.from_json(kept | now | joined)
 
     def options_for(
         self, file: TableFile, given: DataOptions, notes: list[str], needed: Collection[str] = ()
@@ -158,8 +158,8 @@ def _set_in(options: DataOptions) -> dict[str, Any]:
 
 
 def _first_columns(file: TableFile, options: DataOptions) -> list[str]:
-    with contextlib.closing(tables.read(ReadContext(file, options, as_given=True))) as chunks:
-        return next((chunk.rows.schema.names for chunk in chunks), [])
+    chunks = tables.read(ReadContext(file, options, as_given=True))
+    return next((chunk.rows.schema.names for chunk in chunks), [])
 
 
 def _columns_if_read(file: TableFile, options: DataOptions) -> list[str] | None:
