@@ -6,8 +6,8 @@ import pytest
 import tensorflow as tf
 
 import tfbackend as tff
-from tests.data.clients import read_tables, rows_of
 from tests.bucket import Bucket
+from tests.data.clients import read_tables, rows_of
 
 datasets = tff.simulation.datasets
 slices = tf.data.Dataset.from_tensor_slices

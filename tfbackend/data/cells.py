@@ -127,7 +127,7 @@ def _blaming_the_list(lists: pa.Array) -> Iterator[None]:
         yield
     except CellError as error:
         row = int(np.searchsorted(_list_splits(lists), error.row, "right")) - 1
-        raise type(error)(row, error.problem) from None
+        raise type(error)(row, error.problem, error.marker) from None
 
 
 def _convert_values(values: pa.Array, dtype: np.dtype, marks: Marks) -> pa.Array:
@@ -209,7 +209,7 @@ def _parse_filler(filler: str, dtype: np.dtype, as_list: bool) -> pa.Scalar:
     try:
         return _convert(_split_lists(text, ()) if as_list else text, dtype, Marks(), None)[0]
     except CellError as error:
-        raise FillerError(error.problem.partition(numerals.MISSING_ADVICE)[0].rstrip()) from None
+        raise FillerError(error.problem) from None
 
 
 class FillerError(Exception):

@@ -67,7 +67,7 @@ def refuse_failed_formulas(text: pa.Array, in_sheets: np.ndarray) -> None:
         "program, and save it.",
     )
     failed = pc.and_(pc.match_substring_regex(text, _FORMULA_ERROR), in_sheets)
-    numerals.refuse_as_unread(failed, text, "is the error of a formula. Correct it.")
+    numerals.refuse(failed, text, "is the error of a formula. Correct it.", may_be_marker=True)
 
 
 def _marked(cells: pa.Array, missing: Sequence[str]) -> pa.Array | None:

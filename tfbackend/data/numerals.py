@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import decimal
-import shlex
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -13,42 +13,39 @@ import pyarrow.compute as pc
 
 from tfbackend.data import names
 
-MISSING_ADVICE = "If it marks a missing value,"
-
 _EXPONENT = r"([eE][+-]?[0-9]+)?"
 _GROUP_MARKS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _NOT_FINITE = r"(?i)^[+-]?(nan|inf|infinity)$"
+# Other text with digits, such as 12%, is a number that `--missing` would lose.
+_MARKER = re.compile(r"#DIV/0!|[^\d\x00-\x1f]{0,20}")
 _TRUE = pa.array(["true", "t", "yes", "y", "1", "1.0"], pa.large_string())
 _FALSE = pa.array(["false", "f", "no", "n", "0", "0.0"], pa.large_string())
 
 
 class CellError(Exception):
-    """A cell cannot be used. Whoever knows where its row came from reports it."""
+    """A cell cannot be used. Whoever knows where its row came from reports it.
 
-    def __init__(self, row: int, problem: str) -> None:
-        super().__init__(row, problem)
+    Attributes:
+      marker: The cell's text, if that may be the file's way to mark a missing value.
+    """
+
+    def __init__(self, row: int, problem: str, marker: str | None = None) -> None:
+        super().__init__(row, problem, marker)
         self.row = row
         self.problem = problem
+        self.marker = marker
 
 
-def refuse(bad: pa.Array | np.ndarray, cells: pa.Array, problem: str) -> None:
+def refuse(
+    bad: pa.Array | np.ndarray, cells: pa.Array, problem: str, may_be_marker: bool = False
+) -> None:
     """Raises for the first cell that is `bad`. The problem follows its value in the message."""
     mask = bad if isinstance(bad, np.ndarray) else bad.fill_null(False).to_numpy(False)
     if mask.any():
         row = int(mask.argmax())
-        raise CellError(row, f"{names.quoted(cells[row].as_py())} {problem}")
-
-
-def refuse_as_unread(bad: pa.Array | np.ndarray, text: pa.Array, problem: str) -> None:
-    """As `refuse`, for text that may be the file's way to mark a missing value."""
-    try:
-        refuse(bad, text, problem)
-    except CellError as error:
-        cell = text[error.row].as_py().strip()
-        flag = "--missing" + ("=" if cell.startswith("-") else " ")
-        flag += shlex.quote(cell) if len(cell) <= 20 and cell.isprintable() else "TEXT"
-        advice = f"{MISSING_ADVICE} give {flag}, with --fill_empty or --drop_empty."
-        raise CellError(error.row, f"{error.problem} {advice}") from None
+        cell = cells[row].as_py()
+        marker = cell.strip() if may_be_marker and _MARKER.fullmatch(cell.strip()) else None
+        raise CellError(row, f"{names.quoted(cell)} {problem}", marker)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +80,7 @@ def parse_booleans(text: pa.Array) -> pa.Array:
     words = pc.utf8_lower(pc.utf8_trim_whitespace(text))
     true, present = pc.is_in(words, _TRUE), words.is_valid()
     known = pc.or_(true, pc.is_in(words, _FALSE))
-    refuse_as_unread(pc.and_not(present, known), text, "is not true or false. Correct it.")
+    refuse(pc.and_not(present, known), text, "is not true or false.", may_be_marker=True)
     return pc.if_else(present, true, None)
 
 
@@ -146,7 +143,7 @@ def _respelled(text: pa.Array, marks: Marks, whole: bool) -> pa.Array:
     with_point, with_comma = spelled_with(".", cells), spelled_with(",", cells)
     not_finite = pc.match_substring_regex(cells, _NOT_FINITE)
     is_number = pc.or_(pc.or_(with_point, with_comma), not_finite)
-    refuse_as_unread(pc.invert(is_number), text, "is not a number. Correct it.")
+    refuse(pc.invert(is_number), text, "is not a number. Correct it.", may_be_marker=True)
     if marks.stated is None:
         either = pc.and_(with_point, with_comma)
         comma_is_decimal = _settle(text, cells, either, marks, whole)

@@ -102,6 +102,12 @@ class TracedRows:
                     f" Say what that means with --fill_empty {shlex.quote(column + '=VALUE')}, "
                     f"or partition with --drop_empty {shlex.quote(column)} to leave such rows out."
                 )
+            if error.marker is not None:
+                flag = "--missing=" if error.marker.startswith("-") else "--missing "
+                message += (
+                    f" If it marks a missing value, give {flag}{shlex.quote(error.marker)}, with "
+                    "--fill_empty or --drop_empty."
+                )
             raise errors.InputError(message) from None
         except cells.FillerError as error:
             raise errors.InputError(f"--fill_empty for column {column!r}: {error}") from None

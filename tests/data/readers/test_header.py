@@ -160,6 +160,8 @@ def test_a_lone_column_keeps_its_commas_and_its_first_row(load):
         ("a,1,2\nb,3,4\n", "user,n", "line 1: the row has 3 cells, but --column_names has 2"),
         ("a,1\nb,3\n", "user,n,m", "line 1: the row has 2 cells, but --column_names has 3"),
         ("a,1\nb,3\n", "user", "line 1: the row has 2 cells, but --column_names has 1"),
+        ("Sizes,,\na,1,2\n", "user,n,m", "line 1: the first row could be a title"),
+        ("Sizes,\n,\na,1\n", "user,n", "line 1: the first row could be a title"),
         ("7\na,1\nb,3\n", "user,n", "line 1: the row has 1 cell"),
         ("a;1,5\nb;2,5\n", "user,n", "could be separated by"),
         ("a,1\n", "user,User", "'user' 2 times"),

@@ -156,6 +156,10 @@ def test_several_files_give_their_clients_with_the_empty_ones(tmp_path):
     assert read(client_from_file=True) == by_file
 
 
+def test_an_id_is_one_client_however_its_accent_is_saved(load_leaf):
+    assert load_leaf(leaf({"Zoe\u0308": {"y": [1]}}, users=["Zoë"]), Y) == {"Zoë": [(1,)]}
+
+
 def test_wrong_counts_and_unlisted_users_lose_no_sample(load_leaf, caplog):
     found = load_leaf(leaf(TWO, users=["f1"], num_samples=[1]), Y)
     assert found == {"f0": [(7,)], "f1": [(1,), (0,)]}

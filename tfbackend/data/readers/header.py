@@ -197,6 +197,12 @@ def _line_before_data(best: Candidate, context: ReadContext) -> int:
     if cells == given:
         context.note(f"skipped line {row.first_line}, which repeats --column_names.")
         return row.last_line
+    if _is_padded_title(best):
+        raise context.error(
+            f"the first row could be a title: {names.quoted(row.cells[0])}. Give --header_line N "
+            f"to skip the first N lines, or --header_line {row.first_line - 1} if it is data.",
+            row.first_line,
+        )
     found = _evidence(best, context.options)
     echoes = set(cells) & set(given) - {*found.values, *found.recurring}
     signs = len({*echoes, *found.names, *found.usual_names})
@@ -208,3 +214,12 @@ def _line_before_data(best: Candidate, context: ReadContext) -> int:
             row.first_line,
         )
     return row.first_line - 1
+
+
+def _is_padded_title(best: Candidate) -> bool:
+    """Whether the first row is a title as a spreadsheet saves one, or else data with many gaps."""
+    row, below = best.row, best.below
+    is_lone_text = filled_width(row.cells) == 1 and not first_row.is_value(names.fold(row.cells[0]))
+    if not is_lone_text or not below or filled_width(below[-1].cells) == 1:
+        return False
+    return len(row.cells) > 2 or below[0].first_line > row.last_line + 1

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -36,7 +37,9 @@ def read(cursor: Cursor, outline: Mapping[str, Any], context: ReadContext) -> It
     for records in _in_chunks(cursor, outline, context):
         numbers = range(count + 1, count + len(records) + 1)
         rows = json_records.batch(records, numbers, source.unit, context)
-        yield Chunk(rows, np.array(numbers), source, client_column=OWN_CLIENT_COLUMN)
+        yield Chunk(
+            rows, np.array(numbers), source, typed_by_hand=True, client_column=OWN_CLIENT_COLUMN
+        )
         count += len(records)
 
 
@@ -52,19 +55,27 @@ def _in_chunks(
     counts: dict[str, int] = {}
     records: list[Record] = []
     start = cursor.position
-    for user in cursor.keys():  # noqa: SIM118
+    for key in cursor.keys():  # noqa: SIM118
+        user = _id(key, context)
         own = {OWN_CLIENT_COLUMN: user}
         if hierarchies:
             own[_HIERARCHY_COLUMN] = hierarchies.get(user)
         samples = _samples(user, cursor.value(), own, context)
-        counts[user] = len(samples)
+        counts[user] = counts.get(user, 0) + len(samples)
         records += samples
         if records and cursor.position - start >= limits.CHUNK_BYTES:
             yield records
             records, start = [], cursor.position
-    _check_counts(list(map(str, outline["users"])), stated, counts, context)
+    _check_counts([_id(user, context) for user in outline["users"]], stated, counts, context)
     if records:
         yield records
+
+
+def _id(user: Any, context: ReadContext) -> str:
+    """An id as the rows will have it."""
+    return (
+        str(user) if context.options.verbatim else unicodedata.normalize("NFC", str(user).strip())
+    )
 
 
 def _by_user(key: str, outline: Mapping[str, Any], context: ReadContext) -> dict[str, Any]:
@@ -77,7 +88,7 @@ def _by_user(key: str, outline: Mapping[str, Any], context: ReadContext) -> dict
             f"{key!r} is not a list with an item for each of the {len(users):,} users. Correct it, "
             "or remove it."
         )
-    return dict(zip(map(str, users), items, strict=True))
+    return {_id(user, context): item for user, item in zip(users, items, strict=True)}
 
 
 def _samples(user: str, data: Any, own: Record, context: ReadContext) -> list[Record]:
