@@ -12,10 +12,12 @@ import time
 
 import keras
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
+from pyarrow import feather
 
 import mapreduce
 import tfbackend as tff
@@ -229,6 +231,18 @@ def test_parquet_keeps_its_types(linear, monkeypatch):
     np.testing.assert_allclose(written["prediction"], expected[:, 0], rtol=1e-5)
 
 
+def test_feather_and_workbooks_are_read_too(linear):
+    feather.write_feather(pa.table({"id": ["007"], "p1": [1], "p2": [2.5]}), "a.feather")
+    book = openpyxl.Workbook()
+    for row in (["p2", "p1", "id"], [4.5, 3, "008"]):
+        book.active.append(row)
+    book.save("b.xlsx")
+    predict(linear, ["a.feather", "b.xlsx"], "out.csv")
+    _, *rows = read()
+    assert [row[:3] for row in rows] == [["007", "1", "2.5"], ["008", "3", "4.5"]]
+    assert_last_columns(rows, for_points(linear, [[1, 2.5], [3, 4.5]]))
+
+
 def test_an_empty_cell_is_an_error_until_it_has_a_meaning(linear):
     text = "p1,p2,label\n1,2,\n,3,1\n4,5,\n"
     with pytest.raises(errors.InputError, match=r"line 3, column 'p1'.*--fill_empty.*--drop_empty"):
@@ -242,6 +256,7 @@ def test_an_empty_cell_is_an_error_until_it_has_a_meaning(linear):
 def test_a_row_of_empty_cells_keeps_its_place(linear):
     text = "p1,p2\n1,2\n,\n\n3,4\n,\n"
     assert [row[2] == "" for row in predicted(linear, text)[1]] == [False, True, False, True]
+    assert len(predicted(linear, ",\n1,2\n", column_names="p1,p2")[1]) == 2
     _, rows = predicted(linear, text + "Total,6\n,\n", fill_empty="0", footer_rows=1)
     assert_last_columns(rows, for_points(linear, [[1, 2], [0, 0], [3, 4], [0, 0]]))
 

@@ -155,7 +155,8 @@ def match_again(
     matched = []
     for number in needed:
         field = fields[number]
-        advice = f"Training read it into {field}; --columns {field.name}=COLUMN takes another."
+        entry = f"{field.name}=COLUMN" if field.path else "COLUMN"
+        advice = f"Training read it into {field}; --columns {entry} takes another."
         wanted = stated.get(number) or field.columns or [chooser.by_name(field)]
         chosen = tuple(names.require(name, held, table, advice) for name in wanted)
         matched.append(dataclasses.replace(field, columns=chosen))

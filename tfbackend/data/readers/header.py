@@ -213,7 +213,7 @@ def _line_before_data(best: Candidate, context: ReadContext) -> int:
             f"it is data, add --header_line {row.first_line - 1}.",
             row.first_line,
         )
-    return row.first_line - 1
+    return 0 if context.as_given and not best.above else row.first_line - 1
 
 
 def _is_padded_title(best: Candidate) -> bool:
