@@ -68,7 +68,7 @@ class Cursor:
         """Yields the values of the array that comes next."""
         return (self.value() for _ in self._members("[", "]"))
 
-    def keys(self) -> Iterator[str]:
+    def entries(self) -> Iterator[str]:
         """Yields the keys of the object that comes next. The caller reads each one's value."""
         seen = set()
         for _ in self._members("{", "}"):

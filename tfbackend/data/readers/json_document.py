@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -66,20 +68,18 @@ def _array(cursor: Cursor, context: ReadContext) -> Iterator[Chunk]:
 
 def _sketch(cursor: Cursor, outline: dict[str, Any]) -> None:
     """Fills in the first object's keys. Of a value that may be large, it keeps the first part."""
-    for key in cursor.keys():  # noqa: SIM118
+    for key in cursor.entries():
+        parts: Iterator[Any]
         if cursor.peek() == "{":
-            outline[key] = first = {}
-            for inner in cursor.keys():  # noqa: SIM118
-                value = cursor.value()
-                if not first:
-                    first[inner] = value
+            parts = ((inner, cursor.value()) for inner in cursor.entries())
+            outline[key] = dict(itertools.islice(parts, 1))
         elif cursor.peek() == "[":
-            outline[key] = items = []
-            for item in cursor.items():
-                if key in leaf.LISTS or not items:
-                    items.append(item)
+            parts = cursor.items()
+            outline[key] = list(itertools.islice(parts, None if key in leaf.LISTS else 1))
         else:
             outline[key] = cursor.value()
+            continue
+        collections.deque(parts, maxlen=0)  # Passes the rest.
 
 
 def _check_is_one_record(outline: dict[str, Any], context: ReadContext) -> None:

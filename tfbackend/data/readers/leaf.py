@@ -48,16 +48,16 @@ def _in_chunks(
 ) -> Iterator[list[Record]]:
     hierarchies = _by_user("hierarchies", outline, context)
     stated = _by_user("num_samples", outline, context)
-    for key in cursor.keys():  # noqa: SIM118
+    for key in cursor.entries():
         if key == SAMPLES:
             break
         cursor.value()
     counts: dict[str, int] = {}
     records: list[Record] = []
     start = cursor.position
-    for key in cursor.keys():  # noqa: SIM118
+    for key in cursor.entries():
         user = _id(key, context)
-        own = {OWN_CLIENT_COLUMN: user}
+        own: Record = {OWN_CLIENT_COLUMN: user}
         if hierarchies:
             own[_HIERARCHY_COLUMN] = hierarchies.get(user)
         samples = _samples(user, cursor.value(), own, context)
