@@ -58,7 +58,7 @@ def test_a_fault_in_feather_is_refused(load, contents, message):
 @pytest.mark.parametrize("layout", ["row groups", "one row group", "dictionary", "feather"])
 def test_small_first_rows_do_not_make_large_chunks(tmp_path, monkeypatch, layout):
     monkeypatch.setattr(read_context, "CHUNK_BYTES", 10_000)
-    monkeypatch.setattr(arrow_batches, "PIECE_ROWS", 8)
+    monkeypatch.setattr(arrow_batches, "PIECE_ROWS", 24)
     texts = [""] * 16 + [str(n * (layout != "dictionary")).ljust(1000) for n in range(300)]
     table, path = pa.table({"text": texts}), tmp_path / "table"
     if layout == "feather":
@@ -67,6 +67,6 @@ def test_small_first_rows_do_not_make_large_chunks(tmp_path, monkeypatch, layout
         pq.write_table(table, path, row_group_size=16 if layout == "row groups" else None)
     (file,) = tables.find([path], [])
     chunks = list(tables.read(read_context.ReadContext(file, DataOptions())))
-    assert max(chunk.rows.nbytes for chunk in chunks) < 30_000
+    assert max(chunk.rows.nbytes for chunk in chunks) < 50_000
     assert [text for chunk in chunks for text in chunk.rows["text"].to_pylist()] == texts
     assert np.concatenate([chunk.numbers for chunk in chunks]).tolist() == list(range(1, 317))

@@ -31,15 +31,24 @@ def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
     if trial is None:
         return
     chunk_rows = arrow_batches.rows_to_a_chunk(len(trial), trial.nbytes)
-    # The first rows may be small ones, so the sizes that the row groups state count too.
-    stated = [
+    pieces = file.iter_batches(_piece_rows(file, groups, chunk_rows), groups, use_threads=False)
+    yield from arrow_batches.chunks(pieces, chunk_rows, starts[groups[0]] + 1, context)
+
+
+def _piece_rows(file: pq.ParquetFile, groups: list[int], chunk_rows: int) -> int:
+    """How many rows to decode at a time: a whole chunk, unless the first rows were unusually small.
+
+    Joining pieces changes a chunk's size in bytes, which is part of a store's fingerprint.
+    """
+    stated = min(
         arrow_batches.rows_to_a_chunk(group.num_rows, group.total_byte_size)
         for group in map(file.metadata.row_group, groups)
         if group.num_rows
-    ]
-    piece_rows = min(chunk_rows, arrow_batches.PIECE_ROWS, *stated)
-    pieces = file.iter_batches(piece_rows, groups, use_threads=False)
-    yield from arrow_batches.chunks(pieces, chunk_rows, starts[groups[0]] + 1, context)
+    )
+    few = min(chunk_rows, stated, arrow_batches.PIECE_ROWS)
+    longer_trial = next(file.iter_batches(few, groups, use_threads=False))
+    measured = arrow_batches.rows_to_a_chunk(len(longer_trial), longer_trial.nbytes)
+    return chunk_rows if chunk_rows <= 4 * min(stated, measured) else min(few, measured)
 
 
 def divide(file: TableFile, task_bytes: int) -> list[TableFile]:
