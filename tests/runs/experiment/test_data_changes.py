@@ -160,13 +160,13 @@ def test_a_store_that_only_fills_its_gaps_in_another_way_is_other_data(tmp_path)
 @pytest.mark.parametrize("as_store", [False, True])
 def test_a_resume_keeps_to_the_runs_missing_markers(tmp_path, as_store):
     data, out = tmp_path / "table.data", tmp_path / "run"
-    data.write_text("a,1\nb,?\nb,-9\n")
+    data.write_text("a,1\nb,?\nb,99\n")
     flags = {"client_column": "user", "column_names": "user,n", "fill_empty": "5"}
     if as_store:
         data = partition(data, tmp_path / "store", DataOptions(**flags))
-    launch(out, 1, data, missing=["?", "-9"], **flags)
-    launch(out, 2, data, missing=["-9", "?"], **flags)
+    launch(out, 1, data, missing=["?", "99"], **flags)
+    launch(out, 2, data, missing=["99", "?"], **flags)
     for fewer in (["?"], []):
         with pytest.raises(errors.InputError, match=r"--missing.*add --new_data"):
             launch(out, 3, data, missing=fewer, **flags)
-    assert totals(launch(out, 3, data, missing="?", new_data=True, **flags)) == [11, 11, -3]
+    assert totals(launch(out, 3, data, missing="?", new_data=True, **flags)) == [11, 11, 105]
