@@ -7,7 +7,6 @@ import json
 from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
-from apache_beam.utils import shared
 
 from tfbackend import storage
 from tfbackend.data.readers.read_context import TableFile
@@ -33,7 +32,7 @@ class WritePredictions(beam.PTransform):
             | "SpreadFiles" >> beam.Reshuffle()
             | "Cut" >> beam.FlatMapTuple(steps.cut)
             | "SpreadPieces" >> beam.Reshuffle()
-            | "Predict" >> beam.ParDo(_Predict(steps, self._threads))
+            | "Predict" >> beam.Map(_predict, steps, self._threads)
             | "Gather" >> beam.combiners.ToList()
             | "Join" >> beam.Map(steps.join)
         )
@@ -46,17 +45,8 @@ def stage(steps: Steps, files: Sequence[TableFile], model: TrainedModel) -> None
     storage.write_bytes(_files_path(steps), listed.encode())
 
 
-class _Predict(beam.DoFn):
-    """Loads the model once in each process."""
-
-    def __init__(self, steps: Steps, threads: int) -> None:
-        self._steps = steps
-        self._threads = threads
-        self._handle = shared.Shared()
-
-    def process(self, piece: Piece) -> Iterator[Predicted]:
-        model = self._handle.acquire(lambda: TrainedModel.load(self._steps.scratch))
-        yield self._steps.predict(piece, model, self._threads)
+def _predict(piece: Piece, steps: Steps, threads: int) -> Predicted:
+    return steps.predict(piece, TrainedModel.load(steps.scratch), threads)
 
 
 def _files_path(steps: Steps) -> str:

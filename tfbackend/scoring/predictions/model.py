@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ from tfbackend.graphs.columns import Column, concatenate
 from tfbackend.language import leaves, types
 from tfbackend.mapreduce.package import Package
 from tfbackend.mapreduce.row_predictions import RowPredictor
-from tfbackend.rounds import npz
+from tfbackend.rounds import npz, worker_cache
 from tfbackend.runtime import cores
 from tfbackend.scoring.predictions import outputs
 
@@ -39,9 +40,9 @@ class TrainedModel:
 
     @classmethod
     def load(cls, folder: str) -> TrainedModel:
-        package = Package.load(storage.join(folder, _PACKAGE))
-        weights = npz.loads(storage.read_bytes(storage.join(folder, _WEIGHTS)))
-        return cls(package, RowPredictor(package), weights)
+        """The model in a folder that is never written again. A process reads it once."""
+        package = worker_cache.PackageRef(storage.join(folder, _PACKAGE), None, folder).package
+        return cls(package, worker_cache.row_predictor(package), _read_weights(folder))
 
     @property
     def schema(self) -> pa.Schema:
@@ -82,6 +83,11 @@ class TrainedModel:
         by_output = map(outputs.arrays, predictions, self._output_types)
         arrays = [array for output in by_output for array in output]
         return pa.record_batch(arrays, list(map(str, range(len(arrays)))))
+
+
+@functools.lru_cache(maxsize=1)
+def _read_weights(folder: str) -> list[np.ndarray]:
+    return npz.loads(storage.read_bytes(storage.join(folder, _WEIGHTS)))
 
 
 def _on_threads(
