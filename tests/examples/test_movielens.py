@@ -20,7 +20,7 @@ def test_an_example_sees_only_its_users_earlier_ratings():
 def test_the_model_beats_the_items_mean_on_held_out_users(tmp_path):
     random = np.random.default_rng(0)
     users, items = np.divmod(random.choice(50 * 40, 1500, replace=False), 40)
-    stars = random.normal(3.5, 0.6, 50)[users] + random.normal(0, 0.5, 40)[items]
+    stars = np.where(users % 2, 2.8, 4.0) + random.normal(0, 0.5, 40)[items]  # Harsh or generous.
     ratings = np.clip(random.normal(stars, 0.4).round(), 1, 5).astype(int)
     table = pd.DataFrame(np.c_[users + 1, items + 1, ratings, range(1500)], columns=COLUMNS)
     table.to_csv(tmp_path / "u.data", sep="\t", header=False, index=False)
