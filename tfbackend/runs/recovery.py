@@ -76,7 +76,8 @@ class History:
                 if number > good:
                     leftovers.setdefault(number, []).extend(names)
         if damage is None:
-            markers = [n for names in leftovers.values() for n in names if n.endswith(".json")]
+            left = [name for names in leftovers.values() for name in names]
+            markers = [name for name in left if name.startswith(f"{directory.MARKERS}/")]
             damage = f"{self._folder.file(markers[0])} is damaged." if markers else None
         if damage is not None:
             _LOGGER.warning("%s Going on from round %d, the last good one.", damage, good)

@@ -254,6 +254,14 @@ def test_a_learning_process_evaluates_itself_on_eval_data(tmp_path):
     assert run.best().value == pytest.approx(np.mean((x @ kernel + bias - y) ** 2), rel=1e-5)
 
 
+def test_a_kill_just_before_an_evaluated_round_is_committed_is_not_called_damage(tmp_path, caplog):
+    arguments = package(overshooting), programs.examples(), 2, tmp_path
+    run_rounds(*arguments, holdout=0.3, pipeline_options=INLINE)
+    (tmp_path / "rounds" / "000002.json").unlink()
+    assert run_rounds(*arguments, holdout=0.3, pipeline_options=INLINE).rounds == 2
+    assert "damaged" not in caplog.text
+
+
 def test_a_round_is_named_in_one_way_only(tmp_path):
     run = launch(tmp_path / "run", 3)
     assert [run.round_number(), run.round_number(0), run.round_number("best", "accuracy")] == [
