@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from beam_pipelines import DataOptions, partition, run_rounds
+from beam_pipelines import DataOptions, evaluate, partition, predict, run_rounds
 from tests.rounds import programs
 from tests.rounds.programs import INLINE, package
 from tests.runs import stateful
@@ -88,3 +88,28 @@ def test_partition(tmp_path, runner_options, runner):
     ]
     assert (len(stores[1]), stores[1].num_rows) == (7, 150)
     assert stores[1].fingerprint == stores[0].fingerprint
+
+
+@pytest.mark.parametrize("runner", ["processes", "prism", "flink"])
+def test_predict(launch, tmp_path, runner_options, runner):
+    run = launch("inline", programs.fed_adam, programs.examples(3), rounds=1)
+    x = np.random.default_rng(0).integers(-99, 99, (40_000, 2))
+    np.savetxt(tmp_path / "new.csv", x, "%d", ",", header="a,b", comments="")
+    out, options = tmp_path / "out.csv", runner_options[runner]
+    predict(run, tmp_path / "new.csv", out, columns="a+b", pipeline_options=options)
+    kernel, bias = run.state()["global_model_weights"]["trainable"]
+    expected = np.column_stack([x, x @ kernel + bias])
+    np.testing.assert_allclose(np.loadtxt(out, delimiter=",", skiprows=1), expected, atol=1e-4)
+
+
+@on_each_runner
+def test_evaluate(launch, tmp_path, runner_options, runner):
+    run = launch("inline", programs.fed_adam, programs.examples(24), rounds=1)
+    files = {name: tmp_path / f"{name}.csv" for name in ("expected", "actual")}
+    expected = evaluate(run, tmp_path / "store", per_client=files["expected"])
+    options = {"pipeline_options": runner_options[runner], "shards": 18}
+    actual = evaluate(run, tmp_path / "store", per_client=files["actual"], **options)
+    assert actual.metrics == pytest.approx(expected.metrics, rel=1e-5)
+    figures = [np.genfromtxt(file, delimiter=",", skip_header=1)[:, 1:] for file in files.values()]
+    assert len(figures[0]) == 24
+    np.testing.assert_allclose(*figures, rtol=1e-5)

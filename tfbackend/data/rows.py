@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfbackend import errors
-from tfbackend.data import cells, names, numerals, schemas
+from tfbackend.data import cells, gaps, names, numerals, schemas
 from tfbackend.data.fields import Field
 from tfbackend.data.manifest import Source
 from tfbackend.data.options import DataOptions
@@ -41,7 +41,16 @@ class TracedRows:
         marks = numerals.Marks(self.options.decimal_mark, comma_rows)
         filler = self.options.filler(column)
         with self.locating(column):
-            return cells.convert(given, field.type.dtype, field.cell_shape, marks, filler)
+            self.check_formulas(given)
+            return cells.convert(
+                given, field.type.dtype, field.cell_shape, marks, filler, self.options.missing
+            )
+
+    def check_formulas(self, column: pa.Array) -> None:
+        """Raises `CellError` where a sheet's formula gave no value, unless that counts as empty."""
+        if column.type == schemas.TEXT and self._sheets:
+            in_sheets = np.isin(schemas.source_of(self._origins), self._sheets)
+            gaps.refuse_failed_formulas(gaps.emptied(column, self.options.missing), in_sheets)
 
     def tensors(self, field: Field) -> tuple[np.ndarray, np.ndarray]:
         """A field's values for all the rows, end to end, and its shape in each row."""
@@ -93,6 +102,12 @@ class TracedRows:
                     f" Say what that means with --fill_empty {shlex.quote(column + '=VALUE')}, "
                     f"or partition with --drop_empty {shlex.quote(column)} to leave such rows out."
                 )
+            if error.marker is not None:
+                flag = "--missing=" if error.marker.startswith("-") else "--missing "
+                message += (
+                    f" If it marks a missing value, give {flag}{shlex.quote(error.marker)}, with "
+                    "--fill_empty or --drop_empty."
+                )
             raise errors.InputError(message) from None
         except cells.FillerError as error:
             raise errors.InputError(f"--fill_empty for column {column!r}: {error}") from None
@@ -106,6 +121,8 @@ class TracedRows:
     def _need_no_conversion(self, field: Field) -> bool:
         dtype = field.type.dtype
         if dtype.kind not in "iuf" or not self._columns.issuperset(field.columns):
+            return False
+        if gaps.numbers_among(self.options.missing):
             return False
         chosen = self.batch.select(field.columns)
         is_typed = {schemas.type_name(held) for held in set(chosen.schema.types)} == {dtype.name}
@@ -122,6 +139,10 @@ class TracedRows:
     @functools.cached_property
     def _origins(self) -> np.ndarray:
         return self.batch[schemas.ORIGIN].to_numpy()
+
+    @functools.cached_property
+    def _sheets(self) -> list[int]:
+        return [number for number, source in self.sources.items() if source.is_sheet]
 
     @functools.cached_property
     def _comma_sources(self) -> dict[int, Source]:

@@ -45,6 +45,7 @@ class ShardReader:
             options,
             fill_empty=(*stored.fill_empty, *options.fill_empty),
             decimal_mark=options.decimal_mark or stored.decimal_mark,
+            missing=(*stored.missing, *options.missing),
         )
         self._takes = fields.takes(client_type)
         self._sources = dict(enumerate(stored.sources))
@@ -54,6 +55,7 @@ class ShardReader:
             stored.client_column,
             self._options,
             f"The store {self.store.path}",
+            stored.sources,
         )
         used = {column for field in self._fields for column in field.columns}
         used.add(schemas.ORIGIN)
@@ -66,7 +68,18 @@ class ShardReader:
         """How cells are read, with the store's own defaults, which its fingerprint leaves out."""
         # Of two equal rules, the later is the one that counts.
         rules = list(dict.fromkeys(reversed(self._options.fill_empty)))[::-1]
-        return {"fill_empty": rules, "decimal_mark": self._options.decimal_mark}
+        missing = {"missing": sorted(set(self._options.missing))} if self._options.missing else {}
+        return {"fill_empty": rules, "decimal_mark": self._options.decimal_mark, **missing}
+
+    @property
+    def table_layout(self) -> dict[str, Any]:
+        """How the store's tables were read, if it had any, and the columns of each field."""
+        stored = self.store.manifest
+        options = stored.options or {"client_column": stored.client_column}
+        return {
+            "options": options if stored.sources else None,
+            "field_columns": [list(field.columns) for field in self._fields],
+        }
 
     def read(self, indices: Indices) -> Shard:
         """Reads the clients at those indices, in that order. The arrays may be read-only."""
@@ -111,10 +124,10 @@ class ShardReader:
         rows = TracedRows(self.store.rows(chosen, self._columns), self._sources, self._options, ids)
         if self._takes is Takes.ONE_ROW:
             self._check_single_rows(chosen)
-            return [_column(field, *rows.tensors(field)) for field in self._fields]
+            return [field_column(field, *rows.tensors(field)) for field in self._fields]
         batch_size = self._options.batch_size
         if batch_size is None:
-            columns = [_column(field, *rows.tensors(field)) for field in self._fields]
+            columns = [field_column(field, *rows.tensors(field)) for field in self._fields]
             return [Sequences(splits_of(counts), tuple(columns))]
         offsets, batch_splits = _batches(counts, batch_size)
         columns = [_batched_column(field, rows, batch_splits) for field in self._fields]
@@ -159,10 +172,10 @@ def _batched_column(field: Field, rows: TracedRows, splits: np.ndarray) -> Colum
             f"{rows.place(int(splits[short]))} starts a last batch of {sizes[short]} rows, too few "
             f"for {field}. Declare the batch dimension as None."
         )
-    return _column(field, values, np.column_stack([sizes, first_shapes]))
+    return field_column(field, values, np.column_stack([sizes, first_shapes]))
 
 
-def _column(field: Field, values: np.ndarray, shapes: np.ndarray) -> Column:
+def field_column(field: Field, values: np.ndarray, shapes: np.ndarray) -> Column:
     """Wraps concatenated tensors as a column, in the layout of the field's type."""
     layout, (count, rank) = Layout.of(field.type), shapes.shape
     known = [size for size in field.type.shape or () if size is not None]

@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from tfbackend import storage
+from tfbackend import errors, storage
 from tfbackend.runs.experiment import training
 from tfbackend.tools import metrics, report, wording
 
@@ -101,6 +101,7 @@ def print_summary(run: Run, has_model: bool) -> None:
     folder = wording.harmless(run.path)
     print(f"{wording.count(len(records), 'round')} in {seconds}, saved in {folder}")
     rows = _summary_rows(records) if records else []
+    rows += _best_round_rows(run)
     width = max((len(label) for label, _ in rows), default=0)
     for label, value in rows:
         print(f"  {label:<{width}}  {value}")
@@ -111,6 +112,14 @@ def print_summary(run: Run, has_model: bool) -> None:
         print(f"Next: tfbackend export {path} --out saved_model")
     else:
         print(f"Next: tfbackend describe {path}")
+
+
+def _best_round_rows(run: Run) -> list[tuple[str, str]]:
+    try:
+        best = run.best()
+    except errors.InputError:  # Not every run has a held-out loss.
+        return []
+    return [("best round", f"{best.number}, with {wording.printable(best.reason)}")]
 
 
 def _figures(records: Sequence[metrics.Record], most: int) -> list[str]:
