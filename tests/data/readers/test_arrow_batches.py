@@ -46,9 +46,18 @@ def test_feather_keeps_its_values(load, new_writer, compression):
         (saved(pa.ipc.new_stream) * 2, "more follows"),
         (saved(pa.ipc.new_file).replace(b"007b", b"00\xffb"), "cannot be read"),
         (saved(pa.ipc.new_file, pa.table({"user": [1] * 3, "n": [1, 2, None]})), "row 3, column"),
+        (saved(pa.ipc.new_file).replace(b"kind\0", b"k\xffnd\0"), "cannot be read"),
         (b"FEA1\0\0\0\0", "first version of Feather"),
     ],
-    ids=["cut file", "cut stream", "two streams", "bad text", "empty cell", "version 1"],
+    ids=[
+        "cut file",
+        "cut stream",
+        "two streams",
+        "bad text",
+        "empty cell",
+        "bad name",
+        "version 1",
+    ],
 )
 def test_a_fault_in_feather_is_refused(load, contents, message):
     with pytest.raises(errors.InputError, match=message):

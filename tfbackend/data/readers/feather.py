@@ -16,7 +16,10 @@ MAGICS = (_FILE_MAGIC, b"\xff\xff\xff\xff")
 
 def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
     """Yields the rows, in the file's own types."""
-    return arrow_batches.chunks(_pieces(stream), arrow_batches.MAX_ROWS, 1, context)
+    try:
+        yield from arrow_batches.chunks(_pieces(stream), arrow_batches.MAX_ROWS, 1, context)
+    except UnicodeDecodeError:
+        raise pa.ArrowInvalid("a column's name is damaged") from None
 
 
 def _pieces(stream: BinaryIO) -> Iterator[pa.RecordBatch]:
