@@ -16,10 +16,7 @@ MAGICS = (_FILE_MAGIC, b"\xff\xff\xff\xff")
 
 def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
     """Yields the rows, in the file's own types."""
-    try:
-        yield from arrow_batches.chunks(_pieces(stream), arrow_batches.MAX_ROWS, 1, context)
-    except UnicodeDecodeError:
-        raise pa.ArrowInvalid("a column's name is damaged") from None
+    return arrow_batches.chunks(_pieces(stream), arrow_batches.MAX_ROWS, 1, context)
 
 
 def _pieces(stream: BinaryIO) -> Iterator[pa.RecordBatch]:

@@ -55,6 +55,7 @@ _UNREADABLE = {
     b"7z\xbc\xaf": "a 7-Zip archive. Unpack it",
     b"FEA1\0": "in the first version of Feather. Save it as version 2, or as Parquet",
 }
+_DAMAGE = (OSError, EOFError, UnicodeDecodeError, zlib.error, lzma.LZMAError, pa.ArrowException)
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -92,7 +93,7 @@ def read(context: ReadContext) -> Iterator[Chunk]:
                 columns |= {name: pa.nulls(len(chunk.rows)) for name in seen if name not in columns}
                 _check_size(chunk, context)
                 yield chunk._replace(rows=pa.record_batch(columns))
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
+    except _DAMAGE as error:
         problem = f"it cannot be read ({error}). Check that the file is whole and readable."
         raise context.error(problem) from None
     if not seen:
