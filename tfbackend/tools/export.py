@@ -1,7 +1,7 @@
 """Export a package, or a run's trained model, as a SavedModel that needs only TensorFlow.
 
 A package gets a signature for each piece of its round. A run gets `serving_default`,
-and model.keras beside it if the model came from Keras.
+`serving_raw` for a table's columns, and model.keras if the model came from Keras.
 
 Example:
   tfbackend export package --out round_model
@@ -12,6 +12,7 @@ Example:
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import shlex
 from typing import TYPE_CHECKING, Any
@@ -43,7 +44,8 @@ def execute(args: argparse.Namespace) -> int:
     if not is_run and args.round is not None:
         raise errors.InputError(f"--round is for a run, and {args.source} is a package.")
 
-    from tfbackend.mapreduce.export import KERAS_MODEL
+    from tfbackend.data import names
+    from tfbackend.mapreduce.export import KERAS_MODEL, STRUCTURE
 
     if not is_run:
         export_saved_model(args.source, args.out)
@@ -54,6 +56,9 @@ def execute(args: argparse.Namespace) -> int:
         export_saved_model(run, args.out, round=number)
         if run.package.model_export is not None:
             print(f"Wrote {args.out}: the model after round {number}, as `serving_default`.")
+            structure = json.loads(storage.read_bytes(storage.join(args.out, STRUCTURE)))
+            if inputs := list(structure.get("columns", {}).values()):
+                print(f"`serving_raw` takes the table's columns: {names.listed(inputs)}.")
         else:
             print(f"Wrote {args.out}, with a signature for each piece of the round.")
             if run.package.state_type is not None:
@@ -74,9 +79,9 @@ def export_saved_model(
 
     That of a package has a signature for each piece of the round, `initialize` included.
 
-    That of a run is the trained model, with the signature `serving_default`, and with `model.keras`
-    beside it if it came from Keras. For a program that has no model, it has the round's signatures
-    and one more, `state`, which returns the run's state.
+    That of a run is the trained model, with the signatures `serving_default` and, for a table's
+    columns, `serving_raw`, and with `model.keras` beside it if it came from Keras. For a program
+    that has no model, it has the round's signatures and `state`, which returns the run's state.
 
     Args:
         source: A `Package`, a run from `beam_pipelines.load_run`, or the path of either.
@@ -95,7 +100,13 @@ def export_saved_model(
     if round is not None and isinstance(source, Package):
         raise errors.InputError("`round` is for a run, and this is a package.")
     if isinstance(source, reader.Run):
-        export.write(source.package, path, source.state(round) if state is None else state)
+        from tfbackend.scoring.table_options import TrainingTable
+
+        number = source.round_number(round)
+        columns = TrainingTable.of(source, number).field_columns
+        export.write(
+            source.package, path, source.state(number) if state is None else state, columns
+        )
     elif isinstance(source, Package):
         export.write(source, path, state)
     else:

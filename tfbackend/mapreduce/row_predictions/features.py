@@ -25,7 +25,7 @@ _Outputs = list[Sequence[tf.Tensor]]
 def refusal(obstacle: Obstacle) -> errors.InputError:
     return errors.InputError(
         f"Cannot give each row its prediction: the program's preprocessing {obstacle.cause}. "
-        f"{obstacle.fix} Or export the model, and give `serving_default` features of your own."
+        f"{obstacle.fix} An export's `serving_default` takes features that you make yourself."
     )
 
 
