@@ -178,7 +178,9 @@ def _run_on_beam(
         runner.check_reach({"table": table, "output": steps.out})
         threads = runner.parallelism(rows=0, shards=None).threads
         if runner.is_dry_run:
-            runner.pipeline(lambda pipeline: pipeline | job.WritePredictions(steps, threads))
+            built = runner.pipeline(lambda start: start | job.WritePredictions(steps, threads))
+            if runner.is_dataflow:
+                built.run()  # Only this runner heeds the option. It checks the job, and stops.
             return None
         files = _find(steps, patterns)
         with waits.on("Predicting"), paths.scratch_beside(steps.out) as scratch:
