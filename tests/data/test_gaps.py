@@ -62,6 +62,31 @@ def test_only_a_whole_cell_is_a_marker(cells, missing, expected):
     assert gaps.emptied(column, missing).to_pylist() == expected
 
 
+@pytest.mark.parametrize(
+    ("cell", "marker"),
+    [
+        ("-99.90", "-99.9"),
+        ("-9,0", "-9"),
+        ("-99,9", "-99.9"),
+        (f"{-999:e}", "-999"),
+        ("\xa0?", "?"),
+    ],
+)
+def test_a_marker_is_known_however_it_is_spelled(load, cell, marker):
+    contents = f"user;n\na;{cell}\na;2\n"
+    assert load(contents, N, missing=marker, drop_empty="n") == {"a": [(2,)]}
+    assert load(contents, N, missing=marker, fill_empty="0") == {"a": [(0,), (2,)]}
+
+
+def test_a_thousands_mark_makes_no_marker(load):
+    def read(cells, **options):
+        return load(f"user;n\n{cells}", N, missing=99, **options)["a"]
+
+    assert read("a;99,000\n", decimal_mark=".", drop_empty="n") == [(99_000,)]
+    assert read("a;99.000\n", decimal_mark=",", drop_empty="n") == [(99_000,)]
+    assert read("a;99,000\na;1,5\n", fill_empty="0") == [(0,), (1.5,)]
+
+
 def test_a_marker_within_a_list_is_filled_or_drops_its_row(load):
     v, contents = rows_of(v=(np.int32, [2])), '{"user": 1, "v": [1, "?"]}\n{"user": 1, "v": [2, 3]}'
     assert load(contents, v, missing="?", fill_empty="0") == {"1": [([1, 0],), ([2, 3],)]}

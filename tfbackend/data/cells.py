@@ -28,11 +28,11 @@ def convert(
     missing: Sequence[str] = (),
 ) -> pa.Array:
     """The cells with values of that dtype, and with `filler` for the empty and `missing` ones."""
-    cells = gaps.emptied(cells, missing)
+    cells = gaps.emptied(cells, missing, marks.stated)
     if cells.type == schemas.TEXT and not holds_one_value(shape):
         cells, marks = _split_lists(cells, shape), Marks(".")  # Its commas separate the items.
         cells = gaps.emptied(cells, missing)
-    cells = _convert(cells, dtype, marks, filler)
+    cells = _convert(cells, dtype, marks, filler, missing)
     if not cells.null_count:
         return cells
     if filler is None:
@@ -95,9 +95,13 @@ def _measure(cells: pa.Array, shape: Shape) -> tuple[pa.Array, np.ndarray]:
     return cells, shapes
 
 
-def _convert(cells: pa.Array, dtype: np.dtype, marks: Marks, filler: str | None) -> pa.Array:
+def _convert(
+    cells: pa.Array, dtype: np.dtype, marks: Marks, filler: str | None, missing: Sequence[str] = ()
+) -> pa.Array:
     if not schemas.is_list(cells.type):
         values = _convert_values(cells, dtype, marks)
+        if values is not cells and dtype.kind not in "US":  # Only now is -9,000 known to be -9.
+            values = gaps.emptied(values, missing)
         if values.null_count and filler is not None:
             if filler.lstrip().startswith("[") and values.null_count == len(values):
                 return pa.nulls(len(values), pa.large_list(values.type))
@@ -105,7 +109,7 @@ def _convert(cells: pa.Array, dtype: np.dtype, marks: Marks, filler: str | None)
         return values
     inner = cells.flatten()
     with _blaming_the_list(cells):
-        converted = _convert(inner, dtype, Marks(marks.stated), filler)
+        converted = _convert(inner, dtype, Marks(marks.stated), filler, missing)
         if converted.null_count:
             raise _empty_cell(converted)
     if converted is inner:

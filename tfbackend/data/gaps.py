@@ -19,16 +19,19 @@ from tfbackend.graphs.columns import splits_of
 UNCOMPUTED = "#UNCOMPUTED!"
 
 _FORMULA_ERROR = r"^#(N/A|NAME\?|GETTING_DATA|[A-Z/0]+!)$"
-_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)(\.0*)?")
+# With no leading zeros, since 007 and 7 may be two ids.
+_SPELLED_NUMBER = r"^[+-]?((0|[1-9][0-9]*)([.,][0-9]*)?|[.,][0-9]+)([eE][+-][0-9]{1,3})?$"
+# Beyond this, a float64 no longer tells whole numbers apart.
+_EXACT = 2**53
 _NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*(e[+-]?[0-9]{1,3})?|inf)|nan", re.IGNORECASE)
 
 
-def emptied(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
+def emptied(cells: pa.Array, missing: Sequence[str], decimal_mark: str | None = None) -> pa.Array:
     """The cells with a null for each value that is one of `missing`, within lists too."""
     if not missing:
         return cells
     if not schemas.is_list(cells.type):
-        marked = _marked(cells, missing)
+        marked = _marked(cells, missing, decimal_mark)
         return pc.if_else(marked, None, cells) if marked and marked.true_count else cells
     items = cells.flatten()
     kept = emptied(items, missing)
@@ -38,9 +41,9 @@ def emptied(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
     return pa.LargeListArray.from_arrays(offsets, kept, mask=cells.is_null())
 
 
-def is_filled(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
+def is_filled(cells: pa.Array, missing: Sequence[str], decimal_mark: str | None = None) -> pa.Array:
     """Which cells are not empty or blank, and have no value that is one of `missing`."""
-    kept = emptied(cells, missing)
+    kept = emptied(cells, missing, decimal_mark)
     if kept.type == schemas.TEXT:
         return pc.not_equal(pc.utf8_trim_whitespace(kept), "").fill_null(False)
     filled = kept.is_valid().to_numpy(False).copy()
@@ -63,16 +66,18 @@ def refuse_failed_formulas(text: pa.Array, in_sheets: np.ndarray) -> None:
     numerals.refuse(
         pc.and_(pc.equal(text, UNCOMPUTED), in_sheets),
         text,
-        "stands for a formula whose result the workbook lacks. Open the workbook in a spreadsheet "
-        "program, and save it.",
+        "stands for a formula whose result the workbook lacks. Recalculate the workbook in a "
+        "spreadsheet program, and save it.",
     )
     failed = pc.and_(pc.match_substring_regex(text, _FORMULA_ERROR), in_sheets)
     numerals.refuse(failed, text, "is the error of a formula. Correct it.", may_be_marker=True)
 
 
-def _marked(cells: pa.Array, missing: Sequence[str]) -> pa.Array | None:
-    if cells.type in (schemas.TEXT, schemas.BYTES):
+def _marked(cells: pa.Array, missing: Sequence[str], decimal_mark: str | None) -> pa.Array | None:
+    if cells.type == schemas.BYTES:
         return pc.match_substring_regex(cells, rf"^\s*({'|'.join(map(_pattern, missing))})\s*$")
+    if cells.type == schemas.TEXT:
+        return _marked_text(pc.utf8_trim_whitespace(cells), missing, decimal_mark)
     kind = cells.type
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
         return None
@@ -87,8 +92,19 @@ def _marked(cells: pa.Array, missing: Sequence[str]) -> pa.Array | None:
     return functools.reduce(pc.or_, matches) if matches else None
 
 
+def _marked_text(text: pa.Array, missing: Sequence[str], decimal_mark: str | None) -> pa.Array:
+    """Which cells are a marker, or spell the same number as one, as -9.0 and -9e+00 spell -9."""
+    marked = pc.is_in(text, pa.array([marker.strip() for marker in missing], schemas.TEXT))
+    numbers = [float(n) for n in numbers_among(missing) if n.is_finite() and abs(n) < _EXACT]
+    if not numbers:
+        return marked
+    thousands = f"[{'.' if decimal_mark == ',' else ','}][0-9]{{3}}$"
+    is_number = pc.and_not(
+        pc.match_substring_regex(text, _SPELLED_NUMBER), pc.match_substring_regex(text, thousands)
+    )
+    values = pc.replace_substring(pc.if_else(is_number, text, None), ",", ".").cast(pa.float64())
+    return pc.or_(marked, pc.is_in(values, pa.array(numbers)))
+
+
 def _pattern(marker: str) -> str:
-    """A marker as a regular expression. A column of floats has -9 as -9.0."""
-    if whole := _WHOLE_NUMBER.fullmatch(marker.strip()):
-        return rf"{whole[1]}(\.0*)?"
     return "".join(re.escape(c) if c.isascii() else c for c in marker.strip())
