@@ -88,7 +88,7 @@ def test_dates_booleans_and_text_are_read_as_the_sheet_shows_them(load):
         True: "TRUE",
         "007": "007",
         12.0: "12",
-        "a_x000D_\nb": "a\nb",
+        "a_x000D_\nb_x000B_": "a\nb\v",
     }
     contents = saved([["user", "n"], *(["a", cell] for cell in cells)])
     assert load(contents, rows_of(n=np.str_)) == {"a": [(text,) for text in cells.values()]}
@@ -97,6 +97,20 @@ def test_dates_booleans_and_text_are_read_as_the_sheet_shows_them(load):
 def test_a_formula_that_gave_no_text_is_an_empty_cell(load):
     contents = edited(saved([["user", "n"], ["a", "=C1"]]), b'r="B2"', b'r="B2" t="str"')
     assert load(contents, N, fill_empty="n=5") == {"a": [(5,)]}
+
+
+@pytest.mark.parametrize("cell", [2, datetime.date(2024, 1, 2)])
+def test_a_zero_is_no_result_in_a_workbook_that_awaits_calculation(load, cell):
+    contents = edited(saved([["user", "n"], ["a", cell]]), rb"<v>\d+</v>", b"<f>C1</f><v>0</v>")
+    with pytest.raises(errors.InputError, match="result the workbook lacks"):
+        load(contents, rows_of(n=np.str_))
+    calculated = edited(contents, b'fullCalcOnLoad="1"', b"")
+    assert load(calculated, rows_of(n=np.str_)) in ({"a": [("0",)]}, {"a": [("00:00:00",)]})
+
+
+def test_ids_of_16_digits_are_read_if_the_writer_kept_them(load):
+    ids = [1234567890123450, 1234567890123451]
+    assert list(load(saved([TABLE[0], *([key, 1] for key in ids)]), N)) == list(map(str, ids))
 
 
 def test_a_column_may_change_its_type_from_chunk_to_chunk(load, monkeypatch):
@@ -120,6 +134,9 @@ def test_a_column_may_change_its_type_from_chunk_to_chunk(load, monkeypatch):
         (lambda: saved([*TABLE, ["Total", 3]]), "row 5: the last row starts with 'Total'"),
         (lambda: saved([*TABLE, ["b", 1, None, "why?"]]), "row 5: the row has 4 cells"),
         (lambda: saved([TABLE[0], [1.23456789012345e18, 1]]), "row 2: the id .* over 15 digits"),
+        (lambda: saved([*TABLE, [1234567890123450, 1]]), "row 5: the id .* over 15 digits"),
+        (lambda: saved([TABLE[0], [2**53 + 1, 1]]), "row 2: the id .* over 15 digits"),
+        (lambda: saved([*TABLE, [None, 1]]), "row 5, column 'user': .* merged with those above"),
         (lambda: saved(TABLE)[:-40], "cannot be read as an Excel workbook"),
         (lambda: edited(saved(TABLE), b"</sheetData>", b""), "cannot be read as an Excel workbook"),
         (lambda: archive("t.csv"), "a zip archive. Unpack it"),

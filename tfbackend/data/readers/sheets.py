@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import re
 import warnings
 import zipfile
 from collections.abc import Generator, Iterator
@@ -16,6 +17,7 @@ from tfbackend.data.readers.read_context import ReadContext
 MAGIC = b"PK\x03\x04"
 MAX_UNPACKED_BYTES = 1 << 30
 
+_SETTINGS = "xl/workbook.xml"
 _SAVE_AGAIN = "Save it as .xlsx or CSV."
 _OTHER_ARCHIVES = {
     "content.xml": f"an OpenDocument file. {_SAVE_AGAIN}",
@@ -26,7 +28,9 @@ _OTHER_ARCHIVES = {
 def rows(stream: BinaryIO, context: ReadContext) -> Generator[tuple[int, list[Any]]]:
     """Yields each row's number and its values. A formula gives the result that was saved."""
     try:
-        _check_archive(stream, context)
+        with zipfile.ZipFile(stream) as archive:
+            _check_archive(archive, context)
+            placeholder = 0 if _awaits_calculation(archive) else None
         with _workbook(stream, results=False) as workbook, contextlib.ExitStack() as stack:
             title = _chosen_sheet(workbook, context)
             if title is None:
@@ -38,7 +42,10 @@ def rows(stream: BinaryIO, context: ReadContext) -> Generator[tuple[int, list[An
                     computed = stack.enter_context(_workbook(stream, results=True))
                     results = _cells(computed[title], number)
                 saved = cells if results is None else next(results)
-                yield number, [_value(*pair) for pair in zip(cells, saved, strict=True)]
+                yield (
+                    number,
+                    [_value(*pair, placeholder) for pair in zip(cells, saved, strict=True)],
+                )
     except (errors.InputError, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever a damaged part makes it meet.
@@ -48,9 +55,8 @@ def rows(stream: BinaryIO, context: ReadContext) -> Generator[tuple[int, list[An
         ) from None
 
 
-def _check_archive(stream: BinaryIO, context: ReadContext) -> None:
-    with zipfile.ZipFile(stream) as archive:
-        sizes = {member.filename: member.file_size for member in archive.infolist()}
+def _check_archive(archive: zipfile.ZipFile, context: ReadContext) -> None:
+    sizes = {member.filename: member.file_size for member in archive.infolist()}
     for member, description in _OTHER_ARCHIVES.items():
         if member in sizes:
             raise context.error(f"it is {description}")
@@ -61,6 +67,16 @@ def _check_archive(stream: BinaryIO, context: ReadContext) -> None:
             f"unpacked, the workbook is over the limit of {MAX_UNPACKED_BYTES >> 20:,} MiB. Save "
             "the sheet as CSV."
         )
+
+
+def _awaits_calculation(archive: zipfile.ZipFile) -> bool:
+    """Whether the writer left the formulas to the program that opens the workbook.
+
+    XlsxWriter, which pandas prefers, then saves 0 as each result. openpyxl cannot say: it takes
+    the setting's absence for "yes".
+    """
+    settings = archive.read(_SETTINGS) if _SETTINGS in archive.namelist() else b""
+    return re.search(rb'fullCalcOnLoad="(1|true)"', settings) is not None
 
 
 def _workbook(stream: BinaryIO, results: bool) -> contextlib.closing[Any]:
@@ -111,9 +127,17 @@ def _is_formula(cell: Any) -> bool:
     return bool(cell.data_type == "f")
 
 
-def _value(cell: Any, saved: Any) -> Any:
+def _lacks_result(saved: Any, placeholder: int | None) -> bool:
+    if saved.value is None:
+        return bool(saved.data_type != "str")  # "str" is the text "".
+    # In a date's format, 0 reads as midnight.
+    number = 0 if saved.value in (datetime.time(), datetime.timedelta()) else saved.value
+    return saved.data_type != "b" and bool(number == placeholder)
+
+
+def _value(cell: Any, saved: Any, placeholder: int | None) -> Any:
     value = saved.value
-    if value is None and _is_formula(cell) and saved.data_type != "str":  # "str" is the text "".
+    if _is_formula(cell) and _lacks_result(saved, placeholder):
         return gaps.UNCOMPUTED
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         from openpyxl.styles.numbers import is_datetime

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tfbackend.data import names
 from tfbackend.data.manifest import Source
@@ -21,8 +20,8 @@ from tfbackend.data.readers.read_context import Chunk, ReadContext
 _Values = tuple[int, list[Any]]
 
 _WIDE_ADVICE = "Name every column, or clear the cells beside the table."
-# Excel keeps 15 digits of a number, and makes the rest zeros.
-_ROUNDED = r"^-?([0-9]{15}0+|[0-9.,]+e\+[0-9]+)$"
+# Excel's escape for a control character, which openpyxl leaves in.
+_ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 
 
 def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
@@ -38,8 +37,9 @@ def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
         source = Source(context.file.name, grid.unit, (), grid.doubtful_header, is_sheet=True)
         below = (row for row in itertools.chain(sample, rows) if row[0] > header.last_line)
         with_text: set[int] = set()
-        for cells, numbers in grid.data_rows(_batches(below, grid, with_text)):
-            _check_ids(cells, numbers, with_text, context)
+        for cells, numbers in grid.data_rows(
+            _batches(_with_whole_ids(below, grid), grid, with_text)
+        ):
             columns = [
                 column if position in with_text else _as_numbers(column, context)
                 for position, column in enumerate(cells.columns)
@@ -86,7 +86,7 @@ def _spelled(values: list[Any], width: int, context: ReadContext) -> list[str]:
 
 def _as_text(value: Any, context: ReadContext) -> str:
     if isinstance(value, str):
-        text = value.replace("_x000D_", "\r")  # Excel's escape, which openpyxl leaves in.
+        text = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), value)
         return text if context.options.verbatim else text.replace("\r\n", "\n")
     if isinstance(value, bool):
         return str(value).upper()
@@ -105,21 +105,33 @@ def _as_numbers(column: pa.Array, context: ReadContext) -> pa.Array:
         return column.cast(pa.float64())
 
 
-def _check_ids(
-    cells: pa.RecordBatch, numbers: np.ndarray, with_text: set[int], context: ReadContext
-) -> None:
-    """Refuses ids that Excel has rounded, since several clients may now share one."""
-    wanted, columns = context.options.client_column, cells.schema.names
+def _with_whole_ids(rows: Iterator[_Values], grid: Grid) -> Iterator[_Values]:
+    """Refuses ids that were rounded as they were saved, since several clients may now share one.
+
+    Excel makes each digit after the 15th a zero. Other writers keep what a float64 does.
+    """
+    wanted, columns = grid.context.options.client_column, grid.header.names
     column = wanted and names.find(wanted, columns)
-    if not column or columns.index(column) in with_text:
+    if not column:
+        yield from rows
         return
-    ids = cells[column]
-    long = pc.match_substring_regex(ids, r"[0-9]{16}|e\+").fill_null(False)
-    if long.true_count and pc.all(pc.match_substring_regex(ids.filter(long), _ROUNDED)).as_py():
-        row = pc.index(long, True).as_py()
-        raise context.error(
-            f"the id {ids[row]} is a number of over 15 digits, of which Excel keeps only the first "
-            "15. Save the ids as text, from a copy that has them whole.",
-            numbers[row],
-            "row",
-        )
+    position, suspect, keeps_16_digits = columns.index(column), None, False
+    for number, values in rows:
+        key = values[position] if position < len(values) else None
+        if isinstance(key, int | float) and abs(key) >= 10**15:
+            if abs(key) >= 2**53:
+                raise _rounded_id(number, key, grid)
+            keeps_16_digits |= key % 10 != 0
+            suspect = suspect or (number, key)
+        yield number, values
+    if suspect and not keeps_16_digits:
+        raise _rounded_id(*suspect, grid)
+
+
+def _rounded_id(number: int, key: float, grid: Grid) -> Exception:
+    return grid.context.error(
+        f"the id {key} is a number of over 15 digits, of which Excel keeps only the first 15. Save "
+        "the ids as text, from a copy that has them whole.",
+        number,
+        grid.unit,
+    )
