@@ -120,9 +120,9 @@ def test_lines_whose_keys_are_like_leafs_are_still_lines(load):
             [(" to be", " "), ("to be ", "o")],
         ),
         (
-            {"x": [["14", "Mon Apr 06", "NO_QUERY", "u", "so, so"]], "y": [1]},
-            rows_of(x=(np.str_, [5]), y=np.int32),
-            [(["14", "Mon Apr 06", "NO_QUERY", "u", "so, so"], 1)],
+            {"x": [["14", "Mon Apr 06", "NO_QUERY", "u", "so, so", "test"]], "y": [1]},
+            rows_of(x=(np.str_, [6]), y=np.int32),
+            [(["14", "Mon Apr 06", "NO_QUERY", "u", "so, so", "test"], 1)],
         ),
         ({"x": [[-0.5, 2.0]], "y": [4.0]}, Y, [(4,)]),
         (
@@ -154,6 +154,11 @@ def test_several_files_give_their_clients_with_the_empty_ones(tmp_path):
     assert read() == {"f0": [(7,), (8,)], "f1": [(1,), (0,)], "idle": []}
     by_file = {"all_data_2": [(1,), (0,), (7,)], "all_data_10": [(8,)]}
     assert read(client_from_file=True) == by_file
+
+
+def test_the_raw_text_beside_shakespeares_samples_is_skipped(load_leaf, caplog):
+    assert load_leaf(leaf({"a": {"raw": "To be", "y": [1]}}), Y) == {"a": [(1,)]}
+    assert "skipped each user's 'raw'" in caplog.text
 
 
 def test_an_id_is_one_client_however_its_accent_is_saved(load_leaf):

@@ -1,6 +1,6 @@
 """Walks a JSON document of any size, decoding one of its parts at a time.
 
-A streaming library would refuse the `NaN` that Python writes, and integers beyond 64 bits.
+ijson is not used: it refuses the `NaN` and `Infinity` that Python writes, and names no line.
 """
 
 from __future__ import annotations

@@ -23,6 +23,7 @@ LISTS = ("users", "num_samples", "hierarchies")
 SAMPLES = "user_data"
 
 _HIERARCHY_COLUMN = "hierarchy"
+_RAW_TEXT = "raw"  # Shakespeare has it, if it was made with `--raw`.
 
 
 def is_leaf(outline: Mapping[str, Any]) -> bool:
@@ -92,6 +93,9 @@ def _by_user(key: str, outline: Mapping[str, Any], context: ReadContext) -> dict
 
 
 def _samples(user: str, data: Any, own: Record, context: ReadContext) -> list[Record]:
+    if isinstance(data, dict) and isinstance(data.get(_RAW_TEXT), str):
+        context.note(f"skipped each user's {_RAW_TEXT!r}, the text that the samples were cut from.")
+        del data[_RAW_TEXT]
     if not isinstance(data, dict) or not all(isinstance(cells, list) for cells in data.values()):
         raise context.error(
             f'the data of user {names.quoted(user)} is not as LEAF has it: {{"x": [...], '
