@@ -75,10 +75,7 @@ def assigned_rows(
             yield batch if column_types is None else column_types.apply(rows, column, file.name)
         source = stats.sources.get(file.number)
         if column_types is None and source and source.doubtful_header:
-            context.note(
-                f"took {names.listed(source.doubtful_header)} for the header, though it could be "
-                f"data. {names.header_advice()}"
-            )
+            context.note(names.doubt_about_header(source.doubtful_header))
         for name, count in (+dropped).items():
             context.note(f"left out {count} row{'s' * (count > 1)} with an empty {name!r}.")
 
@@ -109,7 +106,7 @@ def _without_empties(
     columns = schemas.user_columns(rows.schema)
     for wanted in context.options.drop_empty:
         name = names.require(wanted, columns, context.file.name, "--drop_empty names it.")
-        filled = gaps.is_filled(rows[name], context.options.missing)
+        filled = gaps.is_filled(rows[name], context.options.missing, context.options.decimal_mark)
         dropped[name] += filled.false_count
         rows = rows.filter(filled)
     return rows
@@ -162,9 +159,12 @@ def key_column(rows: TracedRows, column: str, trim: bool, role: str) -> pa.Array
         keys = pc.utf8_trim_whitespace(keys) if trim else keys
         empty = pc.equal(keys, "").fill_null(True)
         if empty.true_count and not filler:
+            merged = ""
+            if any(source.is_sheet for source in rows.sources.values()):
+                merged = " If its cell is merged with those above, unmerge and fill them."
             raise numerals.CellError(
                 pc.index(empty, True).as_py(),
-                f"the {role} is empty. Give it one with --fill_empty "
+                f"the {role} is empty.{merged} Give it one with --fill_empty "
                 f"{shlex.quote(column + '=VALUE')}, or leave such rows out with "
                 f"--drop_empty {shlex.quote(column)}.",
             )

@@ -69,6 +69,11 @@ def header_advice(line: int | str = "N") -> str:
     )
 
 
+def doubt_about_header(cells: Sequence[str]) -> str:
+    """The note on a first row that was taken for a header with little evidence."""
+    return f"took {listed(cells)} for the header, though it could be data. {header_advice()}"
+
+
 def quoted(value: object) -> str:
     """A user's value for a message: short, and with control characters spelled out."""
     text = repr(value)

@@ -31,7 +31,9 @@ CENSUS = (
         ("58.0,?,1.5\n61.0,2.0,0.5\n", ONE_CLIENT),
         ("ann,1,2\nbob,3,4\n", {"client_column": "ann"}),
         ("user,7\nadmin,3\nuser,5\n", {"client_column": "user"}),
-        ("user,red\nadmin,blue\nuser,green\n", {"client_column": "user"}),
+        ("ann,red\nbob,blue\nann,green\n", {"client_column": "ann"}),
+        ("u1,red\nu2,blue\n", {"client_column": "u1"}),
+        ("1 234,5\n12\n", ONE_CLIENT | {"delimiter": ";"}),
         ("ann,2024-01-02\nbob,2024-03-04\n", ONE_CLIENT),
         ("ann,true\nbob,false\n", ONE_CLIENT),
         ("ann,12%\nbob,7%\n", ONE_CLIENT),
@@ -70,9 +72,23 @@ def test_a_header_in_doubt_must_be_named_by_the_program(
         read_store(store, client_type, columns=columns)
 
 
-def test_one_file_without_a_header_is_noticed_among_others(tmp_path):
+def test_a_client_column_that_may_be_an_id_does_not_vouch_for_a_header(load, caplog):
+    with pytest.raises(errors.InputError, match="could be a header or data"):
+        load("user,red\nadmin,blue\nuser,green\n", LONE_TEXT)
+    assert load("ann,red\nbob,blue\n", LONE_TEXT, client_column="ann") == {"bob": ["blue"]}
+    assert "took 'ann', 'red' for the header" in caplog.text
+
+
+@pytest.mark.parametrize("key", ["speaker", "Patient ID", "userId"])
+def test_a_usual_name_for_the_clients_leaves_no_doubt(load, caplog, key):
+    assert load(f"{key},pet\nann,cat\n", LONE_TEXT, client_column=key) == {"ann": ["cat"]}
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("contents", ["dog\nowl\n", "dog\n"])
+def test_one_file_without_a_header_is_noticed_among_others(tmp_path, contents):
     (tmp_path / "a.csv").write_text("n\ncat\n")
-    (tmp_path / "b.csv").write_text("dog\nowl\n")
+    (tmp_path / "b.csv").write_text(contents)
     with pytest.raises(errors.InputError, match=r"b\.csv: its first row could be a header or data"):
         read_tables(tmp_path / "*.csv", tmp_path / "s", N, fill_empty="n=", **ONE_CLIENT)
 
@@ -98,6 +114,16 @@ def test_a_missing_client_column_suggests_a_missing_header(load):
         ("user,n,50\na,5,7\n", N, {}, [("5",)]),
         ("0,1\n7,8\n", N, {"client_column": "0", "columns": "1"}, [("8",)]),
         ("user,n\nuser,1\n", N, {}, [("1",)]),
+        ("user,n\nuser,hello\n", N, {}, [("hello",)]),
+        ("user,0\na,5\n", LONE_TEXT, {}, ["5"]),
+        ("user,10,57,23\na,5,7,9\n", N, {"columns": "57"}, [("7",)]),
+        ("site,25%,50%\na,5%,7%\n", N, {"client_column": "site", "columns": "50%"}, [("7%",)]),
+        ("who,2021,2020,1990\na,5,7,9\n", N, {"client_column": "who", "columns": "2020"}, [("7",)]),
+        ("who,n,old,tall\na,n,old,tall\n", N, {"client_column": "who"}, [("n",)]),
+        ("0,1,2,n\n5,7,9,cat\n", N, ONE_CLIENT, [("cat",)]),
+        (",0,1\n0,7,9\n", N, ONE_CLIENT | {"columns": "1"}, [("9",)]),
+        ("n,m\na,b\n\ufeffn,m\nc,d\n", N, ONE_CLIENT, [("a",), ("c",)]),
+        ("n\nstd::map\nstd::set\n", N, ONE_CLIENT, [("std::map",), ("std::set",)]),
     ],
 )
 def test_a_real_header_is_taken(load, contents, client_type, options, expected):

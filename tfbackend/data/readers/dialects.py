@@ -60,12 +60,13 @@ def find(text: str, context: ReadContext) -> tuple[Dialect, Header] | None:
     options = context.options
     sample = text[: max(_SAMPLE_CHARACTERS, text.find("\n", _SAMPLE_CHARACTERS) + 1)]
     found = []
-    for delimiter in [options.delimiter] if options.delimiter else _DELIMITERS:
+    for delimiter in [options.delimiter] if options.delimiter else _worth_trying(sample):
         dialect = Dialect(delimiter, not options.literal_quotes, spaced=delimiter != " ")
         if delimiter == " " and _is_aligned(sample, dialect, options):
             dialect = dataclasses.replace(dialect, spaced=True)
         rows = _sample_rows(sample, dialect, headers.sample_start(options))
-        if candidate := headers.candidate(rows, options):
+        candidate = headers.candidate(rows, options)
+        if candidate and (options.delimiter or not _splits_a_lone_column(candidate, delimiter)):
             found.append((candidate, dialect))
     if not found:
         if options.header_line and not options.column_names and text.strip():
@@ -102,6 +103,18 @@ def _sample_rows(sample: str, dialect: Dialect, start: int) -> list[Row]:
             break
         line = start + lines
     return rows
+
+
+def _worth_trying(sample: str) -> list[str]:
+    """The delimiters that occur, and one that does not, since all of those give one column."""
+    absent = [delimiter for delimiter in _DELIMITERS if delimiter not in sample]
+    return [delimiter for delimiter in _DELIMITERS if delimiter not in absent[1:]]
+
+
+def _splits_a_lone_column(candidate: Candidate, delimiter: str) -> bool:
+    """Whether `::` may be part of cells such as `std::map`, whose header would pass for a title."""
+    fits_the_flags = candidate.merit[0]
+    return delimiter == "::" and bool(candidate.above) and not fits_the_flags
 
 
 def _is_aligned(sample: str, single: Dialect, options: DataOptions) -> bool:

@@ -80,7 +80,9 @@ class Grid:
         )
         kept = (_without_repeated_headers(rows, self.header, self.context) for rows in filled)
         checked = _without_footer(filter(len, kept), self.unit, self.context)
-        first = next(checked, self.from_rows([]) if self.context.as_given else None)
+        # A header in doubt with nothing below it may be the only row, so its source must be known.
+        needs_a_chunk = self.context.as_given or self.header.in_doubt
+        first = next(checked, self.from_rows([]) if needs_a_chunk else None)
         for rows in () if first is None else itertools.chain([first], checked):
             self._check_widths(rows)
             yield rows.drop_columns([_LINE, _WIDTH]), rows[_LINE].to_numpy()

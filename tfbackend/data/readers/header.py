@@ -143,21 +143,29 @@ def _weigh_as_header(best: Candidate, context: ReadContext) -> bool:
     """Refuses a header that looks like data. Returns whether one that passes is still in doubt."""
     found, cells = _evidence(best, context.options), _folded(best.row)
     wanted = _wanted(context.options)
-    is_named = wanted in cells and wanted not in found.values + found.recurring
-    signs = {*found.names, *found.usual_names, *[wanted] * is_named}
     filled = list(filter(None, cells))
     if all(map(first_row.is_value, filled)):
-        # pandas names columns by their positions, unless it is told otherwise.
-        if wanted not in filled or filled != list(map(str, range(max(2, len(filled))))):
+        # pandas names columns by their positions, and leaves its index with no name.
+        is_by_position = filled == list(map(str, range(max(2, len(filled)))))
+        if not is_by_position or (wanted not in filled and cells[0]):
             raise _no_header("holds numbers, not the names of columns", best.row, context)
         return True
-    if is_named and found.names:
+    is_named = wanted in cells and wanted not in found.values + found.recurring
+    is_usual = wanted is not None and wanted in cells and first_row.is_usual_key(wanted)
+    if is_named and (found.names or is_usual):
         return False
-    if found.values and len(signs) <= len(found.values) and not (signs and found.values_count_up):
+    signs = {*found.names, *found.usual_names, *[wanted] * is_named}
+    may_be_names = found.values_are_a_series and (signs or len(found.values) > 2)
+    if found.values and len(signs) <= len(found.values) and not may_be_names:
         raise _no_header("looks like the rows below it", best.row, context)
-    if not found.names and (wanted in found.recurring or len(found.recurring) > 1 + len(signs)):
+    is_an_id = wanted in found.recurring and not is_usual
+    if not (found.names or is_named) and (is_an_id or len(found.recurring) > 1 + len(signs)):
         raise _no_header("has cells that come again below it", best.row, context)
-    return not signs or bool(found.values or found.recurring)
+    if not signs or found.values or found.recurring:
+        return True
+    if is_named:  # The flag may name the id of a first row's client, who has no other rows.
+        context.note(names.doubt_about_header(best.row.cells))
+    return False
 
 
 def _no_header(reason: str, row: Row, context: ReadContext) -> Exception:
@@ -206,7 +214,7 @@ def _line_before_data(best: Candidate, context: ReadContext) -> int:
     found = _evidence(best, context.options)
     echoes = set(cells) & set(given) - {*found.values, *found.recurring}
     signs = len({*echoes, *found.names, *found.usual_names})
-    if signs > len(found.values + found.recurring) or (signs and found.values_count_up):
+    if signs > len(found.values + found.recurring) or (signs and found.values_are_a_series):
         raise context.error(
             f"the first row looks like a header: {names.listed(row.cells)}. If it is one, leave "
             f"out --column_names, or add --header_line {row.last_line} to replace its names. If "
