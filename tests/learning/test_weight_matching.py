@@ -123,6 +123,39 @@ def test_an_attribute_names_its_layer():
     assert len(pairs) == len(target.weights)
 
 
+class Towers(keras.Layer):
+    """Makes a layer for each key, in that order, and has `hold` put them into attributes."""
+
+    def __init__(self, keys, hold):
+        super().__init__()
+        made = {key: dense(4) for key in keys}
+        self.layer_of = lambda key: made[key]
+        for name, held in hold(made).items():
+            setattr(self, name, held)
+
+    def call(self, x):
+        return self.layer_of("left")(x) - self.layer_of("right")(x)
+
+
+@pytest.mark.parametrize(
+    ("hold", "path"),
+    [
+        (lambda made: {"towers": made}, "towers/left/kernel"),
+        (lambda made: {key: [one] for key, one in made.items()}, "left/dense/kernel"),
+        (lambda made: {f"_{key}": (one,) for key, one in made.items()}, "_left/dense/kernel"),
+        (lambda made: {"by": {key: [one] for key, one in made.items()}}, "by/left/dense/kernel"),
+    ],
+    ids=["dict", "lists", "private tuples", "dict of lists"],
+)
+def test_layers_in_dicts_and_lists_are_not_swapped(hold, path):
+    source, target = chain(Towers(["left", "right"], hold)), chain(Towers(["right", "left"], hold))
+    found = matched(source, target)
+    pairs = {(id(source.weights[i]), id(target.weights[j])) for i, j in found.sure}
+    for key in ("left", "right"):
+        assert tuple(id(m.layers[0].layer_of(key).kernel) for m in (source, target)) in pairs
+    assert not found.doubtful and f"towers/{path}" in tree(source).paths().values()
+
+
 def test_paths_do_not_depend_on_what_was_built_before():
     def build():
         recurrent = layers.Bidirectional(layers.SimpleRNN(2, recurrent_initializer="zeros"))

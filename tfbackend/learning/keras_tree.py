@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -13,6 +13,8 @@ from tfbackend.learning.weight_tree import CONTAINERS, Node
 
 VARIABLES = "variables"  # The kind of the root of a tree that `of_variables` made.
 _DIRECTION = re.compile("forward_|backward_")  # As `Bidirectional` names its two layers.
+# The attributes in which Keras and TensorFlow list a layer's parts for themselves.
+_BOOKKEEPING = re.compile(r"_(layers|(non_)?trainable_variables|operations.*|self_.*)")
 
 
 def of_model(model: keras.Model, weights: Sequence[keras.Variable]) -> Node:
@@ -71,23 +73,54 @@ def _layer_node(
 
     is_container = type(layer).__name__.lower() in CONTAINERS
     layers = layer.layers if is_container else layer._flatten_layers(False, recursive=False)
-    attributes = {} if is_container else {id(value): key for key, value in vars(layer).items()}
-    inner = [_layer_node(each, attributes.get(id(each), ""), outer, positions) for each in layers]
-
+    attributes, lists = ({}, {}) if is_container else _holders(layer)
+    parts = {}
     of_inner = {id(weight) for each in layers for weight in each.weights}
-    own = []
     for weight in layer.weights:
         if id(weight) in positions and id(weight) not in of_inner:
             leaf = _named(weight.name, ["Variable"], outer)
             if not leaf.name and id(weight) in attributes:
                 leaf = Node(attributes[id(weight)])
-            own.append(dataclasses.replace(leaf, position=positions[id(weight)]))
+            parts[id(weight)] = dataclasses.replace(leaf, position=positions[id(weight)])
+    for each in layers:
+        if (inner := _layer_node(each, attributes.get(id(each), ""), outer, positions)).parts:
+            parts[id(each)] = inner
     has_lora = getattr(layer, "lora_enabled", False)
     return dataclasses.replace(
         node,
-        parts=(*own, *(each for each in inner if each.parts)),
+        parts=_grouped(parts, lists),
         lora_scale=layer.lora_alpha / layer.lora_rank if has_lora else None,
     )
+
+
+def _holders(layer: Any) -> tuple[dict[int, str], dict[int, str]]:
+    """By id: the attribute, with any dict keys, that holds a value; and that of a value's list."""
+    attributes, lists = {}, {}
+    for attribute, held in vars(layer).items():
+        if not _BOOKKEEPING.fullmatch(attribute):
+            for name, value, is_listed in _members(attribute, held):
+                (lists if is_listed else attributes)[id(value)] = name
+    return attributes | {id(value): name for name, value in vars(layer).items()}, lists
+
+
+def _members(name: str, held: Any, is_listed: bool = False) -> Iterator[tuple[str, Any, bool]]:
+    if isinstance(held, keras.Layer | keras.Variable):
+        yield name, held, is_listed
+    elif isinstance(held, Mapping):
+        for key, member in held.items():
+            yield from _members(f"{name}/{key}", member, is_listed)
+    elif isinstance(held, list | tuple):
+        for member in held:
+            yield from _members(name, member, is_listed=True)
+
+
+def _grouped(parts: dict[int, Node], lists: dict[int, str]) -> tuple[Node, ...]:
+    """Puts the parts that have no name under that of their list, so two lists are never mixed."""
+    groups = collections.defaultdict(list)
+    for key, part in parts.items():
+        groups["" if part.name else lists.get(key, "")].append(part)
+    loose = groups.pop("", [])
+    return (*loose, *(Node(name, parts=tuple(group)) for name, group in groups.items()))
 
 
 def _named(name: str, class_names: Iterable[str], outer: dict[str, str]) -> Node:
