@@ -25,6 +25,7 @@ X = np.arange(10, dtype=np.float32).reshape(5, 2) / 10
 Y = X[:, :1] - 2 * X[:, 1:]
 CLIENTS = {"a": {"x": X, "y": Y}}
 FAST = {"batch_size": 5, "xla": False, "pipeline_options": ["--runner=inline"]}
+PAIR = tff.TensorType(np.float32, [2])
 slow = pytest.mark.slow
 
 
@@ -242,6 +243,73 @@ class TestTheRestOfTheState:
         fixed, today = train(process(1.0, False)), process(4.0, False)
         expected = tf.nest.flatten(today.initialize().aggregator)
         assert tf.nest.flatten(start(today, fixed)[1]["aggregator"]) == expected
+
+
+def own_process(rate=0.5, by_class=(1, 2), first=0.0, is_guarded=False):
+    """Adds `rate * by_class` times the clients' sum. A guard hides that the settings stay."""
+    settings = {"by_class": np.float32(by_class), "rate": np.float32(rate)}
+    server = tff.to_type({"settings": {"by_class": PAIR, "rate": np.float32}, "w": PAIR})
+    numbers = tff.FederatedType(np.float32, tff.CLIENTS)
+    rows = tff.FederatedType(tff.SequenceType(np.float32), tff.CLIENTS)
+
+    @tff.federated_computation
+    def initialize():
+        return {
+            "own": tff.federated_value(first, tff.CLIENTS),
+            "settings": tff.federated_value(settings, tff.SERVER),
+            "w": tff.federated_value(np.zeros(2, np.float32), tff.SERVER),
+        }
+
+    @tff.tensorflow.computation
+    def step(settings, w, total):
+        new = {"settings": settings, "w": w + settings["rate"] * settings["by_class"] * total}
+        old = {"settings": settings, "w": w}
+        return tf.cond(total > 0, lambda: new, lambda: old) if is_guarded else new
+
+    at_server = {name: tff.FederatedType(part, tff.SERVER) for name, part in server.items()}
+
+    @tff.federated_computation({"own": numbers, **at_server}, rows)
+    def next_fn(state, rows):
+        data = tff.federated_map(tff.tensorflow.computation(lambda r: r.reduce(0.0, tf.add)), rows)
+        total = tff.federated_sum(data)
+        new = tff.federated_map(step, (state["settings"], state["w"], total))
+        state = {"own": data, "settings": new["settings"], "w": new["w"]}
+        return L.templates.LearningProcessOutput(state, total)
+
+    return initialize, next_fn, {"own": np.float32, **dict(server.items())}
+
+
+class TestAProcessOfTheUsers:
+    def started(self, tmp_path, before, now):
+        inline = {"pipeline_options": ["--runner=inline"]}
+        run_rounds(before, {"a": [2.0]}, 1, tmp_path / "parent", **inline)
+        return run_rounds(
+            now, {"b": [1.0]}, 0, tmp_path / "child", initial_state=tmp_path / "parent", **inline
+        )
+
+    def test_a_plain_one_has_todays_rate_and_names_what_it_keeps(self, tmp_path, caplog):
+        before, now = (
+            tff.templates.IterativeProcess(*own_process(*settings)[:2])
+            for settings in ((), (0.25, (5, 7), 9.0))
+        )
+        run = self.started(tmp_path, before, now)
+        expected = {"own": 9, "settings": {"by_class": [1, 2], "rate": 0.25}, "w": [1, 2]}
+        np.testing.assert_equal(run.state(), expected)
+        assert run.client_state() == {"a": 2}
+        assert "that run's, not today's: settings.by_class" in warnings_of(caplog)
+
+    def test_an_array_of_hyperparameters_is_todays(self, tmp_path):
+        def process(by_class):
+            initialize, next_fn, state = own_process(by_class=by_class, is_guarded=True)
+            return L.templates.LearningProcess(
+                initialize,
+                next_fn,
+                tff.tensorflow.computation(lambda state: state["w"], state),
+                tff.tensorflow.computation(lambda state, w: {**state, "w": w}, state, PAIR),
+            )
+
+        state = self.started(tmp_path, process((1, 2)), process((5, 7))).state()
+        np.testing.assert_equal([state["settings"]["by_class"], state["w"]], [[5, 7], [1, 2]])
 
 
 class TestEvaluation:

@@ -95,7 +95,8 @@ def _layer_node(
 
 def _holders(layer: Any) -> tuple[dict[int, str], dict[int, str]]:
     """By id: the attribute, with any dict keys, that holds a value; and that of a value's list."""
-    attributes, lists = {}, {}
+    attributes: dict[int, str] = {}
+    lists: dict[int, str] = {}
     for attribute, held in vars(layer).items():
         if not _BOOKKEEPING.fullmatch(attribute):
             for name, value, is_listed in _members(attribute, held):

@@ -52,7 +52,9 @@ def first_state(package: Package, parent: Run | None) -> FirstState:
             raise errors.InputError(f"{problem}: they place other parts of it at CLIENTS.")
         if state is last and not weights.has_same_client_state(parent.package, package):
             raise errors.InputError(f"{problem}: they declare other types for it at CLIENTS.")
-        first = FirstState(state, is_whole=state is last)
+        first = FirstState(state)
+        if state is last:
+            first, notes = _take_whole(parent.package, package, last)
     else:
         try:
             first, notes = _take(source, target, last)
@@ -68,6 +70,30 @@ def first_state(package: Package, parent: Run | None) -> FirstState:
     listed = "".join(f"\n  {note}" for note in notes)
     _LOGGER.log(level, "Starting from round %d of %s.%s", parent.rounds, parent.path, listed)
     return first
+
+
+def _take_whole(source: Package, target: Package, last: Leaves) -> tuple[FirstState, list[str]]:
+    """As `_take`, for two states of one type in which no weights are known."""
+    before, now = _State(source), _State(target)
+    state_type: Any = target.state_type
+    paths = leaves.leaf_paths(state_type)
+    state, todays, kept = list(last), [], []
+    for i in sorted(set(source.unchanged) & set(target.unchanged)):
+        if np.array_equal(last[i], now.initial[i]):
+            continue
+        # An array may be frozen weights, and an integer the seed of what has been learnt.
+        is_setting = _is_one_float(now.initial[i]) and np.array_equal(last[i], before.initial[i])
+        if target.signature.at_clients[i] or (is_setting and not now.is_drawn(i)):
+            state[i] = now.initial[i]
+            todays.append(paths[i])
+        else:
+            kept.append(paths[i])
+    lists = [
+        ("No round changes these, so they are today's", todays),
+        ("No round changes these, and they are that run's, not today's", kept),
+    ]
+    notes = [f"{title}: {', '.join(p or 'the state' for p in of)}" for title, of in lists if of]
+    return FirstState(state, is_whole=True), notes
 
 
 def _take(source: WeightNames, target: WeightNames, last: Leaves) -> tuple[FirstState, list[str]]:
@@ -129,7 +155,7 @@ def _weight_notes(
 
 @dataclasses.dataclass(frozen=True)
 class _State:
-    """A learning process's state, as parts such as `aggregator` and `finalizer`."""
+    """A process's state, as parts such as `aggregator` and `finalizer`."""
 
     package: Package
 
@@ -156,6 +182,18 @@ class _State:
 
     def settings(self, name: str) -> list[int]:
         return [position for position in self.parts[name][1] if position in self._settings]
+
+    def is_drawn(self, position: int) -> bool:
+        """Whether a leaf starts at random, and so is no hyperparameter."""
+        return not np.array_equal(self.initial[position], self._another_initial[position])
+
+    def starts_as_a_weight(self, position: int) -> bool:
+        model = worker_cache.run_graph(self.package, "get_model_weights", self.initial)
+        return any(np.array_equal(self.initial[position], weight) for weight in model)
+
+    @functools.cached_property
+    def _another_initial(self) -> Leaves:
+        return worker_cache.initial_state(self.package)
 
     @functools.cached_property
     def recipes(self) -> list[bytes]:
@@ -189,14 +227,22 @@ def _goes_on(name: str, before: _State, now: _State) -> bool:
 
     def starts_alike(position: int) -> bool:
         ours, theirs = now.initial[position], before.initial[position + offset]
-        # An array of many values is a copy of the weights, which may be drawn afresh.
-        return np.array_equal(ours, theirs) or not (_is_uniform(ours) or _is_uniform(theirs))
+        if np.array_equal(ours, theirs):
+            return True
+        if _is_uniform(ours) or _is_uniform(theirs):
+            return False
+        # Any other array is a hyperparameter, such as a weight for each class.
+        return now.starts_as_a_weight(position) or now.is_drawn(position)
 
     # A number that moves, such as a scheduled rate or an adaptive bound, is a hyperparameter too.
-    moving = [i for i in learnt if not now.initial[i].ndim and now.initial[i].dtype.kind == "f"]
+    moving = [i for i in learnt if _is_one_float(now.initial[i])]
     if not all(map(starts_alike, [*learnt, *(now.settings(name) if moving else ())])):
         return False
     return all(now.recipes[position] == before.recipes[position + offset] for position in moving)
+
+
+def _is_one_float(array: np.ndarray) -> bool:
+    return not array.ndim and array.dtype.kind == "f"
 
 
 def _is_uniform(array: np.ndarray) -> bool:
