@@ -101,6 +101,16 @@ def test_the_same_command_resumes_or_finds_nothing_to_do(totals, capsys):
     assert reader.load_run("run").state() == 85
 
 
+def test_a_run_of_no_rounds_is_for_a_warm_start_only(totals, capsys):
+    flags = f"{TOTALS} --runner inline"
+    assert run(f"{flags} --rounds 0") == 2
+    assert "unless there is --initial_state" in capsys.readouterr().err
+    assert run(f"{flags} --rounds 2") == 0
+    assert run(f"{flags} --rounds 0 --initial_state run --out renamed") == 0
+    renamed = reader.load_run("renamed")
+    assert renamed.rounds == 0 and renamed.state() == reader.load_run("run").state() != 0
+
+
 def test_every_table_is_read_and_a_store_or_code_among_them_is_refused(totals, capsys):
     for name, number in (("b.csv", 10), ("c.csv", 100)):
         (totals / name).write_text(f"user,n\na,{number}\n")

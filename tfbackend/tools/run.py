@@ -62,7 +62,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rounds",
         required=True,
-        type=flags.positive_int,
+        type=flags.non_negative_int,
         metavar="N",
         help="the total, counting rounds that --out already has",
     )
@@ -191,6 +191,8 @@ def _add_count(parser: Any, flag: str, description: str) -> None:
 
 
 def _run(args: argparse.Namespace) -> Any:
+    if not args.rounds and args.initial_state is None:
+        raise errors.InputError("--rounds must be 1 or more, unless there is --initial_state.")
     data_options = data_flags.options(args)
     pipeline_options = runner_flags.pipeline_options(args)
     config = grappler_flags.config(args)
