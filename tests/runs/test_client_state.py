@@ -71,6 +71,19 @@ def test_old_files_go_unless_their_round_is_kept(tmp_path):
         run.client_state(20)
 
 
+@pytest.mark.parametrize(
+    ("choice", "kept"), [({"keep_every": 3}, [3, 6]), ({"keep_checkpoints": 4}, [5, 6, 7, 8])]
+)
+def test_a_resume_with_no_choice_of_checkpoints_deletes_none_that_was_kept(tmp_path, choice, kept):
+    launch(tmp_path, 8, **choice)
+    launch(tmp_path, 11)
+    run = launch(tmp_path, 14)
+    for number in kept:
+        assert held_by(run, number) == simulate([CLIENTS] * number, 3)
+    with pytest.raises(errors.InputError, match="is no longer in"):
+        launch(tmp_path, 15, keep_checkpoints=2).client_state(kept[-1])
+
+
 @pytest.mark.parametrize("is_torn", [False, True], ids=["lost", "torn"])
 def test_a_kill_at_each_write_in_turn_changes_nothing_twice(tmp_path, monkeypatch, is_torn):
     few = programs.numbers(4)
@@ -208,3 +221,11 @@ def test_a_warm_start_copies_it_and_needs_its_parent_no_more(tmp_path):
     shutil.rmtree(tmp_path / "parent")
     assert held_by(launch(tmp_path / "child", 4, **options)) == simulate([CLIENTS] * 7)
     assert held_by(load_run(tmp_path / "child"), 0) == simulate([CLIENTS] * 3)
+
+
+def test_a_run_is_not_its_own_parent(tmp_path):
+    launch(tmp_path / "parent", 2)
+    launch(tmp_path / "child", 0, initial_state=tmp_path / "parent")
+    with pytest.raises(errors.InputError, match="--initial_state and --out both name"):
+        launch(tmp_path / "child", 1, initial_state=tmp_path / "child")
+    assert held_by(load_run(tmp_path / "child")) == simulate([CLIENTS] * 2, 3)

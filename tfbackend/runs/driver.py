@@ -199,6 +199,8 @@ def _launch(run: setup.OpenRun, config: RunConfig, history: recovery.History) ->
         eval_data=config.eval_data_sources,
         versions=launches.versions(),
         started=launches.now(),
+        keep_checkpoints=config.keep_checkpoints and int(config.keep_checkpoints),
+        keep_every=config.keep_every and int(config.keep_every),
     )
 
 

@@ -10,6 +10,7 @@ from tfbackend import errors, storage
 from tfbackend.rounds.client_state.sweeping import Sweeper
 from tfbackend.runs import directory, metrics_log
 from tfbackend.runs.config import RunConfig
+from tfbackend.runs.experiment import launches
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -29,7 +30,10 @@ class History:
         self._folder = folder
         self._config = config
         self._commits = folder.read_commits()
-        self._sweeper = Sweeper(folder.file(directory.CLIENTS))
+        # With no choice of checkpoints all stay, and so does the clients' state that one has kept.
+        spared = () if config.recent_checkpoints else launches.kept_rounds(folder, self.rounds)
+        indexes = [name for number in spared for name in self._commits[number].clients]
+        self._sweeper = Sweeper(folder.file(directory.CLIENTS), spared=indexes)
         self._roll_back()
         self.discarded = len(storage.list_names(folder.file(directory.DISCARDED)))
         self._pruned_up_to = 0

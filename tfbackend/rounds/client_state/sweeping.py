@@ -12,10 +12,13 @@ _NAME = re.compile(r"\d{6,}-[0-9a-f]{32}-(\d+\.bin|[0-9a-f]{8}\.arrow)")
 
 
 class Sweeper:
-    """Sweeps one folder. It remembers what the kept indexes refer to, so each is read once."""
+    """Sweeps one folder. It remembers what the kept indexes refer to, so each is read once.
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    `spared` are indexes that every `delete_before` keeps.
+    """
+
+    def __init__(self, folder: str, spared: Collection[str] = ()) -> None:
+        self._folder, self._spared = folder, spared
         self._referred: dict[str, list[str]] = {}
 
     def delete_after(self, number: int) -> None:
@@ -28,8 +31,9 @@ class Sweeper:
         The files of round `number` stay, since another attempt may yet commit it with them.
         """
         names = set(self._names())
+        kept = names & {*kept_indexes, *self._spared}
         try:
-            self._referred = {name: self._files(name) for name in names & set(kept_indexes)}
+            self._referred = {name: self._files(name) for name in kept}
         except errors.DamageError:
             return  # If that index is restored from a copy, it will need its records.
         unused = names.difference(self._referred, *self._referred.values())

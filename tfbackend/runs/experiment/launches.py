@@ -39,6 +39,8 @@ class Launch:
         ended: When it ended, unless it still runs or was killed.
         status: As it last wrote it. A launch that was killed still says that it runs.
         error: Why it failed.
+        keep_checkpoints: Its `--keep_checkpoints`.
+        keep_every: Its `--keep_every`.
     """
 
     holder: str
@@ -51,6 +53,8 @@ class Launch:
     ended: str | None = None
     status: str = RUNNING
     error: str | None = None
+    keep_checkpoints: int | None = None
+    keep_every: int | None = None
 
 
 def now() -> str:
@@ -103,6 +107,17 @@ def read_all(folder: RunFolder) -> list[Launch]:
     """The launches whose files can be read, oldest first."""
     found = (_read(folder, name) for _, name in sorted(_files(folder).items()))
     return [launch for launch in found if launch is not None]
+
+
+def kept_rounds(folder: RunFolder, rounds: int) -> set[int]:
+    """Of the run's `rounds`, those that the last launch with a choice of checkpoints kept."""
+    for launch in reversed(read_all(folder)):
+        if launch.keep_checkpoints or launch.keep_every:
+            numbers = range(rounds + 1)
+            recent = numbers[-launch.keep_checkpoints :] if launch.keep_checkpoints else ()
+            return {*recent, *numbers[:: launch.keep_every or len(numbers)]}
+        rounds = min(rounds, launch.first_round - 1)
+    return set()
 
 
 def newest(folder: RunFolder) -> Launch | None:
