@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -107,7 +107,7 @@ def _holders(layer: Any) -> tuple[dict[int, str], dict[int, str]]:
 def _members(name: str, held: Any, is_listed: bool = False) -> Iterator[tuple[str, Any, bool]]:
     if isinstance(held, keras.Layer | keras.Variable):
         yield name, held, is_listed
-    elif isinstance(held, Mapping):
+    elif isinstance(held, dict):
         for key, member in held.items():
             yield from _members(f"{name}/{key}", member, is_listed)
     elif isinstance(held, list | tuple):

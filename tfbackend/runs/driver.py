@@ -15,7 +15,7 @@ from tfbackend.beam_pipelines import runners
 from tfbackend.rounds import arguments, steps
 from tfbackend.runs import directory, metrics_log, monitor, reader, recovery, setup, weights
 from tfbackend.runs.config import RunConfig
-from tfbackend.runs.experiment import data_changes, launches, origins, training
+from tfbackend.runs.experiment import data_changes, launches, origins, seeding, training
 from tfbackend.runs.plan import RunPlan
 
 if TYPE_CHECKING:
@@ -81,7 +81,8 @@ def run_rounds(
             `program` is built already, they are recorded as those that it was built with.
         new_data: Lets the run go on over other data than it had.
         clients_per_round: The cohort's size; for a private process, its expected size.
-        seed: Fixes the cohorts and the clients' random work, but never privacy noise.
+        seed: Fixes the cohorts, the clients' random work and, if `program` is a function, its
+            initial weights; but never privacy noise.
         initial_state: Another run, whose last state or model a new run starts from.
         evaluation: A program, given like `program`, that evaluates the current model.
         eval_data: Its clients, given like `data`. All of them take part.
@@ -105,9 +106,10 @@ def run_rounds(
     """
     parameters = inspect.signature(run_rounds).parameters
     options = arguments.data_options("run_rounds", data_options, _KEYWORD_ADVICE, parameters)
-    trained, evaluated, clients, held_out = origins.build(
-        [program, evaluation], [data, eval_data], settings
-    )
+    with seeding.seeded(seed if origins.is_function(program) else None):
+        trained, evaluated, clients, held_out = origins.build(
+            [program, evaluation], [data, eval_data], settings
+        )
     config = RunConfig(
         program=trained.value,
         program_origin=trained.origin,

@@ -83,7 +83,9 @@ def _take_whole(source: Package, target: Package, last: Leaves) -> tuple[FirstSt
             continue
         # An array may be frozen weights, and an integer the seed of what has been learnt.
         is_setting = _is_one_float(now.initial[i]) and np.array_equal(last[i], before.initial[i])
-        if target.signature.at_clients[i] or (is_setting and not now.is_drawn(i)):
+        if target.signature.at_clients[i]:
+            state[i] = now.initial[i]
+        elif is_setting and not now.is_drawn(i):
             state[i] = now.initial[i]
             todays.append(paths[i])
         else:

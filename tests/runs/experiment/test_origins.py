@@ -1,7 +1,9 @@
 """What a run that is started from Python records of itself."""
 
 import datetime
+import random
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -49,3 +51,20 @@ def test_functions_are_given_their_settings(tmp_path):
         launch(2, rat=2)
     with pytest.raises(errors.InputError, match="--set rate=2, and this launch has --set rate=3"):
         launch(2, rate=3, count=3)
+
+
+def test_a_seed_fixes_a_functions_draws_and_not_the_callers(tmp_path):
+    drawn, callers = [], []
+
+    def program():
+        kernel = keras.initializers.GlorotUniform()([1])
+        draws = kernel, keras.random.normal([1]), tf.random.normal([1]), np.random.rand(1)
+        drawn.append([float(draw[0]) for draw in draws])
+        return package(programs.running_total)
+
+    for out, seed in enumerate((1, 1, 2)):
+        out = tmp_path / str(out)
+        run_rounds(program, programs.numbers, 0, out, seed=seed, pipeline_options=INLINE)
+        callers.append([random.random(), np.random.rand(), float(tf.random.normal([]))])
+    assert drawn[0] == drawn[1] and all(np.not_equal(drawn[1], drawn[2]))
+    assert all(np.not_equal(callers[0], callers[1]))

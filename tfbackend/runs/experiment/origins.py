@@ -80,10 +80,7 @@ class Recipe:
 
     @property
     def is_function(self) -> bool:
-        """Computations are callable too, but they are what a function here should return."""
-        value = self.value
-        is_cached = hasattr(value, "cache_info")
-        return inspect.isroutine(value) or isinstance(value, functools.partial) or is_cached
+        return is_function(self.value)
 
     @property
     def names(self) -> list[str]:
@@ -134,6 +131,12 @@ class Recipe:
     @property
     def _parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.value).parameters.values()) if self.is_function else []
+
+
+def is_function(value: Any) -> bool:
+    """Computations are callable too, but they are what a function here should return."""
+    is_cached = hasattr(value, "cache_info")
+    return inspect.isroutine(value) or isinstance(value, functools.partial) or is_cached
 
 
 def check_known(settings: Values, recipes: Iterable[Recipe]) -> None:
