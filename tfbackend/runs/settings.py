@@ -36,6 +36,8 @@ class DataPeriod:
         fingerprint: The hash of the store's contents.
         population: How many clients it has.
         cells: Its `ShardReader.cell_options`; None in a run that began as version 1.
+        table: Its `ShardReader.table_layout`, if that was recorded. No resume has to match it.
+        held_out: How many of its clients `--holdout` keeps out of training.
     """
 
     first_round: int
@@ -47,6 +49,13 @@ class DataPeriod:
     fingerprint: str
     population: int
     cells: dict[str, Any] | None
+    table: dict[str, Any] | None = None
+    held_out: int = 0
+
+    @property
+    def training_population(self) -> int:
+        """How many clients a cohort is drawn from."""
+        return self.population - self.held_out
 
     def has_data_of(self, other: DataPeriod) -> bool:
         same_cells = None in (self.cells, other.cells) or self.cells == other.cells
@@ -67,6 +76,7 @@ class Settings:
         population: How many clients it has.
         data_sources: That data as it was given.
         data_cells: How its cells were read.
+        data_table: How its tables were laid out.
         new_data: Each change of data since, oldest first.
         initial_round: The round of `initial_state` that was taken.
         program: The program's name, or its package's path.
@@ -75,6 +85,8 @@ class Settings:
         hyperparameters: What the program's `get_hparams` gave for the initial state.
         created: When the run was started.
         versions: Those of this library, Python and the main dependencies at that time.
+        holdout: The share of the clients that never train, if any.
+        held_out: How many clients of the first data that is.
     """
 
     seed: int | None
@@ -86,6 +98,7 @@ class Settings:
     population: int
     data_sources: Sequence[str] = ()
     data_cells: dict[str, Any] | None = None
+    data_table: dict[str, Any] | None = None
     new_data: Sequence[DataPeriod] = ()
     initial_round: int | None = None
     program: str | None = None
@@ -94,6 +107,8 @@ class Settings:
     hyperparameters: Any = None
     created: str | None = None
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
+    holdout: float | None = None
+    held_out: int = 0
 
     @property
     def periods(self) -> list[DataPeriod]:
@@ -108,6 +123,8 @@ class Settings:
             fingerprint=self.data_fingerprint,
             population=self.population,
             cells=self.data_cells,
+            table=self.data_table,
+            held_out=self.held_out,
         )
         return [first, *self.new_data]
 
@@ -167,4 +184,5 @@ class Settings:
 def reading_options(options: DataOptions) -> dict[str, Any]:
     """The value of `Settings.reading` for those options."""
     fields = options.to_json()
-    return {name: fields[name] for name in _READING_OPTIONS}
+    missing = {"missing": sorted(set(options.missing))} if options.missing else {}
+    return {name: fields[name] for name in _READING_OPTIONS} | missing

@@ -16,6 +16,7 @@ from tfbackend.rounds.round import Round
 from tfbackend.rounds.steps import SaveStep, ServerStep
 from tfbackend.runs import directory, metrics_log, weights
 from tfbackend.runs.accountant import PrivacyAccountant
+from tfbackend.runs.spread import files as spread_files, sample
 
 _NO_ONE = Snapshot(folder="")
 
@@ -59,8 +60,7 @@ class BeginEvaluation(ServerStep):
         server = self.evaluation.begin(weights.state_for(target, source, trained.state), _NO_ONE)
         state, output = map(self.training.wrap, (trained.state, trained.output))
         pending = PendingResult(state, output, trained.context, trained.seconds)
-        # A client that is in both sets of data must not draw the same numbers twice.
-        key = hashlib.shake_256(b"evaluation" + server.context.key).digest(len(server.context.key))
+        key = evaluation_key(server.context.key)
         context = dataclasses.replace(server.context, key=key, trained=pending)
         if context.client_state is not None:
             # Clients are evaluated with their trained state, which the evaluation cannot change.
@@ -88,6 +88,7 @@ class CommitRound(SaveStep):
     training: Round
     evaluation: Round | None
     accountant: PrivacyAccountant | None
+    evaluated_on: str | None
 
     def __call__(self, result: Result) -> Result | None:
         # The next round must start from the committed state, and another attempt at this step
@@ -95,7 +96,9 @@ class CommitRound(SaveStep):
         if self.folder.read_commit(self.training.number) is not None:
             return None
         self.training.check_fence()
-        self.folder.commit(self._record(result), result.state, result.output, _snapshot(result))
+        record = self._record(result)
+        evaluated_on = self.evaluated_on if "eval" in record else None
+        self.folder.commit(record, result.state, result.output, _snapshot(result), evaluated_on)
         return result
 
     def _record(self, result: Result) -> metrics_log.Record:
@@ -120,7 +123,12 @@ class CommitRound(SaveStep):
             suffix = f"-{label}-{index}.npy"
             return self.folder.write_file(directory.OUTPUTS, source.number, suffix, data)
 
-        return metrics_log.to_json(result.output, source.program.package.output_type, save)
+        output, output_type, spread = sample.split(
+            result.output, source.program.package.output_type
+        )
+        if spread is not None:
+            spread_files.write_for_round(self.folder, source.number, spread)
+        return metrics_log.to_json(output, output_type, save)
 
 
 class EndJob(ServerStep):
@@ -128,6 +136,11 @@ class EndJob(ServerStep):
 
     def __call__(self, result: Result | None) -> None:
         return None
+
+
+def evaluation_key(key: bytes) -> bytes:
+    """A client that is in both sets of data must not draw the same numbers twice."""
+    return hashlib.shake_256(b"evaluation" + key).digest(len(key))
 
 
 def _snapshot(result: Result) -> Snapshot | None:
