@@ -92,6 +92,82 @@ def test_branches_that_keras_lists_in_another_order_are_not_swapped():
     assert found == {0: 1, 1: 0}
 
 
+def branched(form, side, widths):
+    """A model with a tower of those widths for each key, and its layers by key and depth."""
+    made = {"trunk": dense(4)}
+
+    def tower(key, x):
+        for depth, width in enumerate(widths[key]):
+            x = made.setdefault(f"{key}{depth}", dense(width))(x)
+        return x
+
+    if side == "inputs":
+        ends = {key: keras.Input([4], name=None if form == "list" else key) for key in widths}
+        other = made["trunk"](sum(keras.ops.mean(tower(*each), 1, True) for each in ends.items()))
+    else:
+        other = keras.Input([4])
+        trunk = made["trunk"](other)
+        ends = {key: tower(key, trunk) for key in widths}
+        if form == "named":
+            ends = {key: layers.Identity(name=key)(x) for key, x in ends.items()}
+    ends = ends if form == "dict" else list(ends.values())
+    if form == "merged":
+        ends = sum(keras.ops.mean(x, 1) for x in ends)
+    return keras.Model(*((ends, other) if side == "inputs" else (other, ends))), made
+
+
+def taken(source, target):
+    """For each of the target's layers that has one, its source. None if there is doubt."""
+    found = matched(source[0], target[0])
+    ones, others = (
+        [next(key for key in made if any(w is x for x in made[key].weights)) for w in model.weights]
+        for model, made in (source, target)
+    )
+    return None if found.doubtful else {others[j]: ones[i] for i, j in found.sure}
+
+
+@pytest.mark.parametrize("side", ["inputs", "outputs"])
+@pytest.mark.parametrize("form", ["dict", "named"])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("ab", "ab"), ("ab", "bc"), ("abc", "cab"), ("b", "ab"), ("ab", "b"), ("ab", "cd")],
+)
+def test_a_branch_goes_by_the_name_of_its_input_or_output(side, form, old, new):
+    source, target = (branched(form, side, dict.fromkeys(keys, (4, 4))) for keys in (old, new))
+    assert taken(source, target) == {key: key for key in source[1].keys() & target[1].keys()}
+
+
+def test_an_only_output_with_a_new_name_is_a_new_head():
+    source, target = (branched("dict", "outputs", {key: [1]}) for key in "ab")
+    assert taken(source, target) == {"trunk": "trunk"}
+
+
+@pytest.mark.parametrize(
+    ("form", "side"), [("list", "inputs"), ("list", "outputs"), ("merged", "outputs")]
+)
+@pytest.mark.parametrize(
+    ("old", "new", "is_refused"),
+    [
+        ({"a": [8, 1], "b": [8, 3]}, {"a": [8, 1], "b": [8, 3]}, False),
+        ({"a": [8, 1], "b": [8, 3]}, {"a": [8, 1], "b": [8, 5]}, False),
+        ({"a": [8, 1], "b": [8, 3]}, {"b": [8, 3], "c": [8, 5]}, True),
+        ({"a": [8, 1], "b": [8, 3]}, {"b": [8, 3]}, True),
+        ({"a": [1], "b": [3]}, {"c": [1], "b": [3], "a": [1]}, True),
+        ({"a": [4, 4]}, {"a": [4], "b": [4]}, True),
+    ],
+)
+def test_branches_with_no_names_are_taken_only_where_they_lay(form, side, old, new, is_refused):
+    found = taken(branched(form, side, old), branched(form, side, new))
+    assert found is None if is_refused else found and all(a == b for a, b in found.items())
+
+
+def test_a_model_with_named_outputs_is_found_under_a_new_head():
+    source, (base, made) = (branched("dict", "outputs", {"a": [4], "b": [4]}) for _ in range(2))
+    x, head = keras.Input([4]), dense(4)
+    target = keras.Model(x, {"c": head(sum(base(x).values()))})
+    assert taken(source, (target, made | {"head": head})) == {key: key for key in made}
+
+
 def test_a_shared_layer_can_be_split_and_two_cannot_be_joined():
     def model(one, other):
         return chain(chain(one, name="left"), chain(other, name="right"))

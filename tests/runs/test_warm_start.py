@@ -149,6 +149,38 @@ class TestWeights:
         assert_predicts_alike(fed_avg(keras.Sequential([keras.Input([2]), layer])), released)
 
 
+class Heads(keras.Model):
+    """Only its code says which layer gives which output."""
+
+    def __init__(self, keys):
+        super().__init__()
+        self.keys, self.heads = keys, [keras.layers.Dense(1) for _ in keys]
+
+    def call(self, x):
+        return {key: head(x) for key, head in zip(self.keys, self.heads, strict=True)}
+
+
+def headed(keys, subclass):
+    x = keras.Input([2])
+    model = Heads(keys) if subclass else keras.Model(x, {k: keras.layers.Dense(1)(x) for k in keys})
+    spec = SPEC | {"y": dict.fromkeys(keys, SPEC["y"])}
+    return fed_avg(lambda: L.models.from_keras_model(model, keras.losses.MeanSquaredError(), spec))
+
+
+@pytest.mark.parametrize("subclass", [False, pytest.param(True, marks=slow)])
+def test_an_output_that_is_replaced_gives_its_weights_to_no_other(tmp_path, subclass):
+    clients = {"a": {"x": X, "y": {"age": Y, "price": -Y}}}
+    parent = run_rounds(headed(["age", "price"], subclass), clients, 1, tmp_path, **FAST)
+    process = headed(["price", "size"], subclass)
+    if subclass:
+        with pytest.raises(errors.InputError, match="do not tell which is which: heads/dense/"):
+            start(process, parent)
+        return
+    old, new = predictions(parent.package, parent.state()), predictions(*start(process, parent)[:2])
+    np.testing.assert_array_equal(new["price"], old["price"])
+    assert not any(np.allclose(new["size"], each) for each in old.values())
+
+
 def functional(frozen, container, seed=0):
     """Two square layers and a head, in dicts or in lists."""
     rng = np.random.default_rng(seed)

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from tfbackend.learning import keras_config, keras_names
+from tfbackend.learning import keras_config, keras_names, keras_wiring
 from tfbackend.learning.weight_tree import CONTAINERS, Node
 
 VARIABLES = "variables"  # The kind of the root of a tree that `of_variables` made.
@@ -88,7 +88,7 @@ def _layer_node(
     has_lora = getattr(layer, "lora_enabled", False)
     return dataclasses.replace(
         node,
-        parts=_grouped(parts, lists),
+        parts=_grouped(keras_wiring.wired(layer, parts), lists),
         lora_scale=layer.lora_alpha / layer.lora_rank if has_lora else None,
     )
 

@@ -1,7 +1,8 @@
 """Pairs the weights of two models.
 
 Parts with the same name belong together. Those with none are lined up by kind, like the lines of
-two texts. If several line-ups are equally good, the pairs on which they differ are in doubt.
+two texts, and each branch that an input or output names by itself. If several line-ups are equally
+good, the pairs on which they differ are in doubt.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import collections
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 
+from tfbackend.learning import weight_branches
 from tfbackend.learning.weight_tree import CONTAINERS, Node
 
 _Pairs = frozenset[tuple[int, int]]
@@ -42,9 +44,18 @@ class Matching:
         return sorted(twice | {target for _, target in self.possible - self.sure})
 
 
-def match(source: Node, target: Node, fits: Callable[[int, int], bool]) -> Matching:
-    """`fits` says whether the source's weight at one position could be the target's at another."""
-    matcher = _Matcher(fits)
+def match(
+    source: Node, target: Node, fits: Callable[[int, int], bool], ends_renamed: bool = False
+) -> Matching:
+    """Pairs the weights of two trees.
+
+    Args:
+        source: The model that gives weights.
+        target: The model that takes them.
+        fits: Whether the source's weight at one position could be the target's at another.
+        ends_renamed: Whether one of several inputs or outputs has given way to another.
+    """
+    matcher = _Matcher(fits, ends_renamed)
     direct = matcher.parts(source, target)
     if direct.sure == direct.possible and _covers(direct, source) and _covers(direct, target):
         return direct
@@ -62,15 +73,27 @@ def match(source: Node, target: Node, fits: Callable[[int, int], bool]) -> Match
 
 
 class _Matcher:
-    def __init__(self, fits: Callable[[int, int], bool]) -> None:
+    def __init__(self, fits: Callable[[int, int], bool], ends_renamed: bool) -> None:
         self._fits = fits
+        self._ends_renamed = ends_renamed
 
     def parts(self, source: Node, target: Node) -> Matching:
         ones, others = _levelled(source, target)
-        if _only_one_has_names(ones, others) and (found := self._in_order(ones, others)):
-            return found
-        anchors = {node.name for node in ones} & {node.name for node in others} - {""}
         is_chain = _is_chain(source) and _is_chain(target)
+        if all(node.name for node in (*ones, *others)):
+            return self._by_key(ones, others, is_chain)
+        labels = weight_branches.labels(ones, others)
+        ones, others = map(_labelled, (ones, others), labels)
+        found = None
+        if _only_one_has_names(ones, others) and all(map(_could_be_one_branch, *labels)):
+            found = self._in_order(ones, others)
+        found = found or self._by_key(ones, others, is_chain)
+        doubt = weight_branches.in_doubt(ones, others, found.sure, self._fits, self._ends_renamed)
+        sure = frozenset(pair for pair in found.sure if pair[1] not in doubt)
+        return dataclasses.replace(found, sure=sure)
+
+    def _by_key(self, ones: _Nodes, others: _Nodes, is_chain: bool) -> Matching:
+        anchors = {node.name for node in ones} & {node.name for node in others} - {""}
         total = Matching()
         for key in set(map(_key, ones)) & set(map(_key, others)):
             kept = {key} if key[0] else {key, *((name, "") for name in anchors)}
@@ -148,12 +171,13 @@ def _levelled(source: Node, target: Node) -> tuple[list[Node], list[Node]]:
         if not wrappers:
             return sides
         side, index = wrappers[0]
-        side[index : index + 1] = _opened(side[index].parts)
+        side[index : index + 1] = _opened(weight_branches.lifted(side[index]))
 
 
 def _opened(nodes: _Nodes) -> list[Node]:
     """A model with no name only groups its layers."""
-    return [part for node in nodes for part in (_opened(node.parts) if _is_group(node) else [node])]
+    opened = (_opened(weight_branches.lifted(n)) if _is_group(n) else [n] for n in nodes)
+    return [part for parts in opened for part in parts]
 
 
 def _is_group(node: Node) -> bool:
@@ -171,6 +195,16 @@ def _inner_models(root: Node) -> list[Node]:
 def _only_one_has_names(ones: _Nodes, others: _Nodes) -> bool:
     named = [{bool(node.name) for node in side} for side in (ones, others)]
     return named in ([{True}, {False}], [{False}, {True}])
+
+
+def _labelled(nodes: _Nodes, labels: Sequence[str]) -> list[Node]:
+    """Layers on different branches count as different kinds."""
+    pairs = zip(nodes, labels, strict=True)
+    return [dataclasses.replace(node, kind=node.kind + label) for node, label in pairs]
+
+
+def _could_be_one_branch(label: str, other: str) -> bool:
+    return label == other or not (label and other)
 
 
 def _key(node: Node) -> tuple[str, str]:

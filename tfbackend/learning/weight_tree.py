@@ -20,6 +20,10 @@ class Node:
         parts: A layer's weights and inner layers. Whatever is shared comes once for each use.
         position: A weight's place among the leaves of the process's model weights.
         lora_scale: What a LoRA layer multiplies the product of its two factors by.
+        inputs: The names of those of its model's inputs that reach a layer; "" for any with none.
+            Empty if the model's connections are not known, as a subclass's are not.
+        outputs: Likewise for the outputs that the layer reaches.
+        follows: The positions of the weights of the nearest layers before it that have any.
     """
 
     name: str = ""
@@ -28,6 +32,14 @@ class Node:
     parts: tuple[Node, ...] = ()
     position: int | None = None
     lora_scale: float | None = None
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    follows: tuple[int, ...] = ()
+
+    @property
+    def positions(self) -> set[int]:
+        """Those of all the weights at or below this node."""
+        return {node.position for node in self.walk() if node.position is not None}
 
     @property
     def label(self) -> str:

@@ -32,6 +32,9 @@ def role_of(piece: str, stage: int) -> str:
     return f"{piece}_{stage + 1}" if stage else piece
 
 
+_WIRING = ("inputs", "outputs", "follows")  # The lists of a `Node`, beside its parts.
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Contents:
     """Everything in a package.
@@ -182,11 +185,13 @@ def _parse_config(data: bytes) -> Any:
 
 
 def _fields(node: Node) -> dict[str, Any]:
-    return vars(node) | {"parts": [_fields(part) for part in node.parts]}
+    lists = {name: list(getattr(node, name)) for name in _WIRING}
+    return vars(node) | lists | {"parts": [_fields(part) for part in node.parts]}
 
 
 def _node(stored: package_pb2.Manifest.Node) -> Node:
     fields: dict[str, Any] = {field.name: value for field, value in stored.ListFields()}
+    fields |= {name: tuple(getattr(stored, name)) for name in _WIRING}
     fields["parts"] = tuple(map(_node, stored.parts))
     return Node(**fields)
 

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etfbackend/protos/package.proto\x12\ttfbackend\"\xed\x06\n\x08Manifest\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\t\x12\x16\n\x0e\x66ormat_version\x18\x02 \x01(\r\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12)\n\x06stages\x18\x04 \x03(\x0b\x32\x19.tfbackend.Manifest.Stage\x12)\n\x06graphs\x18\x05 \x03(\x0b\x32\x19.tfbackend.Manifest.Graph\x12(\n\x05model\x18\x06 \x01(\x0b\x32\x19.tfbackend.Manifest.Model\x12,\n\x07privacy\x18\x07 \x01(\x0b\x32\x1b.tfbackend.Manifest.Privacy\x12\x33\n\x0cop_libraries\x18\x08 \x03(\x0b\x32\x1d.tfbackend.Manifest.OpLibrary\x12\x15\n\rno_evaluation\x18\t \x01(\t\x1a%\n\x05Stage\x12\x1c\n\x14has_custom_aggregate\x18\x01 \x01(\x08\x1a\x34\n\x05Graph\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x1d\n\x15nodes_before_grappler\x18\x02 \x01(\r\x1a~\n\x05Model\x12\x19\n\x0ckeras_config\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x1a\n\x12keras_weight_order\x18\x02 \x03(\r\x12-\n\x0bweight_tree\x18\x03 \x01(\x0b\x32\x18.tfbackend.Manifest.NodeB\x0f\n\r_keras_config\x1a\xa7\x01\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0e\n\x06number\x18\x03 \x01(\r\x12\'\n\x05parts\x18\x04 \x03(\x0b\x32\x18.tfbackend.Manifest.Node\x12\x15\n\x08position\x18\x05 \x01(\rH\x00\x88\x01\x01\x12\x17\n\nlora_scale\x18\x06 \x01(\x01H\x01\x88\x01\x01\x42\x0b\n\t_positionB\r\n\x0b_lora_scale\x1aM\n\tOpLibrary\x12\x0b\n\x03ops\x18\x01 \x03(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\t\x12\x14\n\x0c\x64istribution\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\t\x1aT\n\x07Privacy\x12\x19\n\x11noise_multipliers\x18\x01 \x03(\x01\x12\x19\n\x11\x63lients_per_round\x18\x02 \x01(\x01\x12\x13\n\x0bnot_private\x18\x03 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etfbackend/protos/package.proto\x12\ttfbackend\"\x9f\x07\n\x08Manifest\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\t\x12\x16\n\x0e\x66ormat_version\x18\x02 \x01(\r\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12)\n\x06stages\x18\x04 \x03(\x0b\x32\x19.tfbackend.Manifest.Stage\x12)\n\x06graphs\x18\x05 \x03(\x0b\x32\x19.tfbackend.Manifest.Graph\x12(\n\x05model\x18\x06 \x01(\x0b\x32\x19.tfbackend.Manifest.Model\x12,\n\x07privacy\x18\x07 \x01(\x0b\x32\x1b.tfbackend.Manifest.Privacy\x12\x33\n\x0cop_libraries\x18\x08 \x03(\x0b\x32\x1d.tfbackend.Manifest.OpLibrary\x12\x15\n\rno_evaluation\x18\t \x01(\t\x1a%\n\x05Stage\x12\x1c\n\x14has_custom_aggregate\x18\x01 \x01(\x08\x1a\x34\n\x05Graph\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x1d\n\x15nodes_before_grappler\x18\x02 \x01(\r\x1a~\n\x05Model\x12\x19\n\x0ckeras_config\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x1a\n\x12keras_weight_order\x18\x02 \x03(\r\x12-\n\x0bweight_tree\x18\x03 \x01(\x0b\x32\x18.tfbackend.Manifest.NodeB\x0f\n\r_keras_config\x1a\xd9\x01\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0e\n\x06number\x18\x03 \x01(\r\x12\'\n\x05parts\x18\x04 \x03(\x0b\x32\x18.tfbackend.Manifest.Node\x12\x15\n\x08position\x18\x05 \x01(\rH\x00\x88\x01\x01\x12\x17\n\nlora_scale\x18\x06 \x01(\x01H\x01\x88\x01\x01\x12\x0e\n\x06inputs\x18\x07 \x03(\t\x12\x0f\n\x07outputs\x18\x08 \x03(\t\x12\x0f\n\x07\x66ollows\x18\t \x03(\rB\x0b\n\t_positionB\r\n\x0b_lora_scale\x1aM\n\tOpLibrary\x12\x0b\n\x03ops\x18\x01 \x03(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\t\x12\x14\n\x0c\x64istribution\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\t\x1aT\n\x07Privacy\x12\x19\n\x11noise_multipliers\x18\x01 \x03(\x01\x12\x19\n\x11\x63lients_per_round\x18\x02 \x01(\x01\x12\x13\n\x0bnot_private\x18\x03 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,7 +22,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tfbackend.protos.package_pb
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_MANIFEST']._serialized_start=46
-  _globals['_MANIFEST']._serialized_end=923
+  _globals['_MANIFEST']._serialized_end=973
   _globals['_MANIFEST_STAGE']._serialized_start=369
   _globals['_MANIFEST_STAGE']._serialized_end=406
   _globals['_MANIFEST_GRAPH']._serialized_start=408
@@ -30,9 +30,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MANIFEST_MODEL']._serialized_start=462
   _globals['_MANIFEST_MODEL']._serialized_end=588
   _globals['_MANIFEST_NODE']._serialized_start=591
-  _globals['_MANIFEST_NODE']._serialized_end=758
-  _globals['_MANIFEST_OPLIBRARY']._serialized_start=760
-  _globals['_MANIFEST_OPLIBRARY']._serialized_end=837
-  _globals['_MANIFEST_PRIVACY']._serialized_start=839
-  _globals['_MANIFEST_PRIVACY']._serialized_end=923
+  _globals['_MANIFEST_NODE']._serialized_end=808
+  _globals['_MANIFEST_OPLIBRARY']._serialized_start=810
+  _globals['_MANIFEST_OPLIBRARY']._serialized_end=887
+  _globals['_MANIFEST_PRIVACY']._serialized_start=889
+  _globals['_MANIFEST_PRIVACY']._serialized_end=973
 # @@protoc_insertion_point(module_scope)

@@ -30,20 +30,26 @@ class Manifest(_message.Message):
         weight_tree: Manifest.Node
         def __init__(self, keras_config: _Optional[str] = ..., keras_weight_order: _Optional[_Iterable[int]] = ..., weight_tree: _Optional[_Union[Manifest.Node, _Mapping]] = ...) -> None: ...
     class Node(_message.Message):
-        __slots__ = ("name", "kind", "number", "parts", "position", "lora_scale")
+        __slots__ = ("name", "kind", "number", "parts", "position", "lora_scale", "inputs", "outputs", "follows")
         NAME_FIELD_NUMBER: _ClassVar[int]
         KIND_FIELD_NUMBER: _ClassVar[int]
         NUMBER_FIELD_NUMBER: _ClassVar[int]
         PARTS_FIELD_NUMBER: _ClassVar[int]
         POSITION_FIELD_NUMBER: _ClassVar[int]
         LORA_SCALE_FIELD_NUMBER: _ClassVar[int]
+        INPUTS_FIELD_NUMBER: _ClassVar[int]
+        OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+        FOLLOWS_FIELD_NUMBER: _ClassVar[int]
         name: str
         kind: str
         number: int
         parts: _containers.RepeatedCompositeFieldContainer[Manifest.Node]
         position: int
         lora_scale: float
-        def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., number: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Manifest.Node, _Mapping]]] = ..., position: _Optional[int] = ..., lora_scale: _Optional[float] = ...) -> None: ...
+        inputs: _containers.RepeatedScalarFieldContainer[str]
+        outputs: _containers.RepeatedScalarFieldContainer[str]
+        follows: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., number: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Manifest.Node, _Mapping]]] = ..., position: _Optional[int] = ..., lora_scale: _Optional[float] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., follows: _Optional[_Iterable[int]] = ...) -> None: ...
     class OpLibrary(_message.Message):
         __slots__ = ("ops", "file", "distribution", "version")
         OPS_FIELD_NUMBER: _ClassVar[int]

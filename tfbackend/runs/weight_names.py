@@ -67,6 +67,16 @@ class WeightNames:
         config = self.package.contents.keras_config
         return self.tree is None and config is not None and keras_config.has_lora(config)
 
+    @functools.cached_property
+    def end_keys(self) -> list[set[str]]:
+        """The paths of the model's inputs, and of its outputs, if it can predict."""
+        export = self.package.model_export
+        if export is None:
+            return [set(), set()]
+        signature = export.predict.type_signature
+        ends = list(signature.parameter.children())[1], signature.result
+        return [set(leaves.leaf_paths(end)) for end in ends]
+
     @property
     def frozen(self) -> range:
         """The positions of the non-trainable weights."""

@@ -83,7 +83,7 @@ def plan(source: WeightNames, target: WeightNames) -> Transfer:
             )
         if swappable:
             return _by_position(target)
-    if is_same_type and ones == others:
+    if is_same_type and ones == others and not _ends_renamed(source, target):
         return _by_position(target)
     if not (source.hides_adapters or target.hides_adapters):
         return _by_trees(source, target, ones, others)
@@ -121,7 +121,7 @@ def _by_trees(source: WeightNames, target: WeightNames, ones: Node, others: Node
 
     ones = ones.without(_factors(source.adapters.values()))
     others = others.without(_factors(target.adapters.values()))
-    matching = weight_matching.match(ones, others, fits)
+    matching = weight_matching.match(ones, others, fits, _ends_renamed(source, target))
     if matching.doubtful:
         raise errors.InputError(
             "layers of one shape have no names, and their positions do not tell which is which: "
@@ -144,6 +144,12 @@ def _by_trees(source: WeightNames, target: WeightNames, ones: Node, others: Node
         if wanted:
             transfer.restarted.append(wanted)
     return transfer
+
+
+def _ends_renamed(source: WeightNames, target: WeightNames) -> bool:
+    """Whether one of several inputs or outputs gave way to another, which no shape need show."""
+    ends = zip(source.end_keys, target.end_keys, strict=True)
+    return any(len(old) == len(new) > 1 and old != new for old, new in ends)
 
 
 def _swappable(model: WeightNames, tree: Node, other: WeightNames) -> set[str]:
