@@ -82,7 +82,7 @@ def open_run(folder: RunFolder, config: RunConfig) -> Iterator[OpenRun]:
             finally:
                 with contextlib.suppress(OSError):
                     if lease.is_held():
-                        data_changes.remove_old_copies(folder, config)
+                        data_changes.remove_spare_copies(folder, config)
     finally:
         _remove_empty_folders(folder, existed)
 

@@ -48,7 +48,17 @@ def test_other_data_needs_the_flag_once_and_its_first_round_is_recorded(tmp_path
     run = launch(tmp_path, 6, ONE, new_data=True)
     assert totals(run) == [1, 1, 10, 10, 10, 1]
     assert history(run) == [(1, 1), (3, 2), (6, 1)]
-    assert len(list(tmp_path.glob("data*"))) == 1
+    assert sorted(path.name for path in tmp_path.glob("data*")) == ["data", "data-2", "data-3"]
+
+
+def test_the_old_copy_stays_for_other_runs_and_may_be_deleted(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    launch(first, 1, ONE)
+    launch(second, 1, first / "data")
+    launch(first, 2, TEN, new_data=True)
+    assert totals(launch(second, 2, first / "data")) == [1, 1]
+    shutil.rmtree(first / "data")
+    assert totals(launch(first, 3, TEN)) == [1, 10, 10]
 
 
 def test_new_data_that_is_too_small_changes_nothing(tmp_path):

@@ -83,7 +83,7 @@ def find(
         if store.path != out and _is_a_copy(out):
             storage.delete(out)  # Left by a change that was cut short, and of other data.
         return clients, given
-    # The run's copy stays the one that counts. A second one goes with the old copies.
+    # The run's copy stays the one that counts. A second one goes with the spare copies.
     return clients, dataclasses.replace(given, folder=same.folder, store=same.store)
 
 
@@ -120,12 +120,14 @@ def record(
             f"{period.population:,}",
             ", ".join(period.sources),
         )
+        if manifest.is_store(old := folder.file(last.folder)) and not is_same:
+            _LOGGER.info("The old data's copy stays in %s. Delete it once nothing needs it.", old)
     return changed
 
 
-def remove_old_copies(folder: RunFolder, config: RunConfig) -> None:
-    """Deletes the copies that no resume needs, or a daily job would keep one for each day."""
-    needed = {period.folder for period in expected(folder, Settings.read(folder))}
+def remove_spare_copies(folder: RunFolder, config: RunConfig) -> None:
+    """Deletes the copies that were never the run's data. Other runs may read those that were."""
+    needed = {period.folder for period in Settings.read(folder).periods}
     given = {os.path.realpath(path) for path in config.data_sources + config.eval_data_sources}
     for name in filter(_COPY.fullmatch, storage.list_names(folder.path)):
         path = folder.file(name)
