@@ -78,7 +78,7 @@ def test_the_summary_of_training_suggests_the_export(capsys):
     assert summary(capsys, records, has_model=True) == [
         "2 rounds in 1 s, saved in my run",
         "  loss            0.5",
-        "  eval loss       2",
+        "  eval loss       2 (round 1)",
         "  failed clients  2",
         "  epsilon         1.25 at delta 1e-05 (sampling: poisson)",
         "  not private     metrics",

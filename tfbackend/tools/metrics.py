@@ -159,6 +159,11 @@ def name(path: Path) -> str:
     return "/".join(path) or "output"
 
 
+def last_text(curve: Curve, last_round: int) -> str:
+    """A curve's last value for people, with its round if that is not the run's last."""
+    return wording.number(last(curve)) + f" (round {max(curve):,})" * (max(curve) < last_round)
+
+
 def last(curve: Curve) -> float:
     """The newest value."""
     return next(reversed(curve.values()))

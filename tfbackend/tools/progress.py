@@ -154,7 +154,9 @@ def _summary_rows(records: Sequence[metrics.Record]) -> list[tuple[str, str]]:
     for name, metric in metrics.named(shown[:_MAX_SUMMARY_ROWS]):
         for prefix, curve in (("", metric.training), ("eval ", metric.evaluation)):
             if curve:
-                rows.append((prefix + wording.printable(name), wording.number(metrics.last(curve))))
+                rows.append(
+                    (prefix + wording.printable(name), metrics.last_text(curve, newest["round"]))
+                )
     if len(shown) > _MAX_SUMMARY_ROWS:
         rows.append(("...", f"{len(shown) - _MAX_SUMMARY_ROWS:,} more are in the report"))
     if not found and (others := list(metrics.leaves(newest.get("output")))):

@@ -92,10 +92,7 @@ def _results(
     """The last value of each metric, with its round if that is not the run's last."""
 
     def last(run: Entry, curve: metrics.Curve | None) -> str | None:
-        if not curve:
-            return None
-        when = f" (round {max(curve):,})" if max(curve) < len(run.records) else ""
-        return wording.number(metrics.last(curve)) + when
+        return metrics.last_text(curve, len(run.records)) if curve else None
 
     for name, metric in metrics.named(found[:_MAX_RESULTS]):
         for is_evaluation in (False, True):

@@ -75,7 +75,8 @@ def _tiles(records: Records, found: Sequence[metrics.Metric]) -> Iterator[Html]:
 
     for name, metric in metrics.headline(found, _MAX_TILES):
         label = f"{name} (evaluation)" if metric.evaluation else name
-        yield tile(label, wording.number(metrics.last(metric.evaluation or metric.training)))
+        curve = metric.evaluation or metric.training
+        yield tile(label, metrics.last_text(curve, records[-1]["round"]))
     yield tile("round" if len(records) == 1 else "rounds", f"{len(records):,}")
     clients = round(sum(record["clients"] for record in records) / len(records))
     yield tile("clients a round", f"{clients:,}")
