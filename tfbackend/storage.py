@@ -33,6 +33,11 @@ def absolute(path: Path) -> str:
     return os.path.abspath(path) if is_local(path) else os.fspath(path).rstrip("/")
 
 
+def resolved(path: Path) -> str:
+    """The absolute path, with any links followed."""
+    return os.path.realpath(path) if is_local(path) else absolute(path)
+
+
 def join(base: Path, *names: str) -> str:
     """The path of `names` under `base`. A name may itself hold `/`."""
     if is_local(base):

@@ -42,6 +42,22 @@ def test_files_are_read_once_and_in_the_order_given(folder, tmp_path):
     assert read_tables(tables, tmp_path / "store", N) == {"a": [(10,), (2,)]}
 
 
+def test_a_link_to_a_table_that_is_read_adds_nothing(folder, tmp_path):
+    (tmp_path / "again").symlink_to(folder)
+    for link in (tmp_path / "latest.csv", folder / "latest.csv"):
+        link.symlink_to(folder / "day2.csv")
+    tables = [tmp_path / "latest.csv", folder, tmp_path / "again"]
+    assert read_tables(tables, tmp_path / "store", N) == {"a": [(2,), (10,), (11,)]}
+
+
+def test_tables_that_a_cache_keeps_as_one_file_all_count(tmp_path):
+    (tmp_path / "blob").write_text("n\n1\n")
+    for user in "ab":
+        (tmp_path / f"data/user={user}").mkdir(parents=True)
+        (tmp_path / f"data/user={user}/part.csv").symlink_to(tmp_path / "blob")
+    assert read_tables(tmp_path / "data", tmp_path / "store", N) == {"a": [(1,)], "b": [(1,)]}
+
+
 def test_a_column_that_one_file_lacks_is_empty_there(folder, tmp_path):
     with pytest.raises(errors.InputError, match=r"day2\.csv, line 2, column 'more'"):
         read_tables(folder, tmp_path / "store", rows_of(more=np.str_))

@@ -60,12 +60,14 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 def find(patterns: Sequence[storage.Path], notes: list[str]) -> list[TableFile]:
     """Lists the files that paths, globs and folders name, once each and in the order given."""
-    files: dict[str, TableFile] = {}
+    files: dict[str, tuple[str, int, dict[str, str | None]]] = {}
     for pattern in map(str, patterns):
         for name, size, constants in _expand(pattern, notes):
-            path = storage.absolute(name)
-            files.setdefault(path, TableFile(len(files), path, name, size, constants))
-    return list(files.values())
+            folder, base = os.path.split(storage.absolute(name))
+            files.setdefault(storage.join(storage.resolved(folder), base), (name, size, constants))
+    # Links to a file that is not listed all count: a cache may keep equal tables as one file.
+    kept = [files[at] for at in files if (real := storage.resolved(at)) == at or real not in files]
+    return [TableFile(i, storage.absolute(file[0]), *file) for i, file in enumerate(kept)]
 
 
 def is_named_as_table(path: storage.Path) -> bool:
