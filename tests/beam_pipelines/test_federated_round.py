@@ -140,7 +140,7 @@ def test_every_failed_client_is_an_output(small_batches, caplog):
 def test_a_round_in_which_no_data_fits():
     output, failures = run_on([("a", None), ("b", "x")], **ANY_FAIL)
     assert (output, sorted(failures)) == ({"total": 0}, ["a", "b"])
-    with pytest.raises(errors.RunError, match=r"1 of 1 clients failed.*'a'"):
+    with pytest.raises(errors.RunError, match=r"1 of 1 client failed.*'a'"):
         run_on([("a", None)], max_failed_fraction=0.5)
 
 

@@ -92,7 +92,7 @@ def test_empty_clients_take_the_others_types_and_are_never_held_out():
     assert data.dataset_computation("c") == []
     train, test = datasets.ClientData.train_test_client_split(data, 1, seed=0)
     assert (sorted(train.client_ids), test.client_ids) == (["a", "c"], ["b"])
-    with pytest.raises(ValueError, match="Only 1 clients have any data"):
+    with pytest.raises(ValueError, match="data for only 1 client,"):
         datasets.ClientData.train_test_client_split(data, 2)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tfbackend import errors
+from tfbackend import errors, plurals
 from tfbackend.data import cells, names, schemas
 from tfbackend.data.manifest import Source
 from tfbackend.data.options import DataOptions
@@ -293,7 +293,8 @@ class _Chooser:
         ]
         if sum(sizes) != len(columns):
             raise errors.InputError(
-                f"--columns gives {len(columns)} columns for {len(free)} fields: "
+                f"--columns gives {plurals.count(len(columns), 'column')} for "
+                f"{plurals.count(len(free), 'field')}: "
                 f"{', '.join(str(self.fields[number]) for number in free)}. Give one item for each "
                 "field, with + between the columns of a vector, as in --columns a+b,label."
             )

@@ -9,7 +9,7 @@ from typing import Any, overload
 import numpy as np
 import pyarrow as pa
 
-from tfbackend import errors, storage
+from tfbackend import errors, plurals, storage
 from tfbackend.data import cells, fields, names, schemas
 from tfbackend.data.fields import Field, Takes
 from tfbackend.data.options import DataOptions
@@ -169,8 +169,9 @@ def _batched_column(field: Field, rows: TracedRows, splits: np.ndarray) -> Colum
     if fixed_size is not None and (sizes != fixed_size).any():
         short = int((sizes != fixed_size).argmax())
         raise errors.InputError(
-            f"{rows.place(int(splits[short]))} starts a last batch of {sizes[short]} rows, too few "
-            f"for {field}. Declare the batch dimension as None."
+            f"{rows.place(int(splits[short]))} starts a last batch of "
+            f"{plurals.count(sizes[short], 'row')}, too few for {field}. Declare the batch "
+            "dimension as None."
         )
     return field_column(field, values, np.column_stack([sizes, first_shapes]))
 

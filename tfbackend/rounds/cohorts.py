@@ -8,7 +8,7 @@ import random
 
 import numpy as np
 
-from tfbackend import errors
+from tfbackend import errors, plurals
 from tfbackend.data.store import ClientStore
 from tfbackend.rounds import holdout
 
@@ -54,7 +54,8 @@ class Sampling:
             beside = " beside those that are held out" * (self.holdout is not None)
             raise errors.InputError(
                 f"--clients_per_round is {self.clients_per_round:,}, but the data has "
-                f"{population:,} clients{beside}. Ask for fewer, or leave it out for all of them."
+                f"{plurals.count(population, 'client')}{beside}. Ask for fewer, or leave it out "
+                "for all of them."
             )
 
     def probability(self, population: int) -> float:

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tfbackend import errors, storage
+from tfbackend import errors, plurals, storage
 from tfbackend.data import names
 from tfbackend.rounds import cohorts, npz, slices, spill, worker_cache
 from tfbackend.rounds.client_state.cohort_state import CohortState
@@ -251,8 +251,8 @@ class Round:
             first, *others = counters.failures
             listed = names.listed([failure.client_id for failure in others])
             raise errors.RunError(
-                f"{counters.failed:,} of {counters.clients:,} clients failed, which is over "
-                f"--max_failed_fraction={self.max_failed_fraction:g}. {first}"
+                f"{counters.failed:,} of {plurals.count(counters.clients, 'client')} failed, which "
+                f"is over --max_failed_fraction={self.max_failed_fraction:g}. {first}"
                 + f"\nOthers that failed include {listed}."
                 * bool(others)
             )

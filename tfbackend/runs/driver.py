@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tfbackend import errors, storage
+from tfbackend import errors, plurals, storage
 from tfbackend.beam_pipelines import runners
 from tfbackend.rounds import arguments, steps
 from tfbackend.runs import directory, metrics_log, monitor, reader, recovery, setup, weights
@@ -174,7 +174,7 @@ def run_rounds(
         result = reader.load_run(out)
         training.check(result.records, run.settings.data_of(result.rounds).first_round)
         if done >= rounds:
-            _LOGGER.info("Nothing to do: %s already has %d rounds.", out, done)
+            _LOGGER.info("Nothing to do: %s already has %s.", out, plurals.count(done, "round"))
             if config.eval_package is not None and done and "eval" not in result.records[-1]:
                 _LOGGER.warning(
                     "Round %d stays unevaluated: a launch evaluates only its own rounds. "
@@ -205,8 +205,8 @@ def _settle_data(run: setup.OpenRun, config: RunConfig, history: recovery.Histor
         return dataclasses.replace(run, settings=settings)
     if not run.settings.data_of(done).has_data_of(run.data):
         raise errors.InputError(
-            f"{folder.path} already has {done} rounds, so none would use the new data. --rounds is "
-            f"the total: ask for more than {done}."
+            f"{folder.path} already has {plurals.count(done, 'round')}, so none would use the new "
+            f"data. --rounds is the total: ask for more than {done}."
         )
     return run
 

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tfbackend import errors, storage, waits
+from tfbackend import errors, plurals, storage, waits
 from tfbackend.rounds import jobs, shared_files, spill, steps
 from tfbackend.runs import description, metrics_log, recovery
 from tfbackend.runs.lease import Lease
@@ -122,8 +122,8 @@ def dry_run(plan: RunPlan, launcher: Launcher) -> Any:
     pipeline = _pipeline(plan, numbers, launcher)
     graph = pipeline.run().job.proto_pipeline if launcher.is_dataflow else pipeline.to_runner_api()
     _LOGGER.info(
-        "Dry run: a job of %d rounds for %s has a graph of %d kB. Nothing was read or submitted.",
-        len(numbers),
+        "Dry run: a job of %s for %s has a graph of %d kB. Nothing was read or submitted.",
+        plurals.count(len(numbers), "round"),
         launcher.name,
         graph.ByteSize() // 1000,
     )

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tfbackend import plurals
+
 # A round's seed is a step of the Park-Miller generator, so that a seed picks the same cohorts as
 # it does in TensorFlow Federated.
 _MODULUS = 2**31 - 1
@@ -34,8 +36,8 @@ def build_uniform_sampling_fn(
     def sample(round_num: int, size: int) -> list[Any]:
         if size < 0 or (size > len(items) and not (replace and items)):
             raise ValueError(
-                f"Cannot draw {size} of {len(items)} clients. Ask for a number from 0 to "
-                f"{len(items)}, or pass replace=True."
+                f"Cannot draw {size} of {plurals.count(len(items), 'client')}. "
+                f"Ask for a number from 0 to {len(items)}, or pass replace=True."
             )
         seed = None
         if first_seed is not None:

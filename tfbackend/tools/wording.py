@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-
-def count(number: int, noun: str) -> str:
-    """For instance "1 round" or "2 rounds"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+from tfbackend.plurals import count as count
 
 
 def number(value: float) -> str:

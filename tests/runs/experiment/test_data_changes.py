@@ -34,7 +34,7 @@ def test_other_data_needs_the_flag_once_and_its_first_round_is_recorded(tmp_path
     launch(tmp_path, 2, ONE, new_data=True)
     before = snapshot(tmp_path)
     for rounds, arguments, message in [
-        (3, {}, "add --new_data"),
+        (3, {}, r"the 1 client of .*\n.*add --new_data"),
         (2, {"new_data": True}, "none would use the new data"),
     ]:
         with pytest.raises(errors.InputError, match=message):
@@ -64,7 +64,7 @@ def test_the_old_copy_stays_for_other_runs_and_may_be_deleted(tmp_path):
 def test_new_data_that_is_too_small_changes_nothing(tmp_path):
     launch(tmp_path, 1, TEN, clients_per_round=2)
     before = snapshot(tmp_path)
-    with pytest.raises(errors.InputError, match="the data has 1 clients"):
+    with pytest.raises(errors.InputError, match=r"the data has 1 client\."):
         launch(tmp_path, 2, ONE, clients_per_round=2, new_data=True)
     assert snapshot(tmp_path) == before
 

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfbackend import plurals
 from tfbackend.learning import keras_names
 
 
@@ -71,8 +72,8 @@ class Outputs:
             return list(given)
         else:
             raise ValueError(
-                f"The model has {count} outputs, but {len(given)} {what} were given. Give one for "
-                "each output, or a mapping from outputs' names."
+                f"The model has {plurals.count(count, 'output')}, but the list of {what} has "
+                f"{len(given)}. Give one for each output, or a mapping from outputs' names."
             )
         if not is_nested(outputs):
             return parts

@@ -6,6 +6,7 @@ import functools
 from collections.abc import ItemsView, Iterator, Mapping, Sequence, ValuesView
 from typing import Any
 
+from tfbackend import plurals
 from tfbackend.language import types
 from tfbackend.rounds.client_state.records import Codec
 from tfbackend.rounds.client_state.snapshot import Snapshot
@@ -19,7 +20,8 @@ class StateByClient(Mapping[str, Any]):
         self._snapshot, self._type, self._codec = snapshot, value_type, Codec(value_type)
 
     def __repr__(self) -> str:
-        return f"<the state of {len(self):,} clients, each {types.brief(self._type)}>"
+        clients = plurals.count(len(self), "client")
+        return f"<the state of {clients}, each {types.brief(self._type)}>"
 
     def __getitem__(self, client_id: str | int) -> Any:
         for value in self._values([str(client_id)]):

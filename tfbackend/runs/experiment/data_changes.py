@@ -8,7 +8,7 @@ import os
 import re
 from typing import Any
 
-from tfbackend import errors, storage
+from tfbackend import errors, plurals, storage
 from tfbackend.beam_pipelines import partition
 from tfbackend.data import manifest
 from tfbackend.data.manifest import Manifest
@@ -95,11 +95,15 @@ def _refusal(folder: RunFolder, last: DataPeriod) -> errors.InputError:
     has_copy = manifest.is_store(path) and Manifest.read(path).fingerprint == last.fingerprint
     copy = f" (--data {path} is a copy)" if has_copy else ""
     return errors.InputError(
-        f"Cannot resume {folder.path}: it {had} other data: the {last.population:,} clients of "
-        f"{', '.join(last.sources)}. This launch's data differs.\n"
+        f"Cannot resume {folder.path}: it {had} other data: {_described(last)}. "
+        "This launch's data differs.\n"
         "To go on over the new data, add --new_data. To keep the old, give that again"
         f"{copy}. For a new run, choose another --out."
     )
+
+
+def _described(data: DataPeriod) -> str:
+    return f"the {plurals.count(data.population, 'client')} of {', '.join(data.sources)}"
 
 
 def record(
@@ -114,12 +118,7 @@ def record(
     changed = dataclasses.replace(settings, new_data=[*settings.new_data, period])
     changed.update(folder)
     if not settings.data_of(rounds).has_data_of(given):
-        _LOGGER.info(
-            "From round %d on, the data is the %s clients of %s.",
-            period.first_round,
-            f"{period.population:,}",
-            ", ".join(period.sources),
-        )
+        _LOGGER.info("From round %d on, the data is %s.", period.first_round, _described(period))
         if manifest.is_store(old := folder.file(last.folder)) and not is_same:
             _LOGGER.info("The old data's copy stays in %s. Delete it once nothing needs it.", old)
     return changed

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfbackend import plurals
 from tfbackend.language.computation import Computation, PolymorphicComputation
 from tfbackend.tracing.tensorflow import tensorflow_computation
 
@@ -102,8 +103,8 @@ class ClientData(abc.ABC):
         test_ids = dict.fromkeys(itertools.islice(with_data, num_test_clients))
         if len(test_ids) < num_test_clients:
             raise ValueError(
-                f"Only {len(test_ids)} clients have any data, so num_test_clients cannot be "
-                f"{num_test_clients}."
+                f"There is data for only {plurals.count(len(test_ids), 'client')}, so "
+                f"num_test_clients cannot be {num_test_clients}."
             )
         train_ids = [client_id for client_id in ids if client_id not in test_ids]
         return (

@@ -118,7 +118,7 @@ def _arrays(plotter: plots.Plotter, records: Records) -> Iterator[Html]:
             plotter, charts.caption(array.path, array.is_evaluation), [line], note
         )
     if (left_out := len(found) - charts.MAX_PLOTS) > 0:
-        yield tag("p.note", f"{left_out:,} more arrays are not plotted.")
+        yield tag("p.note", f"Not plotted: {wording.count(left_out, 'more array')}.")
 
 
 def _clients_section(chart: Chart, records: Records, rejected: metrics.Curve) -> Html:
