@@ -73,8 +73,8 @@ class WeightNames:
         export = self.package.model_export
         if export is None:
             return [set(), set()]
-        signature = export.predict.type_signature
-        ends = list(signature.parameter.children())[1], signature.result
+        signature: Any = export.predict.type_signature
+        ends = signature.parameter[1], signature.result
         return [set(leaves.leaf_paths(end)) for end in ends]
 
     @property
