@@ -10,12 +10,12 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tfbackend import errors, storage
+from tfbackend import errors, plurals, storage
 from tfbackend.beam_pipelines import runners
 from tfbackend.rounds import arguments, steps
 from tfbackend.runs import directory, metrics_log, monitor, reader, recovery, setup, weights
 from tfbackend.runs.config import RunConfig
-from tfbackend.runs.experiment import data_changes, launches, origins, training
+from tfbackend.runs.experiment import data_changes, launches, origins, seeding, training
 from tfbackend.runs.plan import RunPlan
 
 if TYPE_CHECKING:
@@ -84,7 +84,8 @@ def run_rounds(
         clients_per_round: The cohort's size; for a private process, its expected size.
         holdout: The share of the clients that never train, chosen by a hash of the id. They are
             evaluated, unless there is `eval_data`.
-        seed: Fixes the cohorts and the clients' random work, but never privacy noise.
+        seed: Fixes the cohorts, the clients' random work and, if `program` is a function, its
+            initial weights; but never privacy noise.
         initial_state: Another run, whose last state or model a new run starts from.
         evaluation: A program, given like `program`, that evaluates the current model. By default a
             learning process evaluates its own.
@@ -109,9 +110,10 @@ def run_rounds(
     """
     parameters = inspect.signature(run_rounds).parameters
     options = arguments.data_options("run_rounds", data_options, _KEYWORD_ADVICE, parameters)
-    trained, evaluated, clients, held_out = origins.build(
-        [program, evaluation], [data, eval_data], settings
-    )
+    with seeding.seeded(seed if origins.is_function(program) else None):
+        trained, evaluated, clients, held_out = origins.build(
+            [program, evaluation], [data, eval_data], settings
+        )
     config = RunConfig(
         program=trained.value,
         program_origin=trained.origin,
@@ -172,7 +174,7 @@ def run_rounds(
         result = reader.load_run(out)
         training.check(result.records, run.settings.data_of(result.rounds).first_round)
         if done >= rounds:
-            _LOGGER.info("Nothing to do: %s already has %d rounds.", out, done)
+            _LOGGER.info("Nothing to do: %s already has %s.", out, plurals.count(done, "round"))
             if config.eval_package is not None and done and "eval" not in result.records[-1]:
                 _LOGGER.warning(
                     "Round %d stays unevaluated: a launch evaluates only its own rounds. "
@@ -203,8 +205,8 @@ def _settle_data(run: setup.OpenRun, config: RunConfig, history: recovery.Histor
         return dataclasses.replace(run, settings=settings)
     if not run.settings.data_of(done).has_data_of(run.data):
         raise errors.InputError(
-            f"{folder.path} already has {done} rounds, so none would use the new data. --rounds is "
-            f"the total: ask for more than {done}."
+            f"{folder.path} already has {plurals.count(done, 'round')}, so none would use the new "
+            f"data. --rounds is the total: ask for more than {done}."
         )
     return run
 
@@ -223,6 +225,8 @@ def _launch(run: setup.OpenRun, config: RunConfig, history: recovery.History) ->
         eval_data=config.eval_data_sources,
         versions=launches.versions(),
         started=launches.now(),
+        keep_checkpoints=config.keep_checkpoints and int(config.keep_checkpoints),
+        keep_every=config.keep_every and int(config.keep_every),
     )
 
 

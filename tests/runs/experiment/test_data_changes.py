@@ -34,7 +34,7 @@ def test_other_data_needs_the_flag_once_and_its_first_round_is_recorded(tmp_path
     launch(tmp_path, 2, ONE, new_data=True)
     before = snapshot(tmp_path)
     for rounds, arguments, message in [
-        (3, {}, "add --new_data"),
+        (3, {}, r"the 1 client of .*\n.*add --new_data"),
         (2, {"new_data": True}, "none would use the new data"),
     ]:
         with pytest.raises(errors.InputError, match=message):
@@ -48,13 +48,23 @@ def test_other_data_needs_the_flag_once_and_its_first_round_is_recorded(tmp_path
     run = launch(tmp_path, 6, ONE, new_data=True)
     assert totals(run) == [1, 1, 10, 10, 10, 1]
     assert history(run) == [(1, 1), (3, 2), (6, 1)]
-    assert len(list(tmp_path.glob("data*"))) == 1
+    assert sorted(path.name for path in tmp_path.glob("data*")) == ["data", "data-2", "data-3"]
+
+
+def test_the_old_copy_stays_for_other_runs_and_may_be_deleted(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    launch(first, 1, ONE)
+    launch(second, 1, first / "data")
+    launch(first, 2, TEN, new_data=True)
+    assert totals(launch(second, 2, first / "data")) == [1, 1]
+    shutil.rmtree(first / "data")
+    assert totals(launch(first, 3, TEN)) == [1, 10, 10]
 
 
 def test_new_data_that_is_too_small_changes_nothing(tmp_path):
     launch(tmp_path, 1, TEN, clients_per_round=2)
     before = snapshot(tmp_path)
-    with pytest.raises(errors.InputError, match="the data has 1 clients"):
+    with pytest.raises(errors.InputError, match=r"the data has 1 client\."):
         launch(tmp_path, 2, ONE, clients_per_round=2, new_data=True)
     assert snapshot(tmp_path) == before
 
