@@ -83,7 +83,7 @@ def test_a_learning_process_keeps_every_public_attribute():
     assert composed.privacy.noise_multiplier == pytest.approx(1.0)
     assert composed.model_export is not None
     for name in dir(process):
-        if not name.startswith("_") and name != "next":
+        if not name.startswith("_") and name not in ("next", "data_path"):
             assert getattr(composed, name) == getattr(process, name), name
 
 

@@ -67,11 +67,12 @@ def _left_out(rows: TracedRows, used: Sequence[str]) -> np.ndarray:
     batch, options = rows.batch, rows.options
     columns = schemas.user_columns(batch.schema)
     found = filter(None, (names.find(name, columns) for name in options.drop_empty))
-    dropped = {name: ~_as_mask(gaps.is_filled(batch[name], options.missing)) for name in found}
+    markers = options.missing, options.decimal_mark
+    dropped = {name: ~_as_mask(gaps.is_filled(batch[name], *markers)) for name in found}
     lacking = {name: dropped[name] for name in used if name in dropped}
     for name in used:
         if name not in dropped and options.filler(name) is None:
-            lacking[name] = _as_mask(gaps.emptied(batch[name], options.missing).is_null())
+            lacking[name] = _as_mask(gaps.emptied(batch[name], *markers).is_null())
     lacking = {name: is_gap for name, is_gap in lacking.items() if is_gap.any()}
     if not lacking:
         return np.zeros(batch.num_rows, bool)

@@ -34,7 +34,7 @@ def check_apart(
 ) -> None:
     """Refuses an `out` that is one of the files, or that one of the patterns would find."""
     for path in files:
-        if _resolved(path) == _resolved(out):
+        if storage.resolved(path) == storage.resolved(out):
             raise errors.InputError(
                 f"{flag} would replace {path}, which is data. Choose another {flag}."
             )
@@ -61,13 +61,9 @@ def scratch_beside(out: str) -> Iterator[str]:
         storage.delete(folder)
 
 
-def _resolved(path: storage.Path) -> str:
-    return os.path.realpath(path) if storage.is_local(path) else storage.absolute(path)
-
-
 def _would_find(pattern: storage.Path, path: str) -> bool:
     """Whether a folder or a glob takes in a file that is not there yet."""
-    wanted, target = pathlib.PurePath(_resolved(pattern)), pathlib.PurePath(_resolved(path))
+    wanted, target = (pathlib.PurePath(storage.resolved(each)) for each in (pattern, path))
     if target.is_relative_to(wanted):
         return not any(name.startswith((".", "_")) for name in target.relative_to(wanted).parts)
     parts = list(wanted.parts)
