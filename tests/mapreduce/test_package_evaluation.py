@@ -23,6 +23,7 @@ from tests.scoring import evaluated
 from tests.scoring.evaluated import SGD
 from tfbackend import errors
 from tfbackend.graphs.columns import Shard
+from tfbackend.language import leaves
 from tfbackend.mapreduce.model_use import client_sample
 from tfbackend.rounds import worker_cache
 from tfbackend.runs import weights
@@ -104,8 +105,10 @@ def test_a_loaded_package_evaluates_as_its_python_would(builder, model, tmp_path
         return evaluation.signature.split_result(result.server)[1]
 
     found, found_type, _ = sample.split(output(package.evaluation), package.evaluation.output_type)
-    assert found_type.is_equivalent_to(theirs.output_type)
-    np.testing.assert_allclose(found, output(theirs), rtol=1e-6)
+    by_name = dict(zip(leaves.leaf_paths(found_type), found, strict=True))
+    names = leaves.leaf_paths(theirs.output_type)
+    assert all(name.endswith(("loss", "num_examples")) for name in by_name.keys() - set(names))
+    np.testing.assert_allclose([by_name[name] for name in names], output(theirs), rtol=1e-6)
 
 
 @pytest.mark.slow
@@ -176,6 +179,13 @@ def test_the_sample_is_uniform_and_leaves_out_clients_without_examples(monkeypat
     values = many["figures"][:, 0]
     assert (many["clients"], len(set(values)), set(values % 2)) == (1000, 200, {1})
     assert 750 < values.mean() < 1250  # Over six standard errors each way.
+
+
+def test_metrics_with_no_scalar_among_them_give_an_empty_sample():
+    pair = tff.TensorType(np.float32, [2])
+    at_clients = [tff.FederatedType(each, tff.CLIENTS) for each in (pair, np.float32)]
+    drawn = tff.federated_computation(client_sample.aggregate, *at_clients)([[1.0, 2.0]], [1.0])
+    assert (drawn["clients"], drawn["figures"].shape) == (1, (1, 0))
 
 
 def test_a_loss_that_is_nan_is_the_worst_and_is_counted():

@@ -115,6 +115,7 @@ ALIGNED = {
         lambda x, y: (tf.reshape(x, [8, 2]), y)
     ),
     "batched_again": lambda rows: rows.batch(5).map(example).unbatch().shuffle(9).batch(3),
+    "rebatched": lambda rows: rows.batch(8).map(example).rebatch(3),
     "squeezed": lambda rows: rows.batch(4).map(squeezes),
     "in_a_function": tf.function(lambda rows: rows.map(tf.function(example)).shuffle(9).batch(4)),
     "label_checked": lambda rows: rows.map(checks_its_label).batch(4),
@@ -174,6 +175,7 @@ REFUSED = {
     "other rows of its batch": by_batch(lambda x: x - tf.reduce_mean(x, axis=0)),
     "other rows of": by_batch(lambda x: tf.cumsum(x, axis=0)),
     "other rows": by_batch(lambda x: x / tf.reduce_max(x)),
+    "its batch": by_batch(lambda x: x / tf.cast(tf.shape(x)[0], tf.float32)),
     "FlatMapDataset": lambda rows: rows.flat_map(
         lambda row: tf.data.Dataset.from_tensors(example(row)).repeat(2)
     ).batch(4),
@@ -337,6 +339,36 @@ def test_the_raw_signature_joins_columns_and_names_several_outputs():
     expected = network(np.stack([TABLE["size"], TABLE["age"]], axis=1) * 3)
     for name in ("z", "a"):
         np.testing.assert_allclose(got[f"predictions_{name}"], expected[name], rtol=1e-4, atol=1e-4)
+
+
+def test_the_raw_signature_takes_a_plain_column_for_a_field_of_one_value():
+    one = tff.TensorType(np.float32, [1])
+
+    def preprocess(rows):
+        return rows.map(lambda row: (tf.concat([row["a"], row["b"]], 0), row["y"])).batch(4)
+
+    package = package_of(preprocess, collections.OrderedDict(a=one, b=one, y=one), NETWORK)
+    raw = raw_signature.build(package, [tf.Variable(w.numpy()) for w in NETWORK.weights], None)
+    got = raw.function(a=FEATURES[:, 0], b=FEATURES[:, 1])["predictions"]
+    np.testing.assert_allclose(got, NETWORK(FEATURES), rtol=1e-4, atol=1e-6)
+
+
+def only_the_old(rows):
+    return rows.filter(lambda row: (row["label"] > 0) & (row["age"] > 40))
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "is_known"),
+    [
+        (lambda rows: only_the_old(rows).batch(3).map(example), True),
+        (lambda rows: rows.map(example).filter(lambda x, _: tf.exp(x[1]) > 40).batch(3), True),
+        (lambda rows: only_the_old(rows).concatenate(rows).map(example).batch(3), False),
+    ],
+)
+def test_the_filters_tell_which_rows_training_would_never_see(pipeline, is_known):
+    filters = predictor_of(lambda rows: pipeline(rows)).filters
+    found = [filters.leave_out([np.float32(1), np.float32(age)]) for age in (30, 50)]
+    assert found == [is_known, False]
 
 
 def test_ragged_features_reach_the_model_a_row_at_a_time():

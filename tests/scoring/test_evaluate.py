@@ -13,9 +13,10 @@ import pytest
 import tensorflow as tf
 
 import beam_pipelines
+import tfbackend as tff
 from beam_pipelines import DataOptions, load_run, partition, run_rounds
 from tests.bucket import Bucket
-from tests.learning.small_models import algorithms, linear_functional, linear_network, wrap
+from tests.learning.small_models import SPEC, algorithms, linear_functional, linear_network, wrap
 from tests.runs import test_same_program as released
 from tests.scoring import evaluated
 from tests.scoring.evaluated import INLINE, SGD, assert_spread, by_user, table, weights_of
@@ -174,6 +175,36 @@ def test_a_store_a_python_object_and_a_bucket_give_the_same_figures(run):
     assert storage.list_names(bucket) == ["beam.csv"]
     for path in ("inline.csv", "beam.csv"):
         assert_figures(pd.read_csv(path), by_user(frame, weights_of(run)))
+
+
+def test_a_format_that_names_its_clients_needs_no_column_of_them(run):
+    users = {user: rows[["a", "b", "y"]].to_dict("list") for user, rows in table(3).groupby("user")}
+    pathlib.Path("leaf.json").write_text(json.dumps({"users": list(users), "user_data": users}))
+    evaluate(run, "leaf.json", per_client="clients.csv")
+    assert_figures(pd.read_csv("clients.csv"), by_user(table(3), weights_of(run)))
+
+
+def test_a_model_with_no_metrics_is_judged_by_its_loss_on_the_columns_of_training():
+    model = tff.learning.models.functional_model_from_keras(
+        linear_network(), keras.losses.MeanSquaredError(), SPEC
+    )
+    frame = table().assign(**{"p,1": 2 * table().a, "p2": table().b})
+    options = {"columns": "p*,y", "batch_size": 3, "holdout": 0.4}
+    run = trained(algorithms.build_fed_sgd(model, SGD), frame=frame, **options)
+    expected = by_user(frame, weights_of(run, "best"))[["loss", "num_examples"]]
+    other = frame.rename(columns={"y": "target"}).assign(p0=9).iloc[:, ::-1]
+    evaluate(run, saved(other), round="best", per_client="clients.csv", columns="1=target")
+    assert_figures(pd.read_csv("clients.csv"), expected)
+    with pytest.raises(errors.InputError, match="no column 'p2'"):
+        evaluate(run, saved(frame.rename(columns={"p2": "p3"})))
+
+
+def test_held_out_clients_are_known_to_be_unseen_once_the_store_is_gone(run, caplog):
+    copy = shutil.copytree(run.path, "copy", ignore=shutil.ignore_patterns("data"))
+    record = pathlib.Path(copy, "run.json")
+    record.write_text(record.read_text().replace(run.settings.data, "gone"))
+    result = evaluate(copy, saved(table()), held_out=True)
+    assert (result.facts["trained_on_clients"], caplog.text) == (0, "")
 
 
 def test_a_file_for_each_client(run):

@@ -261,6 +261,14 @@ def test_a_row_of_empty_cells_keeps_its_place(linear):
     assert_last_columns(rows, for_points(linear, [[1, 2], [0, 0], [3, 4], [0, 0]]))
 
 
+def test_a_failing_row_that_training_filters_out_gets_no_prediction(people, caplog):
+    text = "user,age,hours\nann,-1,2\nann,30,2\nbo,?,9\nbo,-1,8\ncy,20,40\n"
+    _, rows = predicted(people, text)
+    assert [row[-1] == "" for row in rows] == [True, False, True, True, False]
+    assert_last_columns(rows[1::3], for_people(people, ("ann", 30, 2), ("cy", 20, 40)))
+    assert "3 of the rows got no prediction. The first is new.csv, line 2" in caplog.text
+
+
 def test_a_table_with_no_rows_gives_a_file_with_none(linear):
     assert predicted(linear, "p1,p2\n") == (["p1", "p2", "prediction"], [])
     pq.write_table(pa.table({"p1": [1], "p2": [2]})[:0], "new.parquet")
@@ -279,7 +287,7 @@ def test_a_table_with_no_rows_gives_a_file_with_none(linear):
 )
 def test_a_bad_row_is_named_and_the_earlier_output_stays(people, age, error, message):
     pathlib.Path("out.csv").write_text("earlier")
-    rows = ["a,?,1\n", *["a,30,1\n"] * 37, f"a,{age},1\n", *["a,30,1\n"] * 9]
+    rows = ["a,?,1\n", *["a,30,1\n"] * 37, f"a,{age},9\n", *["a,30,1\n"] * 9]
     with pytest.raises(error, match=message):
         predicted(people, "".join(["user,age,hours\n", *rows]))
     assert read() == [["earlier"]]

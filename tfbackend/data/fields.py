@@ -256,7 +256,8 @@ class _Chooser:
         return chosen | self._in_order(unnamed, chosen) if unnamed else chosen
 
     def _items(self, text: str, separator: str) -> list[str]:
-        if names.find(text, self._offered) is not None:
+        # A column's name may hold the separator, also after `field=`.
+        if any(names.find(name, self._offered) for name in (text, text.partition("=")[2])):
             return [text]
         return [item.strip() for item in text.split(separator)]
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from tfbackend import errors, storage
 from tfbackend.data import manifest, names
+from tfbackend.data.fields import Field
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import tables
 from tfbackend.data.readers.read_context import ReadContext, TableFile
@@ -93,6 +94,34 @@ class TrainingTable:
             kept["drop_empty"] = [name for name in kept["drop_empty"] if given.filler(name) is None]
         joined = {name: (*kept.get(name, ()), *now[name]) for name in _RULES if name in now}
         return DataOptions.from_json(kept | now | joined)
+
+    def with_columns(self, declared: Sequence[Field], given: DataOptions) -> list[Field]:
+        """The program's fields, each with the columns that it had, if those are known."""
+        old_ids = names.fold(self.options.get("client_column", ""))
+        found = list(declared)
+        for number, columns in enumerate(self.field_columns or ()):
+            if given.client_column is not None:
+                columns = [given.client_column if names.fold(c) == old_ids else c for c in columns]
+            found[number] = dataclasses.replace(found[number], columns=tuple(columns))
+        return found
+
+    def with_columns_named(self, declared: Sequence[Field], given: DataOptions) -> DataOptions:
+        """The `given` options, with `--columns` naming training's for each field that it leaves.
+
+        Training's own flag would not do: a wildcard may match others in another table.
+        """
+        if not self.field_columns or "columns" not in self.options:
+            return given
+        stated = () if given.columns == self.options.get("columns") else given.columns
+        items = [item for entry in stated for item in entry.split(",")]
+        if items and "=" not in items[0]:  # It lists every field, in order.
+            return given
+        taken = {names.fold(item.partition("=")[0]) for item in items if "=" in item}
+        entries = list(stated)
+        for field in self.with_columns(declared, given):
+            if names.fold(field.name) not in taken:
+                entries += [f"{field.name}={field.columns[0]}", *field.columns[1:]]
+        return dataclasses.replace(given, columns=entries)
 
     def options_for(
         self, file: TableFile, given: DataOptions, notes: list[str], needed: Collection[str] = ()

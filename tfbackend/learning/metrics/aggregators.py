@@ -127,7 +127,7 @@ class SumThenFinalizeFactory(UnweightedAggregationFactory):
         @tensorflow_computation(totals_type, totals_type)
         def add_round(earlier: Any, current: Any) -> Any:
             total = tf.nest.map_structure(_add_without_wrapping, earlier, current)
-            return total, tuple(_finalized(self._finalizers, each) for each in (current, total))
+            return total, tuple(finalized(self._finalizers, each) for each in (current, total))
 
         def start() -> Any:
             return summation.initialize(), operators.federated_eval(first_totals, SERVER)
@@ -202,10 +202,11 @@ def _finalize(finalizers: Finalizers, totals: Any) -> Any:
 
 def build_finalizer(finalizers: Finalizers, totals_type: types.Type) -> Computation:
     """The computation from unplaced totals to metrics."""
-    return tensorflow_computation(lambda totals: _finalized(finalizers, totals), totals_type)
+    return tensorflow_computation(lambda totals: finalized(finalizers, totals), totals_type)
 
 
-def _finalized(finalizers: Finalizers, totals: Any) -> Any:
+def finalized(finalizers: Finalizers, totals: Any) -> Any:
+    """The metrics that those totals stand for, as TensorFlow code."""
     if not isinstance(finalizers, Mapping):
         return finalizers(totals)
     names = list(totals) if isinstance(totals, Mapping) else []

@@ -61,7 +61,7 @@ class ClientLoop:
             pairs = zip(*map(tf.nest.flatten, (weights.trainable, result.gradients)), strict=False)
             shaped = [_shaped_like(w, g) if isinstance(g, tf.Tensor) else g for w, g in pairs]
             gradients = tf.nest.pack_sequence_as(result.gradients, shaped)
-            return result._replace(local=new_local, gradients=gradients)
+            return result._replace(local=new_local, gradients=gradients, loss=None)
 
         self._run_batch = core.trace(
             run_batch,

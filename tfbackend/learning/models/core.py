@@ -48,6 +48,7 @@ class BatchResult(NamedTuple):
         local: The client's local state, with this batch counted.
         num_examples: The batch's size.
         rewritten: As `changed`, for trainable weights. Spectral normalisation writes its kernel.
+        loss: The batch's mean loss, where the kind of model tells it.
     """
 
     gradients: Any
@@ -55,6 +56,7 @@ class BatchResult(NamedTuple):
     local: Any
     num_examples: tf.Tensor
     rewritten: dict[int, tf.Tensor]
+    loss: tf.Tensor | None = None
 
 
 class ModelCore(abc.ABC):

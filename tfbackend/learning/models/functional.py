@@ -114,7 +114,7 @@ class _FunctionalCore(core.ModelCore):
         gradients = tape.gradient(output.loss, weights.trainable) if training else ()
         _, labels, sample_weight = batches.split_batch(batch)
         local = self._model.update_metrics_state(local, labels, output, sample_weight)
-        return core.BatchResult(gradients, {}, local, output.num_examples, {})
+        return core.BatchResult(gradients, {}, local, output.num_examples, {}, output.loss)
 
     def predict(self, weights: ModelWeights, x: Any) -> Any:
         return self._model.predict_on_batch(weights, x, training=False)

@@ -78,6 +78,7 @@ class KerasCore(core.ModelCore):
             self._metrics.updated(local, lambda metric: measures.updates(metric, parts, output)),
             size,
             {i: value for i, value in forward.written.items() if i < count},
+            loss.reported,
         )
 
     def predict(self, weights: Any, x: Any, training: bool = False) -> Any:

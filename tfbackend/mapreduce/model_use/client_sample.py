@@ -74,7 +74,7 @@ def aggregate(metrics: Any, num_examples: Any) -> Any:
             change = replaces * (value - tf.gather(table, lowest))
             return tf.tensor_scatter_nd_add(table, [[lowest]], [change])
 
-        return count + counts, put(priorities, priority), put(rows, row)
+        return count + counts, put(priorities, priority), put(rows, row) if scalars else rows
 
     def highest(priorities: tf.Tensor, rows: tf.Tensor, size: Any) -> tuple[tf.Tensor, tf.Tensor]:
         top = tf.math.top_k(priorities, size)

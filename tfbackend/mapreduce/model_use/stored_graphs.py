@@ -11,15 +11,17 @@ weights, and no fingerprint covers them.
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from tfbackend.graphs import inspection
-from tfbackend.language import blocks
+from tfbackend.language import blocks, leaves
 from tfbackend.learning.data_path import DataPath
 from tfbackend.learning.metrics import aggregators
 from tfbackend.learning.models.client_loop import ClientLoop
+from tfbackend.learning.models.with_loss import WithLoss
 from tfbackend.mapreduce.local_graphs import one_graph
 from tfbackend.mapreduce.signature import RoundSignature
 from tfbackend.tracing.tensorflow import tensorflow_computation
@@ -53,19 +55,29 @@ def _evaluation_parts(path: DataPath, signature: RoundSignature) -> dict[str, An
     loop = ClientLoop(path.model, training=False)
     model = loop.model
     model.check_summable()
+    parts = _measuring_parts(loop)
+    metrics_type = parts["finalize_metrics"].type_signature.result
+    # The best round and the worst clients go by the loss.
+    if not any("loss" in name.lower() for name in leaves.leaf_paths(metrics_type)):
+        with_loss = WithLoss(
+            model, functools.partial(aggregators.finalized, model.metric_finalizers)
+        )
+        parts = _measuring_parts(ClientLoop(with_loss, training=False))
+    if path.personalize is not None:
+        types = signature.client_state, model.weights_type
+        parts["personalize"] = tensorflow_computation(path.personalize, *types)
+    return parts
 
-    @tensorflow_computation(model.weights_type, loop.data_type)
+
+def _measuring_parts(loop: ClientLoop) -> dict[str, Any]:
+    @tensorflow_computation(loop.model.weights_type, loop.data_type)
     def evaluate(weights: Any, batches: Any) -> Any:
         outcome = loop.run(weights, batches)
         return outcome.metrics, outcome.num_examples
 
     totals_type, _ = evaluate.type_signature.result
-    finalize = aggregators.build_finalizer(model.metric_finalizers, totals_type)
-    parts = {"evaluate": evaluate, "finalize_metrics": finalize}
-    if path.personalize is not None:
-        types = signature.client_state, model.weights_type
-        parts["personalize"] = tensorflow_computation(path.personalize, *types)
-    return parts
+    finalize = aggregators.build_finalizer(loop.model.metric_finalizers, totals_type)
+    return {"evaluate": evaluate, "finalize_metrics": finalize}
 
 
 def _as_graphs(parts: Mapping[str, Any]) -> _Graphs:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import tensorflow as tf
 
@@ -52,7 +53,7 @@ class Features:
         if obstacle := pipeline.obstacle_in(sources):
             raise refusal(obstacle)
         # A model that reads no column still needs one to tell how many rows there are.
-        columns = pipeline.columns_in(sources) or {0}
+        self._columns = columns = pipeline.columns_in(sources) or {0}
         order = bindings.component_order(given.element)
         self.fields = tuple(sorted(order[column] for column in columns))
         self._inputs = [self._pipeline.inputs[order.index(field)] for field in self.fields]
@@ -84,6 +85,16 @@ class Features:
             is_rebatched = any(op.kind is Kind.BATCH for op in self._pipeline.ops)
             if result.is_batch and (is_rebatched or not first or first[0] in (None, size)):
                 return
+
+    def conditions(self) -> Iterator[Features]:
+        """A copy for each filter's condition that `fields` settle, with that as its `x`."""
+        assert self._pipeline.result is not None
+        for condition in self._pipeline.result.conditions:
+            if _follows_from(condition.holds.op, self._columns):
+                part = copy.copy(self)
+                part._results = [condition.holds]
+                part._ops = _needed(condition.ops, part._results, self._columns)
+                yield part
 
     def emit(self) -> Callable[[Sequence[_Row]], tuple[list[tf.Tensor], int]]:
         """Adds the constants and tables to the current graph, and returns the rest as a function.
@@ -125,7 +136,8 @@ class Features:
                 else:
                     values = [of(op.inputs[0], n) for n in range(len(rows))]
                 if op.is_batch:
-                    size = (op.batch_size or _MIN_COPIES) if self._maps_batches else 1
+                    size = op.batch_size or max(len(rows), _MIN_COPIES)
+                    size = size if self._maps_batches else 1
                     values = [_stacked(_padded(values, *map(of, op.inputs[1:])), size)]
                 outputs[op] = [[value] for value in values]
         return list(map(of, self._results)), size if self._is_batch else 1
@@ -161,12 +173,14 @@ def _needed(ops: Sequence[Op], results: Sequence[Tensor], columns: set[int]) -> 
     """The ops behind the results, with those that fill tables or check the columns in use."""
     needed = {tensor.op for tensor in results}
     for op in reversed(ops):
-        is_usable = pipeline.columns_in(op.sources) <= columns
-        is_usable &= pipeline.obstacle_in(op.sources) is None
         has_effect = op.node is not None and private.op_def_registry.get(op.node.op).is_stateful
-        if op in needed or (has_effect and is_usable):
+        if op in needed or (has_effect and _follows_from(op, columns)):
             needed |= {op, *(tensor.op for tensor in op.inputs)}
     return [op for op in ops if op in needed]
+
+
+def _follows_from(op: Op, columns: set[int]) -> bool:
+    return pipeline.columns_in(op.sources) <= columns and pipeline.obstacle_in(op.sources) is None
 
 
 def _emit(op: Op, inputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:

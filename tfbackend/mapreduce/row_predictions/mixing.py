@@ -39,7 +39,9 @@ class MixingCheck:
 
         def together_and_alone(inputs: list[tf.Tensor]) -> list[tf.Tensor]:
             batch_of, rows = source.emit(), [inputs[:width], inputs[width:]]
-            return [leaf for batch in (rows, rows[:1], rows[1:]) for leaf in batch_of(batch)[0]]
+            # The first batch is the larger, since its size must have no say either.
+            batches = [*rows, rows[1]], rows[:1], rows[1:]
+            return [leaf for batch in batches for leaf in batch_of(batch)[0]]
 
         results = [types.TensorType(leaf.dtype, None) for leaf in x_types] * 3
         graph = flat_tracing.trace_leaves(
@@ -73,7 +75,8 @@ class MixingCheck:
 
 
 def _differs(together: np.ndarray, row: int, alone: np.ndarray) -> bool:
-    if together.shape != alone.shape or together.ndim == 0 or len(together) <= row:
+    is_alike = together.ndim == alone.ndim > 0 and together.shape[1:] == alone.shape[1:]
+    if not is_alike or len(together) <= row or not len(alone):
         return False  # It was padded to the other's length, or it lost a row, which shows later.
     if together.dtype.kind in "OSUbiu":
         return not np.array_equal(together[row], alone[0])

@@ -114,13 +114,25 @@ class Tensor(NamedTuple):
     position: int = 0
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Condition:
+    """What a filter asks of a row, with all the ops up to that filter."""
+
+    holds: Tensor
+    ops: Sequence[Op]
+
+
 @dataclasses.dataclass(frozen=True)
 class Elements:
-    """A dataset. Two with the same `selections` hold the same rows, in the same order."""
+    """A dataset. Two with the same `selections` hold the same rows, in the same order.
+
+    Each of its rows meets all the `conditions`.
+    """
 
     components: tuple[Tensor, ...]
     is_batch: bool
     selections: tuple[int, ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
 
 _Value = Tensor | Elements
@@ -220,14 +232,18 @@ class Pipeline:
             return self._zip(parents)
         if node.op in _MIXTURES:
             first, *others = inputs[_MIXTURES[node.op] :]
+            mixed = [other for other in others if isinstance(other, Elements)]
             if isinstance(first, Elements) and all(_has_same(first, other) for other in others):
-                return self._selected(first)
+                common = (c for c in first.conditions if all(c in p.conditions for p in mixed))
+                return dataclasses.replace(self._selected(first), conditions=tuple(common))
             return self._blocked(node, _BRANCHES)
         if not (inputs and isinstance(parent := inputs[0], Elements)):
             is_of_rows = _WHOLE_CLIENT in _sources(inputs)
             return self._blocked(node, _WHOLE_CLIENT if is_of_rows else _POSITION)
         if node.op in _TUNINGS:
             return parent
+        if node.op == "FilterDataset" and not parent.is_batch:
+            return self._filter(node, parent, inputs)
         if node.op in _SELECTIONS:
             return self._selected(parent)
         if node.op in _MAPS:
@@ -236,6 +252,8 @@ class Pipeline:
             return self._batch(node, parent, inputs)
         if node.op == "UnbatchDataset":
             return self._unbatch(node, parent)
+        if node.op == "RebatchDatasetV2":
+            return self._batch(node, self._unbatch(node, parent), inputs)
         if node.op == "GroupByWindowDataset":
             return self._bucket(node, parent, inputs)
         cause = f"uses {node.op}, after which an example cannot be traced to one row"
@@ -243,6 +261,16 @@ class Pipeline:
 
     def _selected(self, parent: Elements) -> Elements:
         return dataclasses.replace(parent, selections=(*parent.selections, next(self._counter)))
+
+    def _filter(self, node: bodies.Node, parent: Elements, inputs: Sequence[_Value]) -> Elements:
+        """The predicate's ops stay out of the list, as its checks must not stop a prediction."""
+        before = list(self.ops)
+        predicate = self._library.function(node.attrs["predicate"].func.name)
+        (holds,) = self._walk(predicate, [*parent.components, *inputs[1:]], False, True)
+        assert isinstance(holds, Tensor)
+        conditions = (*parent.conditions, *(Condition(term, self.ops) for term in _terms(holds)))
+        self.ops = before
+        return dataclasses.replace(self._selected(parent), conditions=conditions)
 
     def _map(self, node: bodies.Node, parent: Elements, inputs: Sequence[_Value]) -> Elements:
         captured = inputs[1 : 1 + len(node.attrs["Targuments"].list.type)]
@@ -262,13 +290,14 @@ class Pipeline:
             size = shape[0] if shape.rank else None
             stacked = Op(Kind.BATCH, tensors, _sources(tensors), is_batch=True, batch_size=size)
             components.append(Tensor(self._add(stacked)))
-        return Elements(tuple(components), True, parent.selections)
+        return dataclasses.replace(parent, components=tuple(components), is_batch=True)
 
     def _unbatch(self, node: bodies.Node, parent: Elements) -> Elements:
         if not parent.is_batch:
             return self._blocked(node, _SPLITS_ROWS)
         rows = (Op(Kind.UNBATCH, [each], each.op.sources, False) for each in parent.components)
-        return Elements(tuple(Tensor(self._add(op)) for op in rows), False, parent.selections)
+        components = tuple(Tensor(self._add(op)) for op in rows)
+        return dataclasses.replace(parent, components=components, is_batch=False)
 
     def _bucket(self, node: bodies.Node, parent: Elements, inputs: Sequence[_Value]) -> Elements:
         """`bucket_by_sequence_length` reorders rows, and batches each bucket's."""
@@ -312,6 +341,14 @@ class Pipeline:
 
 def _sources(values: Sequence[_Value]) -> Sources:
     return frozenset().union(*(each.op.sources for each in values if isinstance(each, Tensor)))
+
+
+def _terms(condition: Tensor) -> list[Tensor]:
+    """The sides of `a & b`, of which one may be about a feature and the other about the label."""
+    node = condition.op.node
+    if node is None or node.op != "LogicalAnd":
+        return [condition]
+    return [term for side in condition.op.inputs for term in _terms(side)]
 
 
 def _has_same(first: Elements, other: _Value) -> bool:

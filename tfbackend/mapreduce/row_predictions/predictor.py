@@ -16,6 +16,7 @@ from tfbackend.graphs.columns import Column, Layout, Sequences
 from tfbackend.language import blocks, leaves, types
 from tfbackend.mapreduce.row_predictions import features
 from tfbackend.mapreduce.row_predictions.features import Features, checked_size, tensor_types
+from tfbackend.mapreduce.row_predictions.filters import Filters
 from tfbackend.mapreduce.row_predictions.mixing import MixingCheck
 from tfbackend.mapreduce.row_predictions.pipeline import Obstacle
 from tfbackend.runtime.server_function import ServerFunction
@@ -46,6 +47,7 @@ class RowPredictor:
         prediction_type: The type of one row's prediction.
         element_type: The type of what `graph` gives: that, or a batch of such predictions.
         weight_types: Those of the leaves of the model's weights.
+        filters: Training's, which may explain why the model fails on a row.
     """
 
     def __init__(self, package: Package) -> None:
@@ -69,6 +71,7 @@ class RowPredictor:
             leaves.map_types(_any_rows, output) if self._is_batched else self.prediction_type
         )
         self._config = package.grappler_config
+        self.filters = Filters(self._features, self._config)
         self._mixing = None
         if self._features.could_mix and not _has_composite(self._x_type):
             self._mixing = MixingCheck(self._features, tensor_types(self._x_type), self._config)

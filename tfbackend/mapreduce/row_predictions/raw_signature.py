@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import tensorflow as tf
 
 from tfbackend.graphs import boundary, components, flat_tracing, purify
-from tfbackend.language import leaves, types
+from tfbackend.language import dtypes, leaves, types
 from tfbackend.mapreduce import signature_functions
 from tfbackend.mapreduce.named_tensors import NamedTensors
 from tfbackend.mapreduce.row_predictions.features import tensor_types
@@ -43,9 +43,8 @@ def build(
     assert isinstance(package.client_type, types.SequenceType)
     paths = leaves.leaf_paths(package.client_type.element)
     sources = [field_columns[n] if field_columns else [paths[n]] for n in predictor.fields]
-    # Several columns are the entries of one tensor.
     cells = [
-        [(name, row if len(names) == 1 else types.TensorType(row.dtype)) for name in names]
+        [(name, _cell_type(row, len(names))) for name in names]
         for names, row in zip(sources, predictor.row_types, strict=True)
     ]
     columns = list(dict.fromkeys(cell for field in cells for cell in field))
@@ -74,6 +73,12 @@ def build(
     return RawSignature(function, dict(zip(names, inputs.structure.values(), strict=True)))
 
 
+def _cell_type(row: types.TensorType, columns: int) -> types.TensorType:
+    """A cell has one value, unless a lone column holds all of a larger tensor."""
+    is_list = columns == 1 and dtypes.num_elements_in_shape(row.shape) != 1
+    return row if is_list else types.TensorType(row.dtype)
+
+
 def _named(columns: Sequence[tuple[str, types.TensorType]]) -> list[tuple[str, types.TensorType]]:
     """TensorFlow takes only distinct ASCII identifiers, and ignores their case."""
     named: dict[str, tuple[str, types.TensorType]] = {}
@@ -88,6 +93,6 @@ def _named(columns: Sequence[tuple[str, types.TensorType]]) -> list[tuple[str, t
 
 
 def _joined(cells: Sequence[tf.Tensor], row: types.TensorType) -> tf.Tensor:
-    if len(cells) == 1:
+    if len(cells) == 1 and _cell_type(row, 1) == row:
         return cells[0]
     return tf.reshape(tf.stack(cells), [size or -1 for size in row.shape or [None]])

@@ -57,6 +57,8 @@ def trained_on(run: str, number: int, client_ids: pa.Array) -> np.ndarray | None
     for folder, settings in _lineage(run):
         for data in (each for each in settings.data_history if each.first_round <= number):
             if (store := store_of(folder, data)) is None:
+                if holdout.is_held_out(client_ids.to_pylist(), settings.holdout or 0).all():
+                    continue
                 return None
             trained = store.id_array(Sampling(holdout=settings.holdout).candidates(store))
             found |= pc.is_in(client_ids, trained).to_numpy(zero_copy_only=False)

@@ -57,6 +57,9 @@ class Reading:
         is_told = given.client_column or options.client_from_file
         if is_told or any(_has_clients(file, options) for file in files):
             return cls(options, files)
+        by_format = dataclasses.replace(options, client_column=None)
+        if all(_has_clients(file, by_format) for file in files):  # As LEAF's JSON names them.
+            return cls(by_format, files)
         column = names.fold(options.client_column or "")
         dealt = dataclasses.replace(
             options,

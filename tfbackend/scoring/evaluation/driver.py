@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfbackend import errors, storage, waits
 from tfbackend.beam_pipelines import partition, runners
-from tfbackend.data import names
+from tfbackend.data import fields, names
 from tfbackend.data.options import DataOptions
 from tfbackend.rounds import arguments, steps, worker_cache
 from tfbackend.rounds.cohorts import Sampling
@@ -30,6 +30,7 @@ from tfbackend.scoring.evaluation import clients, job
 from tfbackend.scoring.evaluation.figures import ClientFigures
 from tfbackend.scoring.evaluation.model import EvaluatedModel
 from tfbackend.scoring.predictions import paths
+from tfbackend.scoring.table_options import TrainingTable
 
 if TYPE_CHECKING:
     from tfbackend.beam_pipelines.launcher import Launcher
@@ -205,7 +206,11 @@ class _Request:
         return launcher
 
     def _reading(self) -> clients.Reading:
-        reading = clients.Reading.of(self.run, self.number, self.data.value, self.given)
+        given, client_type = self.given, self.model.package.client_type
+        if client_type == self.run.package.client_type:
+            training = TrainingTable.of(self.run, self.number)
+            given = training.with_columns_named(fields.declared(client_type, None), given)
+        reading = clients.Reading.of(self.run, self.number, self.data.value, given)
         flags = {"--per_client": self.per_client, "--held_out": self.sampling.holdout}
         reading.check_suits(self.model, [flag for flag, is_set in flags.items() if is_set])
         if self.per_client is not None:

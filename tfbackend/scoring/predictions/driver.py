@@ -38,7 +38,7 @@ class Predictions:
       path: The file.
       round: The round whose model was used.
       rows: How many rows the file has, as the table did.
-      rows_without_prediction: How many of them lack a cell that the model needs.
+      rows_without_prediction: How many of them have empty predictions.
       columns: The names of the columns that were added.
     """
 
@@ -141,11 +141,7 @@ def _feature_reader(
     predictor, declared = model.predictor, fields.declared(model.package.client_type, None)
     for number, row_type in zip(predictor.fields, predictor.row_types, strict=True):
         declared[number] = fields.Field(declared[number].path, row_type, row_type.shape)
-    old_ids = names.fold(training.options.get("client_column", ""))
-    for number, columns in enumerate(training.field_columns or ()):
-        if given.client_column is not None:
-            columns = [given.client_column if names.fold(c) == old_ids else c for c in columns]
-        declared[number] = dataclasses.replace(declared[number], columns=tuple(columns))
+    declared = training.with_columns(declared, given)
     return FeatureReader(declared, list(predictor.fields), training.options.get("columns", ()))
 
 
@@ -199,8 +195,9 @@ def _report(summary: dict[str, Any], suffixes: Sequence[str]) -> None:
         )
     if summary["rows_without_prediction"]:
         _LOGGER.warning(
-            "%s of the rows got no prediction, for an empty cell that the model needs. The first "
-            "is %s. To predict for them too, say what such a cell means with --fill_empty.",
+            "%s of the rows got no prediction. The first is %s. Each lacks a cell that the model "
+            "needs, which --fill_empty can supply, or has a value that the model fails on and "
+            "that training filters out.",
             f"{summary['rows_without_prediction']:,}",
             summary["first_left_out"],
         )

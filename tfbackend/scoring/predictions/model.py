@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfbackend import errors, storage
-from tfbackend.graphs.columns import Column, concatenate
+from tfbackend.graphs.columns import Column
 from tfbackend.language import leaves, types
 from tfbackend.mapreduce.package import Package
 from tfbackend.mapreduce.row_predictions import RowPredictor
@@ -44,7 +44,7 @@ class TrainedModel:
         package = worker_cache.PackageRef(storage.join(folder, _PACKAGE), None, folder).package
         return cls(package, worker_cache.row_predictor(package), _read_weights(folder))
 
-    @property
+    @functools.cached_property
     def schema(self) -> pa.Schema:
         """The columns of the predictions, which are named by their positions."""
         return self._as_batch([Column.of(leaf, []) for leaf in self._output_types]).schema
@@ -52,27 +52,31 @@ class TrainedModel:
     def predict(
         self, features: Sequence[Column], place: Callable[[int], str], threads: int
     ) -> Iterator[pa.RecordBatch]:
-        """Yields the predictions for one or more rows, in order. `place` names a row that fails."""
+        """Yields the predictions for one or more rows, in order. `place` names a row that fails.
+
+        One that fails gets nulls instead, if training's filters would have kept it from the model.
+        """
         count = len(features[0])
 
-        def call(start: int, stop: int) -> list[Column]:
+        def call(start: int, stop: int) -> pa.RecordBatch:
             try:
                 rows = [column.window(start, stop) for column in features]
-                return self.predictor(self.weights, rows)
+                return self._as_batch(self.predictor(self.weights, rows))
             except errors.RunError as error:
-                if stop - start == 1:
-                    cause = str(error) if str(error).isprintable() else repr(str(error))
-                    raise errors.RunError(
-                        f"{place(start)}: the model fails on this row. {cause}"
-                    ) from None
-            middle = (start + stop) // 2
-            return list(map(concatenate, zip(call(start, middle), call(middle, stop), strict=True)))
+                cause = str(error) if str(error).isprintable() else repr(str(error))
+            if stop - start > 1:
+                middle = (start + stop) // 2
+                return pa.concat_batches([call(start, middle), call(middle, stop)])
+            if not self.predictor.filters.leave_out([column[start] for column in features]):
+                raise errors.RunError(f"{place(start)}: the model fails on this row. {cause}")
+            return outputs.nulls(1, self.schema)
 
-        row_bytes = sum(column.values.nbytes for column in call(0, 1))
+        first_rows = (call(row, row + 1) for row in range(count))
+        row_bytes = next((row.nbytes for row in first_rows if not row[0].null_count), 0)
         step = int(np.clip(_MAX_CALL_BYTES // (row_bytes + 1), 1, _MAX_CALL_ROWS))
         windows = [(start, min(start + step, count)) for start in range(0, count, step)]
         for first in range(0, len(windows), threads):
-            yield from map(self._as_batch, _on_threads(call, windows[first : first + threads]))
+            yield from _on_threads(call, windows[first : first + threads])
 
     @property
     def _output_types(self) -> list[types.TensorType]:
@@ -91,6 +95,6 @@ def _read_weights(folder: str) -> list[np.ndarray]:
 
 
 def _on_threads(
-    call: Callable[[int, int], list[Column]], windows: Sequence[tuple[int, int]]
-) -> list[list[Column]]:
+    call: Callable[[int, int], pa.RecordBatch], windows: Sequence[tuple[int, int]]
+) -> list[pa.RecordBatch]:
     return cores.on_threads(lambda number: call(*windows[number]), len(windows))

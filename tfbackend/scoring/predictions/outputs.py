@@ -51,6 +51,11 @@ def arrays(column: Column, row_type: types.TensorType) -> Iterator[pa.Array]:
         yield from map(_values, np.ascontiguousarray(by_row.T))
 
 
+def nulls(count: int, schema: pa.Schema) -> pa.RecordBatch:
+    """What stands beside rows that have no prediction."""
+    return pa.record_batch([pa.nulls(count, field.type) for field in schema], schema)
+
+
 def _spread_shape(row_type: types.TensorType) -> tuple[int, ...] | None:
     """The shape of an output whose values get a column each."""
     count = dtypes.num_elements_in_shape(row_type.shape)

@@ -119,7 +119,9 @@ class Steps:
         )
         schema = model.schema
         self._write(_PREDICTIONS, piece.position, schema, _spread(batches, usable, count, schema))
-        left_out = np.setdiff1d(np.arange(count), usable, assume_unique=True)
+        with self._reader(_PREDICTIONS, piece.position) as reader:
+            is_null = pa.chunked_array((batch[0].is_null() for batch in reader), pa.bool_())
+        left_out = np.flatnonzero(is_null.to_numpy())
         first = rows.place(int(left_out[0])) if len(left_out) else None
         return Predicted(piece.position, count, len(left_out), first, piece.notes)
 
@@ -238,4 +240,4 @@ def _spread(
         yield batch if len(picks) == len(own) else batch.take(pa.array(picks, mask=picks < 0))
         done += len(picks)
     if done < count:
-        yield pa.record_batch([pa.nulls(count - done, field.type) for field in schema], schema)
+        yield outputs.nulls(count - done, schema)
