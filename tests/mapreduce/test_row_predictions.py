@@ -105,7 +105,16 @@ def of_next_row(rows):
     return pairs.map(lambda row, after: (example(row)[0], after["size"])).batch(8)
 
 
+def if_few(change):
+    def preprocess(rows):
+        is_few, examples = rows.reduce(0, lambda count, _: count + 1) < 5, rows.map(example)
+        return tf.cond(is_few, lambda: change(examples), lambda: examples).batch(4)
+
+    return preprocess
+
+
 ALIGNED = {
+    "repeated_if_few": if_few(lambda examples: examples.repeat(2)),
     "shuffled": lambda rows: rows.map(example).shuffle(99).repeat(3).batch(7).prefetch(2),
     "filtered_on_label": lambda rows: rows.filter(lambda r: r["label"] > 0).map(example).batch(4),
     "endless": lambda rows: rows.cache().repeat().skip(3).map(example, -1).batch(4).take(5),
@@ -166,6 +175,7 @@ def by_row(change):
 
 REFUSED = {
     "all of a client's rows": centred_on_client,
+    "a client's rows": if_few(lambda examples: examples.map(lambda x, y: (-x, y))),
     "keeps a count": counted,
     "random numbers": by_row(lambda x: x + tf.random.normal([2], seed=1)),
     "one example of several rows": differences,

@@ -188,15 +188,15 @@ def test_a_model_with_no_metrics_is_judged_by_its_loss_on_the_columns_of_trainin
     model = tff.learning.models.functional_model_from_keras(
         linear_network(), keras.losses.MeanSquaredError(), SPEC
     )
-    frame = table().assign(**{"p,1": 2 * table().a, "p2": table().b})
+    frame = table().assign(**{"p,1": 2 * table().a, "p_2": table().b})
     options = {"columns": "p*,y", "batch_size": 3, "holdout": 0.4}
     run = trained(algorithms.build_fed_sgd(model, SGD), frame=frame, **options)
     expected = by_user(frame, weights_of(run, "best"))[["loss", "num_examples"]]
     other = frame.rename(columns={"y": "target"}).assign(p0=9).iloc[:, ::-1]
     evaluate(run, saved(other), round="best", per_client="clients.csv", columns="1=target")
     assert_figures(pd.read_csv("clients.csv"), expected)
-    with pytest.raises(errors.InputError, match="no column 'p2'"):
-        evaluate(run, saved(frame.rename(columns={"p2": "p3"})))
+    with pytest.raises(errors.InputError, match="no column 'p_2'"):
+        evaluate(run, saved(frame.rename(columns={"p_2": "p_3"})))
 
 
 def test_held_out_clients_are_known_to_be_unseen_once_the_store_is_gone(run, caplog):

@@ -26,13 +26,13 @@ from tests.bucket import Bucket
 from tests.learning import small_models
 from tests.rounds import programs
 from tests.rounds.programs import INLINE
+from tests.runs import test_same_program as released
 from tfbackend import errors, storage
 from tfbackend.data import sorting
 from tfbackend.scoring import table_options
 from tfbackend.scoring.predictions import model, steps
 from tfbackend.tools import main
 
-RELEASED = pathlib.Path(__file__).parents[1] / "runs" / "released"
 PERSON = collections.OrderedDict(user=np.str_, age=np.float32, hours=np.float32, paid=np.int32)
 PEOPLE = "ann::30::40::1\n007::?::10::0\nann::50::?::1\nbo::20::5::?\n007::41::38::1\n"
 
@@ -360,7 +360,14 @@ def test_a_run_on_a_python_object_says_what_the_table_must_hold(caplog):
 
 def test_a_run_of_the_first_release_is_refused_with_a_way_on():
     with pytest.raises(errors.InputError, match=r"release 0\.1\.0.*--initial_state"):
-        predict(RELEASED / "fed-avg-v1", "new.csv", "out.csv")
+        predict(released.RELEASED, "new.csv", "out.csv")
+    mapreduce.Package.from_process(released.fed_avg()).save("package")
+    pathlib.Path("t.csv").write_text("user,a,b,y\nann,1,2,3\n")
+    command = "run package --data t.csv --client_column user --columns x=a+b --batch_size 3"
+    command = [*command.split(), "--rounds", "0", "--out", "new", *INLINE]
+    assert main.main(command) == 2
+    assert main.main([*command, "--initial_state", str(released.RELEASED)]) == 0
+    assert_last_columns(predicted("new", "a,b\n1,2\n")[1], [[1, 2]] @ released.by_hand(2))
 
 
 @pytest.mark.slow

@@ -171,7 +171,7 @@ def run_rounds(
             monitor.JobMonitor(plan, run.lease, history, on_round).run(launcher)
         result = reader.load_run(out)
         training.check(result.records, run.settings.data_of(result.rounds).first_round)
-        if done >= rounds:
+        if done >= max(rounds, 1):
             _LOGGER.info("Nothing to do: %s already has %d rounds.", out, done)
             if config.eval_package is not None and done and "eval" not in result.records[-1]:
                 _LOGGER.warning(

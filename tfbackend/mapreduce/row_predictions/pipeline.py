@@ -201,6 +201,8 @@ class Pipeline:
                 outputs[node.name] = inputs
             elif "output_shapes" in node.attrs and _makes_dataset(node.op):
                 outputs[node.name] = [self._dataset(node, inputs)]
+            elif "then_branch" in node.attrs and any(isinstance(i, Elements) for i in inputs):
+                outputs[node.name] = self._choice(node, inputs, is_batch, in_map)
             else:
                 outputs[node.name] = self._node(node, inputs, is_batch, in_map)
         return list(map(value, body.results))
@@ -219,6 +221,28 @@ class Pipeline:
             sources |= {_RANDOM}
         return self._add(Op(Kind.NODE, tensors, sources, is_batch, node))
 
+    def _choice(
+        self, node: bodies.Node, inputs: Sequence[_Value], is_batch: bool, in_map: bool
+    ) -> list[_Value]:
+        """An `if` gives rows where both its branches only select, as in repeating a few rows."""
+        op, count = self._node(node, inputs, is_batch, in_map), len(self.ops)
+        branches = (node.attrs[name].func.name for name in ("then_branch", "else_branch"))
+        one, other = (
+            self._walk(self._library.function(name), inputs[1:], is_batch, in_map)
+            for name in branches
+        )
+        self.ops = self.ops[:count]
+        pairs = enumerate(zip(one, other, strict=True))
+        return [self._mixture(pair) or Tensor(op, position) for position, pair in pairs]
+
+    def _mixture(self, parts: Sequence[_Value]) -> Elements | None:
+        """Elements of any of those, if all are datasets whose elements are made in one way."""
+        datasets = [part for part in parts if isinstance(part, Elements)]
+        if len(datasets) < len(parts) or len({each.components for each in datasets}) > 1:
+            return None
+        common = (c for c in datasets[0].conditions if all(c in d.conditions for d in datasets))
+        return dataclasses.replace(self._selected(datasets[0]), conditions=tuple(common))
+
     def _reads_what_changes(self, operations: set[str]) -> bool:
         """A map that writes a variable may give each row something else when it reads one."""
         if operations.isdisjoint(_READS):
@@ -231,12 +255,7 @@ class Pipeline:
         if node.op == "ZipDataset" and len(parents) == len(inputs):
             return self._zip(parents)
         if node.op in _MIXTURES:
-            first, *others = inputs[_MIXTURES[node.op] :]
-            mixed = [other for other in others if isinstance(other, Elements)]
-            if isinstance(first, Elements) and all(_has_same(first, other) for other in others):
-                common = (c for c in first.conditions if all(c in p.conditions for p in mixed))
-                return dataclasses.replace(self._selected(first), conditions=tuple(common))
-            return self._blocked(node, _BRANCHES)
+            return self._mixture(inputs[_MIXTURES[node.op] :]) or self._blocked(node, _BRANCHES)
         if not (inputs and isinstance(parent := inputs[0], Elements)):
             is_of_rows = _WHOLE_CLIENT in _sources(inputs)
             return self._blocked(node, _WHOLE_CLIENT if is_of_rows else _POSITION)
@@ -349,10 +368,6 @@ def _terms(condition: Tensor) -> list[Tensor]:
     if node is None or node.op != "LogicalAnd":
         return [condition]
     return [term for side in condition.op.inputs for term in _terms(side)]
-
-
-def _has_same(first: Elements, other: _Value) -> bool:
-    return isinstance(other, Elements) and other.components == first.components
 
 
 def _width(node: bodies.Node) -> int:

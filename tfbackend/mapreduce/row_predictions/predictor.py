@@ -189,8 +189,8 @@ def _check_graphs(package: Package) -> None:
     if "preprocess" not in graphs:
         raise errors.InputError(
             "This package does not say how rows reach its model: release 0.1.0 made it, or its "
-            "LearningProcess was written by hand. Give a builder's process its preprocessing with "
-            "`tff.simulation.compose_dataset_computation_with_learning_process`. Then `tfbackend "
-            "run PROGRAM --initial_state RUN --rounds 0 --data DATA --out NEW` makes a run with "
-            "the same model."
+            "LearningProcess was written by hand. To make a run that has the same model and does "
+            "say, repeat the training command with `--initial_state RUN --rounds 0 --out NEW`. Its "
+            "program must come from a builder, with any preprocessing added by "
+            "`tff.simulation.compose_dataset_computation_with_learning_process`."
         )
