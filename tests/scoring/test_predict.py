@@ -26,13 +26,13 @@ from tests.bucket import Bucket
 from tests.learning import small_models
 from tests.rounds import programs
 from tests.rounds.programs import INLINE
+from tests.runs import test_same_program as released
 from tfbackend import errors, storage
 from tfbackend.data import sorting
 from tfbackend.scoring import table_options
 from tfbackend.scoring.predictions import model, steps
 from tfbackend.tools import main
 
-RELEASED = pathlib.Path(__file__).parents[1] / "runs" / "released"
 PERSON = collections.OrderedDict(user=np.str_, age=np.float32, hours=np.float32, paid=np.int32)
 PEOPLE = "ann::30::40::1\n007::?::10::0\nann::50::?::1\nbo::20::5::?\n007::41::38::1\n"
 
@@ -261,6 +261,14 @@ def test_a_row_of_empty_cells_keeps_its_place(linear):
     assert_last_columns(rows, for_points(linear, [[1, 2], [0, 0], [3, 4], [0, 0]]))
 
 
+def test_a_failing_row_that_training_filters_out_gets_no_prediction(people, caplog):
+    text = "user,age,hours\nann,-1,2\nann,30,2\nbo,?,9\nbo,-1,8\ncy,20,40\n"
+    _, rows = predicted(people, text)
+    assert [row[-1] == "" for row in rows] == [True, False, True, True, False]
+    assert_last_columns(rows[1::3], for_people(people, ("ann", 30, 2), ("cy", 20, 40)))
+    assert "3 of the rows got no prediction. The first is new.csv, line 2" in caplog.text
+
+
 def test_a_table_with_no_rows_gives_a_file_with_none(linear):
     assert predicted(linear, "p1,p2\n") == (["p1", "p2", "prediction"], [])
     pq.write_table(pa.table({"p1": [1], "p2": [2]})[:0], "new.parquet")
@@ -279,7 +287,7 @@ def test_a_table_with_no_rows_gives_a_file_with_none(linear):
 )
 def test_a_bad_row_is_named_and_the_earlier_output_stays(people, age, error, message):
     pathlib.Path("out.csv").write_text("earlier")
-    rows = ["a,?,1\n", *["a,30,1\n"] * 37, f"a,{age},1\n", *["a,30,1\n"] * 9]
+    rows = ["a,?,1\n", *["a,30,1\n"] * 37, f"a,{age},9\n", *["a,30,1\n"] * 9]
     with pytest.raises(error, match=message):
         predicted(people, "".join(["user,age,hours\n", *rows]))
     assert read() == [["earlier"]]
@@ -352,7 +360,14 @@ def test_a_run_on_a_python_object_says_what_the_table_must_hold(caplog):
 
 def test_a_run_of_the_first_release_is_refused_with_a_way_on():
     with pytest.raises(errors.InputError, match=r"release 0\.1\.0.*--initial_state"):
-        predict(RELEASED / "fed-avg-v1", "new.csv", "out.csv")
+        predict(released.RELEASED, "new.csv", "out.csv")
+    mapreduce.Package.from_process(released.fed_avg()).save("package")
+    pathlib.Path("t.csv").write_text("user,a,b,y\nann,1,2,3\n")
+    command = "run package --data t.csv --client_column user --columns x=a+b --batch_size 3"
+    command = [*command.split(), "--rounds", "0", "--out", "new", *INLINE]
+    assert main.main(command) == 2
+    assert main.main([*command, "--initial_state", str(released.RELEASED)]) == 0
+    assert_last_columns(predicted("new", "a,b\n1,2\n")[1], [[1, 2]] @ released.by_hand(2))
 
 
 @pytest.mark.slow

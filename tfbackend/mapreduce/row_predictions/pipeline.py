@@ -114,13 +114,25 @@ class Tensor(NamedTuple):
     position: int = 0
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Condition:
+    """What a filter asks of a row, with all the ops up to that filter."""
+
+    holds: Tensor
+    ops: Sequence[Op]
+
+
 @dataclasses.dataclass(frozen=True)
 class Elements:
-    """A dataset. Two with the same `selections` hold the same rows, in the same order."""
+    """A dataset. Two with the same `selections` hold the same rows, in the same order.
+
+    Each of its rows meets all the `conditions`.
+    """
 
     components: tuple[Tensor, ...]
     is_batch: bool
     selections: tuple[int, ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
 
 _Value = Tensor | Elements
@@ -189,6 +201,8 @@ class Pipeline:
                 outputs[node.name] = inputs
             elif "output_shapes" in node.attrs and _makes_dataset(node.op):
                 outputs[node.name] = [self._dataset(node, inputs)]
+            elif "then_branch" in node.attrs and any(isinstance(i, Elements) for i in inputs):
+                outputs[node.name] = self._choice(node, inputs, is_batch, in_map)
             else:
                 outputs[node.name] = self._node(node, inputs, is_batch, in_map)
         return list(map(value, body.results))
@@ -207,6 +221,28 @@ class Pipeline:
             sources |= {_RANDOM}
         return self._add(Op(Kind.NODE, tensors, sources, is_batch, node))
 
+    def _choice(
+        self, node: bodies.Node, inputs: Sequence[_Value], is_batch: bool, in_map: bool
+    ) -> list[_Value]:
+        """An `if` gives rows where both its branches only select, as in repeating a few rows."""
+        op, count = self._node(node, inputs, is_batch, in_map), len(self.ops)
+        branches = (node.attrs[name].func.name for name in ("then_branch", "else_branch"))
+        one, other = (
+            self._walk(self._library.function(name), inputs[1:], is_batch, in_map)
+            for name in branches
+        )
+        self.ops = self.ops[:count]
+        pairs = enumerate(zip(one, other, strict=True))
+        return [self._mixture(pair) or Tensor(op, position) for position, pair in pairs]
+
+    def _mixture(self, parts: Sequence[_Value]) -> Elements | None:
+        """Elements of any of those, if all are datasets whose elements are made in one way."""
+        datasets = [part for part in parts if isinstance(part, Elements)]
+        if len(datasets) < len(parts) or len({each.components for each in datasets}) > 1:
+            return None
+        common = (c for c in datasets[0].conditions if all(c in d.conditions for d in datasets))
+        return dataclasses.replace(self._selected(datasets[0]), conditions=tuple(common))
+
     def _reads_what_changes(self, operations: set[str]) -> bool:
         """A map that writes a variable may give each row something else when it reads one."""
         if operations.isdisjoint(_READS):
@@ -219,15 +255,14 @@ class Pipeline:
         if node.op == "ZipDataset" and len(parents) == len(inputs):
             return self._zip(parents)
         if node.op in _MIXTURES:
-            first, *others = inputs[_MIXTURES[node.op] :]
-            if isinstance(first, Elements) and all(_has_same(first, other) for other in others):
-                return self._selected(first)
-            return self._blocked(node, _BRANCHES)
+            return self._mixture(inputs[_MIXTURES[node.op] :]) or self._blocked(node, _BRANCHES)
         if not (inputs and isinstance(parent := inputs[0], Elements)):
             is_of_rows = _WHOLE_CLIENT in _sources(inputs)
             return self._blocked(node, _WHOLE_CLIENT if is_of_rows else _POSITION)
         if node.op in _TUNINGS:
             return parent
+        if node.op == "FilterDataset" and not parent.is_batch:
+            return self._filter(node, parent, inputs)
         if node.op in _SELECTIONS:
             return self._selected(parent)
         if node.op in _MAPS:
@@ -236,6 +271,8 @@ class Pipeline:
             return self._batch(node, parent, inputs)
         if node.op == "UnbatchDataset":
             return self._unbatch(node, parent)
+        if node.op == "RebatchDatasetV2":
+            return self._batch(node, self._unbatch(node, parent), inputs)
         if node.op == "GroupByWindowDataset":
             return self._bucket(node, parent, inputs)
         cause = f"uses {node.op}, after which an example cannot be traced to one row"
@@ -243,6 +280,16 @@ class Pipeline:
 
     def _selected(self, parent: Elements) -> Elements:
         return dataclasses.replace(parent, selections=(*parent.selections, next(self._counter)))
+
+    def _filter(self, node: bodies.Node, parent: Elements, inputs: Sequence[_Value]) -> Elements:
+        """The predicate's ops stay out of the list, as its checks must not stop a prediction."""
+        before = list(self.ops)
+        predicate = self._library.function(node.attrs["predicate"].func.name)
+        (holds,) = self._walk(predicate, [*parent.components, *inputs[1:]], False, True)
+        assert isinstance(holds, Tensor)
+        conditions = (*parent.conditions, *(Condition(term, self.ops) for term in _terms(holds)))
+        self.ops = before
+        return dataclasses.replace(self._selected(parent), conditions=conditions)
 
     def _map(self, node: bodies.Node, parent: Elements, inputs: Sequence[_Value]) -> Elements:
         captured = inputs[1 : 1 + len(node.attrs["Targuments"].list.type)]
@@ -262,13 +309,14 @@ class Pipeline:
             size = shape[0] if shape.rank else None
             stacked = Op(Kind.BATCH, tensors, _sources(tensors), is_batch=True, batch_size=size)
             components.append(Tensor(self._add(stacked)))
-        return Elements(tuple(components), True, parent.selections)
+        return dataclasses.replace(parent, components=tuple(components), is_batch=True)
 
     def _unbatch(self, node: bodies.Node, parent: Elements) -> Elements:
         if not parent.is_batch:
             return self._blocked(node, _SPLITS_ROWS)
         rows = (Op(Kind.UNBATCH, [each], each.op.sources, False) for each in parent.components)
-        return Elements(tuple(Tensor(self._add(op)) for op in rows), False, parent.selections)
+        components = tuple(Tensor(self._add(op)) for op in rows)
+        return dataclasses.replace(parent, components=components, is_batch=False)
 
     def _bucket(self, node: bodies.Node, parent: Elements, inputs: Sequence[_Value]) -> Elements:
         """`bucket_by_sequence_length` reorders rows, and batches each bucket's."""
@@ -314,8 +362,12 @@ def _sources(values: Sequence[_Value]) -> Sources:
     return frozenset().union(*(each.op.sources for each in values if isinstance(each, Tensor)))
 
 
-def _has_same(first: Elements, other: _Value) -> bool:
-    return isinstance(other, Elements) and other.components == first.components
+def _terms(condition: Tensor) -> list[Tensor]:
+    """The sides of `a & b`, of which one may be about a feature and the other about the label."""
+    node = condition.op.node
+    if node is None or node.op != "LogicalAnd":
+        return [condition]
+    return [term for side in condition.op.inputs for term in _terms(side)]
 
 
 def _width(node: bodies.Node) -> int:
