@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import tensorflow as tf
 
-from tfbackend import errors
 from tfbackend.graphs import bindings, components, flat_tracing, private, purify
 from tfbackend.language import blocks, leaves, types
 from tfbackend.mapreduce.row_predictions import pipeline
-from tfbackend.mapreduce.row_predictions.pipeline import Kind, Obstacle, Op, Pipeline, Tensor
+from tfbackend.mapreduce.row_predictions.obstacles import Obstacle, columns_in, obstacle_in, refusal
+from tfbackend.mapreduce.row_predictions.pipeline import Kind, Op, Pipeline, Tensor
 
 LOST_ROW = "A map over batches gave another number of examples than it had rows."
 # `tf.squeeze` would take the first axis off a batch of one.
@@ -21,13 +21,6 @@ _MIN_COPIES = 2
 _Row = Sequence[tf.Tensor]
 # An op's outputs: once for a constant or a batch, and otherwise once for each row.
 _Outputs = list[Sequence[tf.Tensor]]
-
-
-def refusal(obstacle: Obstacle) -> errors.InputError:
-    return errors.InputError(
-        f"Cannot give each row its prediction: the program's preprocessing {obstacle.cause}. "
-        f"{obstacle.fix} An export's `serving_default` takes features that you make yourself."
-    )
 
 
 class Features:
@@ -50,10 +43,10 @@ class Features:
         self.graph = purify.local_graph(preprocess)
         self._read(given.element, made.element)
         sources = frozenset().union(*(tensor.op.sources for tensor in self._results))
-        if obstacle := pipeline.obstacle_in(sources):
+        if obstacle := obstacle_in(sources):
             raise refusal(obstacle)
         # A model that reads no column still needs one to tell how many rows there are.
-        self._columns = columns = pipeline.columns_in(sources) or {0}
+        self._columns = columns = columns_in(sources) or {0}
         order = bindings.component_order(given.element)
         self.fields = tuple(sorted(order[column] for column in columns))
         self._inputs = [self._pipeline.inputs[order.index(field)] for field in self.fields]
@@ -180,7 +173,7 @@ def _needed(ops: Sequence[Op], results: Sequence[Tensor], columns: set[int]) -> 
 
 
 def _follows_from(op: Op, columns: set[int]) -> bool:
-    return pipeline.columns_in(op.sources) <= columns and pipeline.obstacle_in(op.sources) is None
+    return columns_in(op.sources) <= columns and obstacle_in(op.sources) is None
 
 
 def _emit(op: Op, inputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:

@@ -18,7 +18,7 @@ from tfbackend.graphs import flat_tracing
 from tfbackend.graphs.columns import Column
 from tfbackend.language import types
 from tfbackend.mapreduce.row_predictions import features
-from tfbackend.mapreduce.row_predictions.pipeline import Obstacle
+from tfbackend.mapreduce.row_predictions.obstacles import Obstacle, refusal
 from tfbackend.runtime.server_function import ServerFunction
 
 _MIXES = Obstacle(
@@ -71,7 +71,7 @@ class MixingCheck:
             for n, together in enumerate(leaves[:width]):
                 alone = leaves[width + n], leaves[2 * width + n]
                 if any(_differs(together, row, own) for row, own in enumerate(alone)):
-                    raise features.refusal(_MIXES)
+                    raise refusal(_MIXES)
 
 
 def _differs(together: np.ndarray, row: int, alone: np.ndarray) -> bool:

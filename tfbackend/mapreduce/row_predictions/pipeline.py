@@ -17,6 +17,8 @@ import tensorflow as tf
 
 from tfbackend.graphs import bindings, function_names, inspection, private
 from tfbackend.graphs.lowering import bodies
+from tfbackend.mapreduce.row_predictions import obstacles
+from tfbackend.mapreduce.row_predictions.obstacles import Branch, Obstacle, Sources, columns_in
 
 _MAPS = frozenset({"MapDataset", "ParallelMapDataset", "ParallelMapDatasetV2"})
 _BATCHES = frozenset({"BatchDatasetV2", "ParallelBatchDataset", "PaddedBatchDatasetV2"})
@@ -40,47 +42,6 @@ _MIXTURES = {"ConcatenateDataset": 0, "DirectedInterleaveDataset": 1}
 _READS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd"})
 _WRITES = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign")
 _CHANCE = inspection.RANDOM_OPERATIONS | {"RngReadAndSkip", "RngSkip"}
-
-
-class Obstacle(NamedTuple):
-    """Why a value is not a function of one row, and what the user can do about that."""
-
-    cause: str
-    fix: str
-
-
-_PREPARE_THE_TABLE = (
-    "Do that step when you make the table, so that a row is one example, and train on that."
-)
-_RANDOM = Obstacle(
-    "draws random numbers, or keeps a count, to make the features",
-    "Move augmentation into the model, as Keras's random layers, which rest outside training.",
-)
-_WHOLE_CLIENT = Obstacle(
-    "makes the features from all of a client's rows, as a mean over them does",
-    "Compute such figures as columns of the table, or use constants or a Normalization layer.",
-)
-_POSITION = Obstacle(
-    "makes the features from a row's place in the dataset, or from a second dataset",
-    "Make that a column of the table.",
-)
-_SPLITS_ROWS = Obstacle("makes several examples of a row, with `unbatch`", _PREPARE_THE_TABLE)
-_JOINS_ROWS = Obstacle("makes one example of several rows", _PREPARE_THE_TABLE)
-_BRANCHES = Obstacle(
-    "mixes datasets that are preprocessed in different ways",
-    "Mix the rows first and then map them, so that one function makes every row's features.",
-)
-
-
-class _Branch(NamedTuple):
-    """One side of a `zip` whose sides hold different rows."""
-
-    zip_number: int
-    side: int
-
-
-# An int is the position of one of the input's components.
-Sources = frozenset[int | Obstacle | _Branch]
 
 
 class Kind(enum.Enum):
@@ -136,18 +97,6 @@ class Elements:
 
 
 _Value = Tensor | Elements
-
-
-def obstacle_in(sources: Sources) -> Obstacle | None:
-    """What keeps a value with those sources from being a function of one row."""
-    branches = [source for source in sources if isinstance(source, _Branch)]
-    if len(branches) > len({branch.zip_number for branch in branches}):
-        return _JOINS_ROWS
-    return min((source for source in sources if isinstance(source, Obstacle)), default=None)
-
-
-def columns_in(sources: Sources) -> set[int]:
-    return {source for source in sources if isinstance(source, int)}
 
 
 class Pipeline:
@@ -216,9 +165,9 @@ class Pipeline:
         for callee in (each for attr in node.attrs.values() for each in functions_in(attr)):
             operations |= self._library.operations(callee)
         if len(tensors) < len(inputs):
-            sources |= {_WHOLE_CLIENT}
+            sources |= {obstacles.WHOLE_CLIENT}
         elif operations & _CHANCE or (in_map and self._reads_what_changes(operations)):
-            sources |= {_RANDOM}
+            sources |= {obstacles.RANDOM}
         return self._add(Op(Kind.NODE, tensors, sources, is_batch, node))
 
     def _choice(
@@ -255,10 +204,12 @@ class Pipeline:
         if node.op == "ZipDataset" and len(parents) == len(inputs):
             return self._zip(parents)
         if node.op in _MIXTURES:
-            return self._mixture(inputs[_MIXTURES[node.op] :]) or self._blocked(node, _BRANCHES)
+            return self._mixture(inputs[_MIXTURES[node.op] :]) or self._blocked(
+                node, obstacles.BRANCHES
+            )
         if not (inputs and isinstance(parent := inputs[0], Elements)):
-            is_of_rows = _WHOLE_CLIENT in _sources(inputs)
-            return self._blocked(node, _WHOLE_CLIENT if is_of_rows else _POSITION)
+            is_of_rows = obstacles.WHOLE_CLIENT in _sources(inputs)
+            return self._blocked(node, obstacles.WHOLE_CLIENT if is_of_rows else obstacles.POSITION)
         if node.op in _TUNINGS:
             return parent
         if node.op == "FilterDataset" and not parent.is_batch:
@@ -276,7 +227,7 @@ class Pipeline:
         if node.op == "GroupByWindowDataset":
             return self._bucket(node, parent, inputs)
         cause = f"uses {node.op}, after which an example cannot be traced to one row"
-        return self._blocked(node, Obstacle(cause, _PREPARE_THE_TABLE))
+        return self._blocked(node, Obstacle(cause, obstacles.PREPARE_THE_TABLE))
 
     def _selected(self, parent: Elements) -> Elements:
         return dataclasses.replace(parent, selections=(*parent.selections, next(self._counter)))
@@ -295,12 +246,14 @@ class Pipeline:
         captured = inputs[1 : 1 + len(node.attrs["Targuments"].list.type)]
         function = self._library.function(node.attrs["f"].func.name)
         results = self._walk(function, [*parent.components, *captured], parent.is_batch, True)
-        tensors = (r if isinstance(r, Tensor) else self._marked(_JOINS_ROWS) for r in results)
+        tensors = (
+            r if isinstance(r, Tensor) else self._marked(obstacles.JOINS_ROWS) for r in results
+        )
         return dataclasses.replace(parent, components=tuple(tensors))
 
     def _batch(self, node: bodies.Node, parent: Elements, inputs: Sequence[_Value]) -> Elements:
         if parent.is_batch:
-            return self._blocked(node, _JOINS_ROWS)
+            return self._blocked(node, obstacles.JOINS_ROWS)
         shape, width = tf.TensorShape(node.attrs["output_shapes"].list.shape[0]), _width(node)
         components = []
         for n, component in enumerate(parent.components):
@@ -313,7 +266,7 @@ class Pipeline:
 
     def _unbatch(self, node: bodies.Node, parent: Elements) -> Elements:
         if not parent.is_batch:
-            return self._blocked(node, _SPLITS_ROWS)
+            return self._blocked(node, obstacles.SPLITS_ROWS)
         rows = (Op(Kind.UNBATCH, [each], each.op.sources, False) for each in parent.components)
         components = tuple(Tensor(self._add(op)) for op in rows)
         return dataclasses.replace(parent, components=components, is_batch=False)
@@ -327,7 +280,7 @@ class Pipeline:
         )
         function = self._library.function(node.attrs["reduce_func"].func.name)
         (result,) = self._walk(function, [key, self._selected(parent), *captured], False, True)
-        return result if isinstance(result, Elements) else self._blocked(node, _JOINS_ROWS)
+        return result if isinstance(result, Elements) else self._blocked(node, obstacles.JOINS_ROWS)
 
     def _zip(self, sides: Sequence[Elements]) -> Elements:
         of_rows = [side for side in sides if columns_in(_sources(side.components))] or sides[:1]
@@ -335,14 +288,14 @@ class Pipeline:
         number, components = next(self._counter), list[Tensor]()
         for index, side in enumerate(sides):
             if side.is_batch != of_rows[0].is_batch and side in of_rows:
-                components += [self._marked(_JOINS_ROWS)] * len(side.components)
+                components += [self._marked(obstacles.JOINS_ROWS)] * len(side.components)
             elif is_aligned:
                 components += side.components
             else:
-                components += (self._on(_Branch(number, index), each) for each in side.components)
+                components += (self._on(Branch(number, index), each) for each in side.components)
         return dataclasses.replace(of_rows[0], components=tuple(components))
 
-    def _on(self, branch: _Branch, tensor: Tensor) -> Tensor:
+    def _on(self, branch: Branch, tensor: Tensor) -> Tensor:
         """A copy that is known to come from that branch."""
         sources = tensor.op.sources | {branch}
         return Tensor(self._add(Op(Kind.MARK, [tensor], sources, tensor.op.is_batch)))

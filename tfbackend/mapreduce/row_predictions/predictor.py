@@ -18,7 +18,7 @@ from tfbackend.mapreduce.row_predictions import features
 from tfbackend.mapreduce.row_predictions.features import Features, checked_size, tensor_types
 from tfbackend.mapreduce.row_predictions.filters import Filters
 from tfbackend.mapreduce.row_predictions.mixing import MixingCheck
-from tfbackend.mapreduce.row_predictions.pipeline import Obstacle
+from tfbackend.mapreduce.row_predictions.obstacles import Obstacle, refusal
 from tfbackend.runtime.server_function import ServerFunction
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class RowPredictor:
             (predictions,) = self._function([*weights, rows])
         except errors.RunError as error:
             if features.LOST_ROW in str(error):
-                raise features.refusal(_DROPS_ROWS) from None
+                raise refusal(_DROPS_ROWS) from None
             if _NOT_BY_ROW in str(error):
                 raise errors.InputError(f"Cannot predict by row. {_NOT_BY_ROW}") from None
             raise
