@@ -136,7 +136,7 @@ def two_shapes():
         (market, {"prise": PRICE, "demand": DEMAND}, {}, r"labels \['prise'\] match none"),
         (market, {"cost": PRICE, "amount": DEMAND}, {}, r"which are \['price', 'demand'\]"),
         (market, {"price": PRICE}, {"loss": [MSE, MSE]}, "'demand' there is a loss but no labels"),
-        (market, (PRICE, DEMAND), {"loss": [MSE] * 3}, "2 outputs, but 3 losses"),
+        (market, (PRICE, DEMAND), {"loss": [MSE] * 3}, "2 outputs, but the list of losses has 3"),
         (market, (PRICE, DEMAND), {"loss_weights": {"cost": 1}}, r"\['cost'\] match none"),
         (market, (PRICE, DEMAND), {"metrics": {"cost": [gap()]}}, r"\['cost'\] match none"),
         (market, (PRICE, DEMAND), {"metrics": [[gap()]] * 2}, "given twice"),

@@ -148,8 +148,6 @@ def on_bad_flags(words: Sequence[str], error: errors.InputError) -> None:
 
 
 def _run_and_report(args: argparse.Namespace) -> Any:
-    if not args.rounds and args.initial_state is None:
-        raise errors.InputError("--rounds must be 1 or more, unless there is an --initial_state.")
     if args.eval_every is not None and args.holdout is None and args.eval_data is None:
         raise errors.InputError("--eval_every needs clients to evaluate: --holdout or --eval_data.")
     args.eval_every = args.eval_every or 1
