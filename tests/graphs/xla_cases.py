@@ -71,6 +71,13 @@ def over_axes(op, reduce, axes=(0, 1, None), **options):
     return cases(op, lambda x: [reduce(x, axis) for axis in axes], **options)
 
 
+def softmax(x, axis):
+    """Where eager float32 goes to oneDNN, a NaN or an infinity spoils only a part of its row."""
+    if tf.executing_eagerly():
+        return tf.cast(tf.nn.softmax(tf.cast(x, tf.float64), axis), x.dtype)
+    return tf.nn.softmax(x, axis)
+
+
 def gradient(function, x, upstream):
     if not tf.executing_eagerly():
         return tf.convert_to_tensor(tf.gradients(function(x), x, upstream)[0])
@@ -127,7 +134,7 @@ REDUCING = [
     *over_axes("Any", tf.reduce_any, dtypes=BOOL),
     *over_axes("ArgMax", tf.argmax, (0, 1)),
     *over_axes("ArgMin", tf.argmin, (0, 1)),
-    *over_axes("Softmax", tf.nn.softmax, (0, 1), exact=False),
+    *over_axes("Softmax", softmax, (0, 1), exact=False),
     *over_axes("LogSoftmax", tf.nn.log_softmax, (0, 1), exact=False),
     *cases(
         "Cumsum",
