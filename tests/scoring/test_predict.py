@@ -4,6 +4,7 @@ import collections
 import csv
 import datetime
 import functools
+import gc
 import os
 import pathlib
 import subprocess
@@ -368,6 +369,17 @@ def test_a_run_of_the_first_release_is_refused_with_a_way_on():
     assert main.main(command) == 2
     assert main.main([*command, "--initial_state", str(released.RELEASED)]) == 0
     assert_last_columns(predicted("new", "a,b\n1,2\n")[1], [[1, 2]] @ released.by_hand(2))
+
+
+def test_rows_are_freed_without_waiting_for_the_garbage_collector(linear):
+    gc.collect()
+    gc.disable()
+    try:
+        before = pa.total_allocated_bytes()
+        predicted(linear, "p1,p2\n" + "1,2\n" * 10_000)
+        assert pa.total_allocated_bytes() - before < 10_000
+    finally:
+        gc.enable()
 
 
 @pytest.mark.slow

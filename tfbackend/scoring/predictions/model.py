@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -57,26 +58,29 @@ class TrainedModel:
         One that fails gets nulls instead, if training's filters would have kept it from the model.
         """
         count = len(features[0])
-
-        def call(start: int, stop: int) -> pa.RecordBatch:
-            try:
-                rows = [column.window(start, stop) for column in features]
-                return self._as_batch(self.predictor(self.weights, rows))
-            except errors.RunError as error:
-                cause = str(error) if str(error).isprintable() else repr(str(error))
-            if stop - start > 1:
-                middle = (start + stop) // 2
-                return pa.concat_batches([call(start, middle), call(middle, stop)])
-            if not self.predictor.filters.leave_out([column[start] for column in features]):
-                raise errors.RunError(f"{place(start)}: the model fails on this row. {cause}")
-            return outputs.nulls(1, self.schema)
-
+        call = functools.partial(self._predict_window, features, place)
         first_rows = (call(row, row + 1) for row in range(count))
         row_bytes = next((row.nbytes for row in first_rows if not row[0].null_count), 0)
         step = int(np.clip(_MAX_CALL_BYTES // (row_bytes + 1), 1, _MAX_CALL_ROWS))
         windows = [(start, min(start + step, count)) for start in range(0, count, step)]
         for first in range(0, len(windows), threads):
             yield from _on_threads(call, windows[first : first + threads])
+
+    # Not a closure: one that calls itself would hold the rows until the next full collection.
+    def _predict_window(
+        self, features: Sequence[Column], place: Callable[[int], str], start: int, stop: int
+    ) -> pa.RecordBatch:
+        try:
+            rows = [column.window(start, stop) for column in features]
+            return self._as_batch(self.predictor(self.weights, rows))
+        except errors.RunError as error:
+            cause = str(error) if str(error).isprintable() else repr(str(error))
+        if stop - start > 1:
+            halves = itertools.pairwise((start, (start + stop) // 2, stop))
+            return pa.concat_batches([self._predict_window(features, place, *h) for h in halves])
+        if not self.predictor.filters.leave_out([column[start] for column in features]):
+            raise errors.RunError(f"{place(start)}: the model fails on this row. {cause}")
+        return outputs.nulls(1, self.schema)
 
     @property
     def _output_types(self) -> list[types.TensorType]:
