@@ -10,7 +10,7 @@ import keras
 import pytest
 from apache_beam.runners.dataflow import dataflow_runner
 
-from beam_pipelines import predict, run_rounds
+from beam_pipelines import DataOptions, evaluate, partition, predict, run_rounds
 from tests.learning import small_models
 from tests.rounds import programs
 from tfbackend import errors
@@ -120,6 +120,16 @@ def test_predict_needs_only_its_table_and_its_output_in_a_bucket(tmp_path, jobs)
     assert jobs[0].proto_pipeline.ByteSize() < 1_000_000
     with pytest.raises(errors.InputError, match=r"(?s)cannot reach.*output: .*out\.csv"):
         predict(run, table, "out.csv", pipeline_options=DRY_RUN)
+
+
+def test_dataflow_checks_the_jobs_of_evaluate_and_partition(tmp_path, jobs):
+    program, clients = programs.package(programs.fed_adam), programs.examples(2)
+    run = run_rounds(program, clients, 0, tmp_path / "run", pipeline_options=programs.INLINE)
+    assert evaluate(run, STORE, scratch=OUT, pipeline_options=DRY_RUN) is None
+    assert len(jobs) == 1
+    options = DataOptions(client_column="user")
+    partition("gs://example-bucket/t.csv", STORE, options, pipeline_options=DRY_RUN)
+    assert len(jobs) == 2
 
 
 def test_the_staged_wheel_installs_and_holds_what_workers_import(tmp_path):

@@ -92,6 +92,11 @@ class Launcher(target.Target):
             build(pipeline)
         return pipeline
 
+    def dry_run(self, pipeline: beam.Pipeline) -> Any:
+        """Under `is_dry_run`, checks a pipeline made by `pipeline`, and returns its graph."""
+        # Only Dataflow's runner heeds the option. Any other would run the job.
+        return pipeline.run().job.proto_pipeline if self.is_dataflow else pipeline.to_runner_api()
+
     def start(self, pipeline: beam.Pipeline) -> jobs.Job:
         """Submits a pipeline made by `pipeline`, and returns at once."""
         self._start_job_server(pipeline)

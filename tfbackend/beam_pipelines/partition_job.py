@@ -45,7 +45,8 @@ def dry_run(
     with launcher.Launcher(options) as runner:
         _check_reach(runner, tables, builder)
         if runner.is_dry_run:
-            runner.pipeline(lambda pipeline: pipeline | "Partition" >> _WriteParts(builder))
+            write = "Partition" >> _WriteParts(builder)
+            runner.dry_run(runner.pipeline(lambda pipeline: pipeline | write))
         return runner.is_dry_run
 
 

@@ -119,8 +119,7 @@ class JobMonitor:
 def dry_run(plan: RunPlan, launcher: Launcher) -> Any:
     """Builds and checks the first job of a new run, and submits nothing. Returns its graph."""
     numbers = _one_job(plan, range(1, max(plan.config.rounds, 1) + 1), launcher)
-    pipeline = _pipeline(plan, numbers, launcher)
-    graph = pipeline.run().job.proto_pipeline if launcher.is_dataflow else pipeline.to_runner_api()
+    graph = launcher.dry_run(_pipeline(plan, numbers, launcher))
     _LOGGER.info(
         "Dry run: a job of %s for %s has a graph of %d kB. Nothing was read or submitted.",
         plurals.count(len(numbers), "round"),

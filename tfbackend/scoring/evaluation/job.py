@@ -77,9 +77,9 @@ def run(this_round: Round, model: EvaluatedModel, launcher: Launcher | None) -> 
 
 
 def dry_run(this_round: Round, model: EvaluatedModel, launcher: Launcher) -> None:
-    """Builds the job, and reads and submits nothing."""
+    """Checks the job, and reads and submits nothing."""
     chain = _chain(this_round, model, Spillable([], 0))
-    launcher.pipeline(lambda pipeline: _expand(pipeline, chain))
+    launcher.dry_run(launcher.pipeline(lambda pipeline: _expand(pipeline, chain)))
 
 
 def _chain(this_round: Round, model: EvaluatedModel, state: Spillable) -> list[steps.Step]:

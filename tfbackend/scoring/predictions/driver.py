@@ -174,9 +174,8 @@ def _run_on_beam(
         runner.check_reach({"table": table, "output": steps.out})
         threads = runner.parallelism(rows=0, shards=None).threads
         if runner.is_dry_run:
-            built = runner.pipeline(lambda start: start | job.WritePredictions(steps, threads))
-            if runner.is_dataflow:
-                built.run()  # Only this runner heeds the option. It checks the job, and stops.
+            write = job.WritePredictions(steps, threads)
+            runner.dry_run(runner.pipeline(lambda pipeline: pipeline | write))
             return None
         files = _find(steps, patterns)
         with waits.on("Predicting"), paths.scratch_beside(steps.out) as scratch:
