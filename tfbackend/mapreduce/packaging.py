@@ -37,7 +37,7 @@ def compile_program(program: Any, grappler_config: Any) -> package_contents.Cont
     trees = {role: part.to_building_block() for role, part in parts.items()}
     nodes = (node for tree in trees.values() for node in walks.nodes(tree))
     local = [node for node in nodes if isinstance(node, blocks.CompiledComputation)]
-    needs.provide(local, "The program")
+    op_libraries = needs.provide(local, "The program")
 
     round_plan = client_state.with_own_results(normalise.normalise(trees["next"]))
     unoptimised = staging.fuse_stages(round_plan, config)
@@ -67,7 +67,7 @@ def compile_program(program: Any, grappler_config: Any) -> package_contents.Cont
         keras_weight_order=model.keras_weight_order if model else (),
         privacy=privacy.of(program),
         weight_tree=model.weight_tree if model else None,
-        op_libraries=needs.provide([*local, *for_use.values()], "The program"),
+        op_libraries=needs.provide(for_use.values(), "The program", op_libraries),
         no_evaluation=no_evaluation,
     )
 

@@ -175,7 +175,7 @@ def run_rounds(
         training.check(result.records, run.settings.data_of(result.rounds).first_round)
         if done >= max(rounds, 1):
             _LOGGER.info("Nothing to do: %s already has %s.", out, plurals.count(done, "round"))
-            if config.eval_package is not None and done and "eval" not in result.records[-1]:
+            if config.eval_package is not None and "eval" not in result.records[-1]:
                 _LOGGER.warning(
                     "Round %d stays unevaluated: a launch evaluates only its own rounds. "
                     "`tfbackend evaluate` gives the figures of any round.",

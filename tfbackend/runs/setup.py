@@ -64,7 +64,7 @@ class OpenRun:
 def open_run(folder: RunFolder, config: RunConfig) -> Iterator[OpenRun]:
     """Creates or resumes a run, and holds its lease. A failed creation leaves nothing behind."""
     parent = config.initial_state
-    if parent is not None and os.path.realpath(parent) == os.path.realpath(folder.path):
+    if parent is not None and storage.resolved(parent) == storage.resolved(folder.path):
         raise errors.InputError(
             f"--initial_state and --out both name {folder.path}. To start a new run from it, "
             "choose another --out. To resume it, leave out --initial_state."

@@ -10,15 +10,13 @@ import hashlib
 from typing import Any
 
 from tfbackend import errors
-from tfbackend.rounds.client_state.snapshot import Snapshot
+from tfbackend.rounds.client_state.snapshot import NO_ONE, Snapshot
 from tfbackend.rounds.messages import Counters, PendingResult, Result, Server
 from tfbackend.rounds.round import Round
 from tfbackend.rounds.steps import SaveStep, ServerStep
 from tfbackend.runs import directory, metrics_log, weights
 from tfbackend.runs.accountant import PrivacyAccountant
 from tfbackend.runs.spread import files as spread_files, sample
-
-_NO_ONE = Snapshot(folder="")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +55,7 @@ class BeginEvaluation(ServerStep):
 
     def __call__(self, trained: Result) -> Server:
         source, target = self.training.program.package, self.evaluation.program.package
-        server = self.evaluation.begin(weights.state_for(target, source, trained.state), _NO_ONE)
+        server = self.evaluation.begin(weights.state_for(target, source, trained.state), NO_ONE)
         state, output = map(self.training.wrap, (trained.state, trained.output))
         pending = PendingResult(state, output, trained.context, trained.seconds)
         key = evaluation_key(server.context.key)

@@ -190,8 +190,11 @@ class _State:
         return not np.array_equal(self.initial[position], self._another_initial[position])
 
     def starts_as_a_weight(self, position: int) -> bool:
-        model = worker_cache.run_graph(self.package, "get_model_weights", self.initial)
-        return any(np.array_equal(self.initial[position], weight) for weight in model)
+        return any(np.array_equal(self.initial[position], weight) for weight in self._first_weights)
+
+    @functools.cached_property
+    def _first_weights(self) -> Leaves:
+        return worker_cache.run_graph(self.package, "get_model_weights", self.initial)
 
     @functools.cached_property
     def _another_initial(self) -> Leaves:

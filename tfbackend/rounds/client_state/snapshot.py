@@ -109,6 +109,10 @@ class Snapshot:
         return Index.of([each.entries for each in _loaded(self)])
 
 
+# Under this one, every client is new.
+NO_ONE = Snapshot(folder="")
+
+
 @functools.lru_cache(maxsize=2)
 def _loaded(snapshot: Snapshot) -> tuple[Index, ...]:
     """Keeps a round's indexes in memory, where the next round finds most of its own."""

@@ -10,7 +10,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from tfbackend import errors
+from tfbackend import errors, plurals
 from tfbackend.runs.directory import Commit
 from tfbackend.runs.held_out import scores
 from tfbackend.runs.held_out.scores import Direction
@@ -55,7 +55,7 @@ class BestRound:
     @property
     def reason(self) -> str:
         """Such as "the lowest held-out loss of 20 evaluated rounds, 0.31"."""
-        rounds = f"{self.compared:,} evaluated round{'s' * (self.compared != 1)}"
+        rounds = plurals.count(self.compared, "evaluated round")
         end = self.direction.name.lower()
         return f"the {end} held-out {self.metric} of {rounds}, {self.value:.6g}"
 

@@ -25,11 +25,10 @@ from tfbackend.runs.experiment import origins
 from tfbackend.runs.reader import Run, load_run
 from tfbackend.runs.spread import files as spread_files
 from tfbackend.runs.spread.summary import Spread
-from tfbackend.scoring import table_files
+from tfbackend.scoring import paths, table_files
 from tfbackend.scoring.evaluation import clients, job
 from tfbackend.scoring.evaluation.figures import ClientFigures
 from tfbackend.scoring.evaluation.model import EvaluatedModel
-from tfbackend.scoring.predictions import paths
 from tfbackend.scoring.table_options import TrainingTable
 
 if TYPE_CHECKING:

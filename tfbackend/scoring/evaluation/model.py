@@ -8,12 +8,10 @@ from typing import Any
 from tfbackend.language import types
 from tfbackend.mapreduce.model_use import evaluation
 from tfbackend.mapreduce.package import Package
-from tfbackend.rounds.client_state.snapshot import Snapshot
+from tfbackend.rounds.client_state.snapshot import NO_ONE, Snapshot
 from tfbackend.rounds.values import Leaves, to_leaves
 from tfbackend.runs import weights
 from tfbackend.runs.reader import Run
-
-_NO_ONE = Snapshot(folder="")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,12 +49,12 @@ class EvaluatedModel:
             state = weights.state_for(package, source, state)
             own_type = own_type if "personalize" in source.contents.graphs else None
         has_own = own_type is not None and trained.client_state_type is not None
-        snapshot = run.snapshot(number) if has_own else _NO_ONE
+        snapshot = run.snapshot(number) if has_own else NO_ONE
         return cls(source, package, state, own_type, snapshot)
 
     def for_new_clients(self) -> EvaluatedModel:
         """A copy under which no client has a state of its own, whatever its id."""
-        return dataclasses.replace(self, snapshot=_NO_ONE)
+        return dataclasses.replace(self, snapshot=NO_ONE)
 
     @property
     def is_by_client(self) -> bool:

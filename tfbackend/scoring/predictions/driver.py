@@ -17,8 +17,8 @@ from tfbackend.data.readers.read_context import TableFile
 from tfbackend.rounds import arguments, worker_cache
 from tfbackend.runs.reader import Run, load_run
 from tfbackend.runtime import cores, packing
-from tfbackend.scoring import table_files
-from tfbackend.scoring.predictions import outputs, paths
+from tfbackend.scoring import paths, table_files
+from tfbackend.scoring.predictions import outputs
 from tfbackend.scoring.predictions.features import FeatureReader
 from tfbackend.scoring.predictions.model import TrainedModel
 from tfbackend.scoring.predictions.steps import Steps

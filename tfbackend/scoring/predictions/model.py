@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from tfbackend import errors, storage
 from tfbackend.graphs.columns import Column
-from tfbackend.language import leaves, types
+from tfbackend.language import types
 from tfbackend.mapreduce.package import Package
 from tfbackend.mapreduce.row_predictions import RowPredictor
+from tfbackend.mapreduce.row_predictions.features import tensor_types
 from tfbackend.rounds import npz, worker_cache
 from tfbackend.runtime import cores
 from tfbackend.scoring.predictions import outputs
@@ -82,10 +83,9 @@ class TrainedModel:
             raise errors.RunError(f"{place(start)}: the model fails on this row. {cause}")
         return outputs.nulls(1, self.schema)
 
-    @property
+    @functools.cached_property
     def _output_types(self) -> list[types.TensorType]:
-        found = leaves.leaf_types(self.predictor.prediction_type)
-        return [leaf for leaf in found if isinstance(leaf, types.TensorType)]
+        return tensor_types(self.predictor.prediction_type)
 
     def _as_batch(self, predictions: Sequence[Column]) -> pa.RecordBatch:
         by_output = map(outputs.arrays, predictions, self._output_types)

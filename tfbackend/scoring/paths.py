@@ -1,4 +1,4 @@
-"""Where predictions may be written, and the scratch folder beside them."""
+"""Where a table of results may be written, and the scratch folder beside it."""
 
 from __future__ import annotations
 
