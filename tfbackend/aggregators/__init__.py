@@ -5,6 +5,7 @@ from tfbackend.aggregators.adapters import (
     as_weighted_aggregator as as_weighted_aggregator,
     concat_factory as concat_factory,
 )
+from tfbackend.aggregators.calibration import noise_for_epsilon as noise_for_epsilon
 from tfbackend.aggregators.differential_privacy import (
     DifferentiallyPrivateFactory as DifferentiallyPrivateFactory,
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.aggregators import checks, privacy
+from tfbackend.aggregators import checks
 from tfbackend.aggregators.factory import (
     AggregationFactory,
     UnweightedAggregationFactory,
@@ -38,9 +38,7 @@ class _IgnoringWeights(WeightedAggregationFactory):
             output = inner.next(state, value)
             return output.state, output.result, output.measurements
 
-        return build_process(
-            inner.initialize, step, value_type, weight_type, privacy=privacy.of(inner)
-        )
+        return build_process(inner.initialize, step, value_type, weight_type)
 
 
 def concat_factory(inner_agg_factory: AggregationFactory) -> AggregationFactory:
@@ -74,8 +72,6 @@ def concat_factory(inner_agg_factory: AggregationFactory) -> AggregationFactory:
             output = inner.next(state, operators.federated_map(join, value), *weight)
             return output.state, operators.federated_map(split, output.result), output.measurements
 
-        return build_process(
-            inner.initialize, step, value_type, *weight_type, privacy=privacy.of(inner)
-        )
+        return build_process(inner.initialize, step, value_type, *weight_type)
 
     return wrap_factory(inner_agg_factory, create)

@@ -4,9 +4,7 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
-from tfbackend.aggregators.privacy import Privacy
 from tfbackend.language import types
-from tfbackend.language.computation import Computation
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.templates.aggregation import AggregationProcess
 from tfbackend.templates.measured import MeasuredProcessOutput
@@ -33,24 +31,12 @@ class WeightedAggregationFactory(abc.ABC):
 AggregationFactory = UnweightedAggregationFactory | WeightedAggregationFactory
 
 
-class AccountedProcess(AggregationProcess):
-    """An aggregation process that knows its privacy mechanism, if it has one."""
-
-    def __init__(
-        self, initialize_fn: Computation, next_fn: Computation, privacy: Privacy | None
-    ) -> None:
-        super().__init__(initialize_fn, next_fn)
-        self.privacy = privacy
-
-
 def build_process(
     start: Callable[[], Any],
     step: Callable[..., tuple[Any, Any, Any]],
     value_type: types.Type,
     weight_type: types.Type | None = None,
-    *,
-    privacy: Privacy | None = None,
-) -> AccountedProcess:
+) -> AggregationProcess:
     """Traces two Python functions into an aggregation process.
 
     Args:
@@ -60,7 +46,6 @@ def build_process(
         at the server or a structure of them, which may be empty.
       value_type: What each client holds.
       weight_type: The clients' weights, for a weighted process.
-      privacy: The mechanism, for a private process.
     """
 
     def output(*arguments: Any) -> MeasuredProcessOutput:
@@ -76,7 +61,7 @@ def build_process(
         next_fn = federated_computation(
             lambda state, value, weight: output(state, value, weight), *parameters
         )
-    return AccountedProcess(initialize, next_fn, privacy)
+    return AggregationProcess(initialize, next_fn)
 
 
 def _at_server(value: Any) -> Any:

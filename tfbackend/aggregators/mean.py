@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.aggregators import checks, privacy, tensors
+from tfbackend.aggregators import checks, tensors
 from tfbackend.aggregators.factory import (
     UnweightedAggregationFactory,
     WeightedAggregationFactory,
@@ -71,8 +71,7 @@ class MeanFactory(WeightedAggregationFactory):
                 OrderedDict(mean_value=values.measurements, mean_weight=weights.measurements),
             )
 
-        mechanism = privacy.combined(value_sum, {"the total weight": weight_sum})
-        return build_process(start, step, value_type, weight_type, privacy=mechanism)
+        return build_process(start, step, value_type, weight_type)
 
 
 class UnweightedMeanFactory(UnweightedAggregationFactory):
@@ -110,8 +109,7 @@ class UnweightedMeanFactory(UnweightedAggregationFactory):
                 OrderedDict(mean_value=values.measurements, mean_count=counts.measurements),
             )
 
-        mechanism = privacy.combined(value_sum, {"the number of clients": count_sum})
-        return build_process(start, step, value_type, privacy=mechanism)
+        return build_process(start, step, value_type)
 
 
 def _scale(operation: Callable[..., tf.Tensor], value: Any, factor: Any, result: types.Type) -> Any:

@@ -5,7 +5,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from tfbackend.aggregators import privacy
 from tfbackend.aggregators.factory import (
     AggregationFactory,
     WeightedAggregationFactory,
@@ -37,24 +36,19 @@ def add_measurements(
 
     def create(value_type: types.Type, *weight_type: types.Type) -> AggregationProcess:
         inner = inner_agg_factory.create(value_type, *weight_type)
-        from_clients: dict[str, Any] = {}
 
         def step(state: Any, value: Any, *weight: Any) -> tuple[Any, Any, Any]:
             output = inner.next(state, value, *weight)
             measurements = _by_name(output.measurements, "inner_agg_factory")
             if client_measurement_fn is not None:
                 measured = client_measurement_fn(value, *weight)
-                from_clients.update(_by_name(measured, "client_measurement_fn"))
-                measurements.update(from_clients)
+                measurements.update(_by_name(measured, "client_measurement_fn"))
             if server_measurement_fn is not None:
                 measured = server_measurement_fn(output.result)
                 measurements.update(_by_name(measured, "server_measurement_fn"))
             return output.state, output.result, measurements
 
-        process = build_process(inner.initialize, step, value_type, *weight_type)
-        # The names are known only once `step` has been traced.
-        process.privacy = privacy.combined(inner, dict.fromkeys(from_clients))
-        return process
+        return build_process(inner.initialize, step, value_type, *weight_type)
 
     factory = wrap_factory(inner_agg_factory, create)
     if client_measurement_fn is None and server_measurement_fn is None:

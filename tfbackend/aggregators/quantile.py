@@ -6,6 +6,7 @@ The method is from Andrew et al. (2021), "Differentially Private Learning with A
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import tensorflow as tf
 
 from tfbackend.aggregators import checks
 from tfbackend.aggregators.factory import UnweightedAggregationFactory
+from tfbackend.aggregators.noisy_mean import Mechanism, NoisyMean
 from tfbackend.aggregators.secure import SecureSumFactory
 from tfbackend.aggregators.sum import sum_by_default
 from tfbackend.language import types
@@ -52,11 +54,56 @@ class QuantileQuery:
 
     def moved(self, estimate: tf.Tensor, mean_vote: tf.Tensor) -> tf.Tensor:
         """The estimate after one geometric step."""
-        share_within = tf.clip_by_value(mean_vote + 0.5, 0.0, 1.0)
-        stepped = estimate * tf.exp(self.learning_rate * (self.target_quantile - share_within))
+        # A noisy share may lie outside 0 to 1. Cutting it off there would bias the estimate.
+        widest = max(self.target_quantile, 1 - self.target_quantile)
+        miss = tf.clip_by_value(self.target_quantile - (mean_vote + 0.5), -widest, widest)
+        stepped = estimate * tf.exp(self.learning_rate * miss)
         # Multiplying could never bring an estimate back from zero or infinity.
         limits = np.finfo(np.float32)
         return tf.clip_by_value(stepped, limits.tiny, limits.max)
+
+
+# The bound for zeroing sits well above nearly every client, and can grow tenfold in a round.
+ZEROING = QuantileQuery(initial_estimate=10.0, target_quantile=0.98, learning_rate=math.log(10))
+
+
+class NoisyQuantile:
+    """A query whose votes get noise. Its methods are traced in federated computations."""
+
+    def __init__(self, query: QuantileQuery, mechanism: Mechanism) -> None:
+        self.query = query
+        self._votes = NoisyMean(mechanism, types.TensorType(np.float32))
+        self.first_memory = self._votes.first_memory
+
+    def advance(self, state: Any, numbers: Any, memory: Any = None) -> tuple[Any, Any]:
+        """The next `QuantileState`, and the next memory of the mechanism."""
+        vote = tensorflow_computation(self.query.vote, np.float32, np.float32)
+        move = tensorflow_computation(
+            lambda estimate, mean_vote: QuantileState(self.query.moved(estimate, mean_vote)),
+            np.float32,
+            np.float32,
+        )
+        estimate = state.current_estimate
+        votes = operators.federated_map(vote, (numbers, operators.federated_broadcast(estimate)))
+        counted = self._votes(votes, operators.federated_value(0.5, SERVER), memory)
+        return operators.federated_map(move, (estimate, counted.mean)), counted.memory
+
+    def process(self) -> EstimationProcess:
+        """An estimator with the state of `PrivateQuantileEstimationProcess`, but with no tree."""
+
+        @federated_computation
+        def initialize() -> Any:
+            nothing = operators.federated_value((), SERVER)
+            return operators.federated_zip((self.query.start(), nothing))
+
+        state_type = initialize.type_signature.result
+
+        @federated_computation(state_type, types.FederatedType(np.float32, CLIENTS))
+        def next_fn(state: Any, value: Any) -> Any:
+            return operators.federated_zip((self.advance(state[0], value)[0], state[1]))
+
+        report = federated_computation(lambda state: state[0].current_estimate, state_type)
+        return EstimationProcess(initialize, next_fn, report)
 
 
 class PrivateQuantileEstimationProcess(EstimationProcess):
@@ -139,12 +186,20 @@ class PrivateQuantileEstimationProcess(EstimationProcess):
         multiplier = checks.positive(multiplier, "multiplier")
         increment = checks.not_negative(increment, "increment")
         process = cls(query, SecureSumFactory(1.0) if secure_estimation else None)
-        if (multiplier, increment) == (1, 0):
-            return process
-        affine = tensorflow_computation(lambda x: multiplier * x + increment, np.float32)
-        return process.map(
-            federated_computation(
-                lambda estimate: operators.federated_map(affine, estimate),
-                types.FederatedType(np.float32, SERVER),
-            )
+        is_plain = (multiplier, increment) == (1, 0)
+        return process if is_plain else _scaled(process, multiplier, increment)
+
+
+def zeroing_bound(estimator: EstimationProcess) -> EstimationProcess:
+    """The bound for zeroing, from an estimator that follows `ZEROING`."""
+    return _scaled(estimator, 2.0, 1.0)
+
+
+def _scaled(process: EstimationProcess, multiplier: float, increment: float) -> EstimationProcess:
+    affine = tensorflow_computation(lambda x: multiplier * x + increment, np.float32)
+    return process.map(
+        federated_computation(
+            lambda estimate: operators.federated_map(affine, estimate),
+            types.FederatedType(np.float32, SERVER),
         )
+    )

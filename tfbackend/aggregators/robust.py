@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.aggregators import checks, privacy, tensors
+from tfbackend.aggregators import checks, tensors
 from tfbackend.aggregators.factory import (
     AggregationFactory,
     UnweightedAggregationFactory,
@@ -99,9 +99,6 @@ def _bounding_factory(
     estimator = norm if isinstance(norm, EstimationProcess) else _constant(norm, names.norm)
     checks.check_estimator(estimator, names.norm)
     counter = count_factory.create(types.TensorType(np.int32))
-    released: dict[str, object] = {names.offenders: counter}
-    if estimator is norm:
-        released[f"{names.norm} (a quantile without noise)"] = estimator
 
     def state_of(norm_state: Any, inner_state: Any, count_state: Any) -> Any:
         keys = (names.norm, "inner_agg", f"{names.offenders}_agg")
@@ -132,8 +129,7 @@ def _bounding_factory(
                 OrderedDict(zip(names, (output.measurements, bound, counted.result), strict=True)),
             )
 
-        mechanism = privacy.combined(inner, released)
-        return build_process(start, step, value_type, *weight_type, privacy=mechanism)
+        return build_process(start, step, value_type, *weight_type)
 
     return wrap_factory(inner_factory, create)
 

@@ -1,4 +1,4 @@
-"""TensorFlow arithmetic on a whole structure of tensors: norms, clipping and noise."""
+"""TensorFlow arithmetic on a whole structure of tensors: norms and clipping."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -97,10 +97,3 @@ def clip(value: Any, value_type: types.Type, bound: tf.Tensor) -> tuple[Any, tf.
         return tf.cast(tf.math.multiply_no_nan(wide, tf.cast(scale, wide.dtype)), tensor.dtype)
 
     return map_leaves(scaled, value, value_type), norm
-
-
-def noisy_mean(total: tf.Tensor, stddev: tf.Tensor | float, denominator: float) -> tf.Tensor:
-    """Adds Gaussian noise to a sum and divides it by a number that no client can change."""
-    # The op has no seed on purpose: the server then draws from the operating system's entropy.
-    noise = tf.random.normal(tf.shape(total), dtype=total.dtype) * tf.cast(stddev, total.dtype)
-    return (total + noise) / denominator

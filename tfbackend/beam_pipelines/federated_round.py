@@ -67,8 +67,8 @@ class FederatedRound(beam.PTransform):
         store: The path of a store that `partition` wrote.
         round_number: With `seed`, it fixes the cohort and the clients' random work.
         seed: By default, both come from the system's entropy.
-        clients_per_round: How many of the store's clients take part; by default, all. For a
-            private process it is the expected size of a Poisson sample.
+        clients_per_round: How many of the store's clients take part; by default, all. A private
+            process takes its aggregator's number, as the expected size, and refuses another.
         max_failed_fraction: The share of clients that may fail and be left out. A pair whose data
             does not fit the program's type is such a client.
         shards: The most tasks that the store's cohort is cut into.
@@ -172,8 +172,10 @@ class FederatedRound(beam.PTransform):
         # As loaded it has none of the user's classes, so results are the same on every runner.
         package = Package.load(path)
         program = worker_cache.PackageRef.of(package, path, self._xla)
-        sampling = cohorts.Sampling(
-            self._clients_per_round, self._seed, package.privacy is not None
+        sampling = (
+            cohorts.Sampling.for_program(package.privacy, self._clients_per_round, self._seed)
+            if self._clients
+            else cohorts.Sampling(seed=self._seed)
         )
         parallelism = Parallelism(_SLOTS_FOR_PAIRS)
         clients = self._clients and dataclasses.replace(self._clients)  # For this use's own rows.

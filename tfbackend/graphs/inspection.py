@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import hashlib
+import re
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -31,6 +32,8 @@ FILE_OPERATIONS = frozenset(
 )  # fmt: skip
 # These touch a file only when given a name for one.
 _CACHES = frozenset({"CacheDataset", "CacheDatasetV2"})
+
+_WRITES = re.compile("Cache|Print|Save|SnapshotDataset(V2)?$|Write|.*ToTFRecord")
 
 # Every op of TensorFlow's that draws from a seed of its own, or from entropy where it has none.
 RANDOM_OPERATIONS = frozenset(
@@ -130,6 +133,11 @@ def file_operations(computation: blocks.CompiledComputation) -> set[str]:
             if caches or prints or node.op in FILE_OPERATIONS:
                 found.add(node.op)
     return found
+
+
+def written_files(computation: blocks.CompiledComputation) -> set[str]:
+    """The ops that write files which an op could read again."""
+    return {op for op in file_operations(computation) if _WRITES.match(op)}
 
 
 def is_random(computation: blocks.CompiledComputation) -> bool:

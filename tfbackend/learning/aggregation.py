@@ -1,8 +1,8 @@
 """Ready-made aggregators for model updates, with bounds that adapt by themselves."""
 
-import math
 from collections.abc import Callable
 
+from tfbackend.aggregators import quantile
 from tfbackend.aggregators.differential_privacy import DifferentiallyPrivateFactory
 from tfbackend.aggregators.factory import (
     AggregationFactory,
@@ -10,6 +10,7 @@ from tfbackend.aggregators.factory import (
     WeightedAggregationFactory,
 )
 from tfbackend.aggregators.mean import MeanFactory, UnweightedMeanFactory
+from tfbackend.aggregators.private_zeroing import zeroing_private_mean
 from tfbackend.aggregators.quantile import PrivateQuantileEstimationProcess
 from tfbackend.aggregators.robust import clipping_factory, zeroing_factory
 from tfbackend.aggregators.secure import SecureSumFactory
@@ -53,11 +54,12 @@ def dp_aggregator(
     Args:
       noise_multiplier: As in `DifferentiallyPrivateFactory.gaussian_adaptive`.
       clients_per_round: The expected size of a cohort; over ten times `noise_multiplier`.
-      zeroing: Whether to zero outsized updates first. Its bound and its count get no noise, so
-        epsilon does not cover them, and a run says so.
+      zeroing: Whether to zero outsized updates first. Its bound and its count get noise
+        too, within `noise_multiplier`. The count reads 0 unless it stands out from that noise.
     """
-    mean = DifferentiallyPrivateFactory.gaussian_adaptive(noise_multiplier, clients_per_round)
-    return _guarded(mean, zeroing=zeroing, clipping=False, secure=False)
+    if zeroing:
+        return zeroing_private_mean(noise_multiplier, clients_per_round)
+    return DifferentiallyPrivateFactory.gaussian_adaptive(noise_multiplier, clients_per_round)
 
 
 def secure_aggregator(
@@ -98,14 +100,7 @@ def _guarded(
         )
         factory = clipping_factory(norm, factory, clipped_count_sum_factory=counter)
     if zeroing:
-        # This bound sits well above nearly every client, and can grow tenfold in a round.
-        norm = PrivateQuantileEstimationProcess.no_noise(
-            initial_estimate=10.0,
-            target_quantile=0.98,
-            learning_rate=math.log(10),
-            multiplier=2.0,
-            increment=1.0,
-            secure_estimation=secure,
-        )
+        votes = SecureSumFactory(1.0) if secure else None
+        norm = quantile.zeroing_bound(PrivateQuantileEstimationProcess(quantile.ZEROING, votes))
         factory = zeroing_factory(norm, factory, zeroed_count_sum_factory=counter)
     return factory

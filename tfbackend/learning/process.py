@@ -4,13 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfbackend.aggregators.privacy import Privacy
+from tfbackend.compiler import normalise
 from tfbackend.language import leaves, types
 from tfbackend.language.computation import Computation
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.learning import signatures
 from tfbackend.learning.data_path import DataPath
 from tfbackend.learning.model_export import ModelExport
+from tfbackend.privacy import analysis, marks
+from tfbackend.privacy.claim import Privacy
 from tfbackend.templates.iterative import IterativeProcess
 
 
@@ -34,7 +36,6 @@ class LearningProcess(IterativeProcess):
         set_model_weights: `(<S, W> -> S)`.
         get_hparams_fn: `(S -> H)`. By default there are no hyperparameters.
         set_hparams_fn: `(<S, H> -> S)`.
-        privacy: The mechanism of a differentially private process.
         model_export: How to predict with `W`; or a function that works it out when first needed.
     """
 
@@ -50,7 +51,6 @@ class LearningProcess(IterativeProcess):
         *,
         get_hparams_fn: Computation | None = None,
         set_hparams_fn: Computation | None = None,
-        privacy: Privacy | None = None,
         model_export: ModelExport | Callable[[], ModelExport | None] | None = None,
     ) -> None:
         super().__init__(initialize_fn, next_fn)
@@ -63,7 +63,6 @@ class LearningProcess(IterativeProcess):
         self._get_hparams, self._set_hparams = signatures.hparams_accessors(
             state_type, get_hparams_fn, set_hparams_fn
         )
-        self.privacy = privacy
         self._model_export = functools.cache(
             model_export if callable(model_export) else lambda: model_export
         )
@@ -92,6 +91,16 @@ class LearningProcess(IterativeProcess):
     def model_export(self) -> ModelExport | None:
         """The model's prediction graph, where the process knows it."""
         return self._model_export()
+
+    @property
+    def privacy(self) -> Privacy | None:
+        """A round's noise and what goes round it; None if it has none of the library's noise."""
+        next_fn: Any = self.next
+        if not marks.adds_noise(next_fn):
+            return None
+        round_plan = normalise.normalise(next_fn.to_building_block())
+        metrics = types.member_of(next_fn.type_signature.result[1])
+        return analysis.analyse(round_plan, _unplaced(self.state_type), metrics)
 
 
 def _unplaced(state: types.Type) -> types.Type:

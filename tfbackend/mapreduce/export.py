@@ -58,6 +58,8 @@ def write(
         if package.state_type is None:
             raise errors.InputError("This program keeps no state, so export it without one.")
         state_leaves = packing.pack_value(state, package.state_type)
+        if package.privacy is not None:
+            state_leaves = package.privacy.with_new_trees(state_leaves)
     saved = _SavedModel(package)
     model, weights = package.model_export, None
     if state_leaves is not None and model is not None and package.get_model_weights is not None:

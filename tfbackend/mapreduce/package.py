@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfbackend import storage
-from tfbackend.aggregators.privacy import Privacy
 from tfbackend.compiler import unchanged
 from tfbackend.compiler.staged import StagedComputation
 from tfbackend.language import blocks, types
@@ -18,6 +17,7 @@ from tfbackend.mapreduce import package_contents, packaging
 from tfbackend.mapreduce.model_use import evaluation
 from tfbackend.mapreduce.package_contents import Contents
 from tfbackend.mapreduce.signature import RoundSignature
+from tfbackend.privacy.claim import Privacy
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -137,7 +137,7 @@ class Package:
 
     @property
     def privacy(self) -> Privacy | None:
-        """The mechanism of a differentially private program."""
+        """A round's noise and what goes round it; None if it has none of the library's noise."""
         return self.contents.privacy
 
     @functools.cached_property

@@ -11,16 +11,16 @@ from typing import Any
 from google.protobuf import json_format, text_format
 
 from tfbackend import storage
-from tfbackend.aggregators.privacy import Privacy
 from tfbackend.compiler.staged import STAGE_PIECES, Stage, StagedComputation
 from tfbackend.graphs import private
 from tfbackend.graphs.op_libraries import needs
 from tfbackend.graphs.op_libraries.files import OpLibrary
 from tfbackend.language import blocks, type_protos, types
 from tfbackend.learning.weight_tree import Node
-from tfbackend.mapreduce import package_files
+from tfbackend.mapreduce import package_files, stored_privacy
 from tfbackend.mapreduce.package_files import GRAPPLER_CONFIG, MANIFEST, ROUND_TYPE
 from tfbackend.mapreduce.signature import RoundSignature, parse_round_type
+from tfbackend.privacy.claim import Privacy
 from tfbackend.protos import computation_pb2, package_pb2
 
 LEARNING_PARTS = ("get_model_weights", "set_model_weights", "get_hparams", "set_hparams")
@@ -48,7 +48,7 @@ class Contents:
         fingerprint: See `fingerprint.py`.
         keras_config: As in `ModelExport`, whose prediction graph has the role `predict`.
         keras_weight_order: As in `ModelExport`.
-        privacy: The mechanism of a private program.
+        privacy: What the plan showed, if the program has privacy noise.
         weight_tree: As in `ModelExport`.
         op_libraries: Where the ops that are not TensorFlow's own come from.
         no_evaluation: Why `graphs` lacks those that evaluate the model (see `model_use/`).
@@ -121,7 +121,6 @@ def read(path: storage.Path) -> Contents:
         fingerprint=manifest.fingerprint,
         keras_config=manifest.model.keras_config if has_keras_config else None,
         keras_weight_order=tuple(manifest.model.keras_weight_order),
-        privacy=_privacy(manifest.privacy) if manifest.HasField("privacy") else None,
         weight_tree=_node(manifest.model.weight_tree) if has_tree else None,
         no_evaluation=manifest.no_evaluation,
     )
@@ -131,6 +130,9 @@ def read(path: storage.Path) -> Contents:
         raise reader.damaged(MANIFEST, f"lacks the graph {error}") from None
     except TypeError:
         raise reader.damaged(ROUND_TYPE, "is not the type of this package's round") from None
+    if manifest.HasField("privacy"):
+        privacy = stored_privacy.read(manifest.privacy, contents.staged(), contents.signature())
+        contents = dataclasses.replace(contents, privacy=privacy)
     # Reading `initialize` takes three times the model's memory, and only version 1 calls for it.
     skipped = "initialize" if manifest.format_version > 1 else None
     graphs = [graph for role, graph in contents.graphs.items() if role != skipped]
@@ -158,7 +160,7 @@ def _manifest(contents: Contents) -> package_pb2.Manifest:
     for library in contents.op_libraries:
         manifest.op_libraries.add(**dataclasses.asdict(library))
     if contents.privacy is not None:
-        manifest.privacy.CopyFrom(package_pb2.Manifest.Privacy(**contents.privacy.to_json()))
+        manifest.privacy.CopyFrom(stored_privacy.to_proto(contents.privacy))
     return manifest
 
 
@@ -198,9 +200,3 @@ def _node(stored: package_pb2.Manifest.Node) -> Node:
 
 def _op_library(stored: package_pb2.Manifest.OpLibrary) -> OpLibrary:
     return OpLibrary(tuple(stored.ops), stored.file, stored.distribution, stored.version)
-
-
-def _privacy(stored: package_pb2.Manifest.Privacy) -> Privacy:
-    return Privacy(
-        tuple(stored.noise_multipliers), stored.clients_per_round, tuple(stored.not_private)
-    )

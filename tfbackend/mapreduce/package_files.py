@@ -16,7 +16,7 @@ from tfbackend import errors, storage
 from tfbackend.folders import FolderKind
 from tfbackend.formats import Format
 
-FORMAT = Format("package", version=2)
+FORMAT = Format("package", version=3)
 
 MANIFEST = "manifest.json"
 CHECKSUMS = "SHA256SUMS"  # In the format of `sha256sum`, which can check a package too.

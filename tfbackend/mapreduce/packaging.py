@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfbackend import waits
-from tfbackend.aggregators import privacy
 from tfbackend.compiler import large_constants, normalise, plan, schedule, staging
 from tfbackend.graphs import grappler, inspection, sizes
 from tfbackend.graphs.op_libraries import needs
@@ -20,6 +19,7 @@ from tfbackend.mapreduce import client_state, fingerprint, package_contents, sec
 from tfbackend.mapreduce.local_graphs import located, one_graph
 from tfbackend.mapreduce.model_use import stored_graphs
 from tfbackend.mapreduce.signature import RoundSignature
+from tfbackend.privacy import analysis
 
 _Graphs = dict[str, blocks.CompiledComputation]
 
@@ -65,7 +65,7 @@ def compile_program(program: Any, grappler_config: Any) -> package_contents.Cont
         fingerprint=fingerprint.fingerprint(unoptimised, optimised, config),
         keras_config=model.keras_config if model else None,
         keras_weight_order=model.keras_weight_order if model else (),
-        privacy=privacy.of(program),
+        privacy=analysis.analyse(round_plan, signature.state, signature.output),
         weight_tree=model.weight_tree if model else None,
         op_libraries=needs.provide(for_use.values(), "The program", op_libraries),
         no_evaluation=no_evaluation,

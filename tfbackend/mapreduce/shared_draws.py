@@ -14,10 +14,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.compiler import aggregations, local_steps, normalise, plan
+from tfbackend.compiler import aggregations, dependence, local_steps, normalise, plan
 from tfbackend.graphs import inspection, specs
 from tfbackend.language import intrinsics, placements, types
-from tfbackend.mapreduce import dependence
 from tfbackend.mapreduce.local_graphs import located
 from tfbackend.mapreduce.one_trip import OneTrip
 from tfbackend.tracing import operators

@@ -62,14 +62,38 @@ class Manifest(_message.Message):
         version: str
         def __init__(self, ops: _Optional[_Iterable[str]] = ..., file: _Optional[str] = ..., distribution: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
     class Privacy(_message.Message):
-        __slots__ = ("noise_multipliers", "clients_per_round", "not_private")
+        __slots__ = ("noise_multipliers", "clients_per_round", "not_private", "noises", "leaks", "tree_state", "has_short_tails")
         NOISE_MULTIPLIERS_FIELD_NUMBER: _ClassVar[int]
         CLIENTS_PER_ROUND_FIELD_NUMBER: _ClassVar[int]
         NOT_PRIVATE_FIELD_NUMBER: _ClassVar[int]
+        NOISES_FIELD_NUMBER: _ClassVar[int]
+        LEAKS_FIELD_NUMBER: _ClassVar[int]
+        TREE_STATE_FIELD_NUMBER: _ClassVar[int]
+        HAS_SHORT_TAILS_FIELD_NUMBER: _ClassVar[int]
         noise_multipliers: _containers.RepeatedScalarFieldContainer[float]
         clients_per_round: float
         not_private: _containers.RepeatedScalarFieldContainer[str]
-        def __init__(self, noise_multipliers: _Optional[_Iterable[float]] = ..., clients_per_round: _Optional[float] = ..., not_private: _Optional[_Iterable[str]] = ...) -> None: ...
+        noises: _containers.RepeatedCompositeFieldContainer[Manifest.Noise]
+        leaks: _containers.RepeatedScalarFieldContainer[str]
+        tree_state: _containers.RepeatedScalarFieldContainer[int]
+        has_short_tails: bool
+        def __init__(self, noise_multipliers: _Optional[_Iterable[float]] = ..., clients_per_round: _Optional[float] = ..., not_private: _Optional[_Iterable[str]] = ..., noises: _Optional[_Iterable[_Union[Manifest.Noise, _Mapping]]] = ..., leaks: _Optional[_Iterable[str]] = ..., tree_state: _Optional[_Iterable[int]] = ..., has_short_tails: _Optional[bool] = ...) -> None: ...
+    class Noise(_message.Message):
+        __slots__ = ("multiplier", "clients_per_round", "tree")
+        MULTIPLIER_FIELD_NUMBER: _ClassVar[int]
+        CLIENTS_PER_ROUND_FIELD_NUMBER: _ClassVar[int]
+        TREE_FIELD_NUMBER: _ClassVar[int]
+        multiplier: float
+        clients_per_round: float
+        tree: Manifest.Tree
+        def __init__(self, multiplier: _Optional[float] = ..., clients_per_round: _Optional[float] = ..., tree: _Optional[_Union[Manifest.Tree, _Mapping]] = ...) -> None: ...
+    class Tree(_message.Message):
+        __slots__ = ("warmup", "period")
+        WARMUP_FIELD_NUMBER: _ClassVar[int]
+        PERIOD_FIELD_NUMBER: _ClassVar[int]
+        warmup: int
+        period: int
+        def __init__(self, warmup: _Optional[int] = ..., period: _Optional[int] = ...) -> None: ...
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import weakref
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,8 +10,9 @@ import numpy as np
 
 from tfbackend import errors
 from tfbackend.data.store import ClientStore
+from tfbackend.rounds import id_hashes
 
-_IDS_AT_ONCE = 65_536
+_PURPOSE = "holdout"
 
 
 class _Split(NamedTuple):
@@ -26,7 +26,7 @@ _splits: weakref.WeakKeyDictionary[ClientStore, dict[float, _Split]] = weakref.W
 
 def is_held_out(client_ids: Iterable[str], share: float) -> np.ndarray:
     """For each id, whether that share holds it out. A larger share holds out a superset."""
-    return _hashes(client_ids) < share
+    return id_hashes.of_ids(_PURPOSE, client_ids) < share
 
 
 def held_out_positions(store: ClientStore, share: float) -> np.ndarray:
@@ -49,7 +49,7 @@ def check(store: ClientStore, share: float) -> None:
             "--holdout keeps whole clients out of training, and the data has only one. "
             "Check --client_column, or give held-out rows as --eval_data instead."
         )
-    hashes = _hashes_of(store)
+    hashes = id_hashes.of_store(_PURPOSE, store)
     lowest, highest = np.floor(1000 * np.array([hashes.min(), hashes.max()]))
     outcome = "all" if count else "none"
     raise errors.InputError(
@@ -62,19 +62,6 @@ def check(store: ClientStore, share: float) -> None:
 def _split(store: ClientStore, share: float) -> _Split:
     known = _splits.setdefault(store, {})
     if share not in known:
-        is_held = _hashes_of(store) < share
+        is_held = id_hashes.of_store(_PURPOSE, store) < share
         known[share] = _Split(np.flatnonzero(is_held), np.flatnonzero(~is_held))
     return known[share]
-
-
-def _hashes_of(store: ClientStore) -> np.ndarray:
-    everyone, starts = range(len(store)), range(0, len(store), _IDS_AT_ONCE)
-    parts = (store.client_ids(everyone[start : start + _IDS_AT_ONCE]) for start in starts)
-    return np.concatenate([_hashes(client_ids) for client_ids in parts])
-
-
-def _hashes(client_ids: Iterable[str]) -> np.ndarray:
-    """A number from 0 to 1 for each id. It is part of a run's format, so it must never change."""
-    # The prefix keeps this apart from any split that the user has made with the same hash.
-    digests = [hashlib.sha256(f"holdout {each}".encode()).digest()[:4] for each in client_ids]
-    return np.frombuffer(b"".join(digests), ">u4") / 2**32

@@ -10,6 +10,7 @@ from tfbackend.rounds.client_state.cohort_state import CohortState
 from tfbackend.rounds.slices import ClientSlice
 from tfbackend.rounds.spill import Spillable
 from tfbackend.rounds.values import Leaves
+from tfbackend.runtime import keys
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +49,7 @@ class RoundContext:
 
     Attributes:
         key: Keys the clients' random work.
+        secret: Keys the server's, and so the privacy noise: every attempt draws the same.
         started: The time at which the round began.
         counters: The cohort's size, and the failures so far.
         client_state: The clients' state, if the program has any; in a `Result`, the new one.
@@ -57,12 +59,17 @@ class RoundContext:
     """
 
     key: bytes
+    secret: bytes = dataclasses.field(repr=False)
     started: float
     counters: Counters
     client_state: CohortState | None = None
     start: Spillable | None = None
     attempt: Attempt = Attempt.RUNNING
     trained: PendingResult | None = None
+
+    def server_key(self, graph: str) -> bytes:
+        """The key of one of the server's graphs."""
+        return keys.derived(self.secret, graph)
 
 
 @dataclasses.dataclass(frozen=True)

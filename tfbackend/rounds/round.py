@@ -35,6 +35,8 @@ from tfbackend.rounds.values import Leaves
 from tfbackend.runtime import keys
 from tfbackend.runtime.kernel import Folded
 
+STOPPED = "The run was stopped, or another launch has taken it over."
+
 # What the clients of one thread may carry in memory, when no element has to hold it.
 _CARRIED_BYTES_IN_PROCESS = 128 << 20
 
@@ -59,7 +61,7 @@ class Round:
         parallelism: How the clients are spread.
         scratch: A folder for values too large for an element, with a subfolder for each round.
         max_failed_fraction: How much of the cohort may fail.
-        fence: A file that must exist for the round to go on.
+        fence: A file that must exist for the round to go on. It holds the launch's secret.
         failures_named: How many failed clients the result names; None for all.
     """
 
@@ -79,15 +81,14 @@ class Round:
         return self.max_failed_fraction > 0 and len(self.program.package.staged.stages) > 1
 
     def begin(self, state: Leaves, snapshot: Snapshot | None = None) -> Server:
-        """Draws the cohort and the round's key, once for every attempt at the tasks.
+        """Draws the cohort and the round's keys, once for every attempt at the later steps.
 
         A program with state at the clients needs a `snapshot` of it.
         """
-        self.check_fence()
-        started, size, clients = time.time(), 0, []
+        started, secret, size, clients = time.time(), self._secret(), 0, []
         if self.clients is not None:
             reader = self.clients.reader(self.program)
-            cohort = self.sampling.draw(reader.store, self.number)
+            cohort = self.sampling.draw(reader.store, self.number, keys.derived(secret, "cohort"))
             size, shares = len(cohort), self.parallelism.tasks * self.parallelism.threads
             clients = slices.of_store(reader, cohort, shares)
         state, first = self.program.package.signature.split_state(state)
@@ -96,8 +97,10 @@ class Round:
                 "This program places a part of its state at CLIENTS, and a single round has "
                 "nowhere to keep it. Use `run_rounds`, or give it as a part of the clients' data."
             )
+        seed = self.sampling.seed
         context = RoundContext(
-            keys.round_key(self.sampling.seed, self.number),
+            keys.derived(secret, "clients") if seed is None else keys.round_key(seed, self.number),
+            secret,
             started,
             Counters(size),
             CohortState(snapshot, self.wrap(first)) if snapshot and first else None,
@@ -111,7 +114,9 @@ class Round:
         if context.attempt is not Attempt.RUNNING:
             values = self.wrap(server.kept), self.wrap(server.reported)
             return PendingServer(context, *values, tuple(server.clients), server.written), []
-        kept, message = fold.prepare(server.kept, server.reported)
+        kept, message = fold.prepare(
+            server.kept, server.reported, context.server_key(f"prepare {stage}")
+        )
         if not self.parallelism.is_inline:
             spill.share(message, spill.folder_for(self.scratch, self.number), self.scratch)
         pending = PendingServer(context, self.wrap(kept), self.wrap(message))
@@ -177,7 +182,8 @@ class Round:
             return Server(dataclasses.replace(context, attempt=Attempt.VOID), [], [], clients)
         fold = self.program.runner.stages[stage]
         total = self._merged(stage, ordered) if ordered else fold.zero(pending.message.open())
-        return Server(context, pending.kept.open(), fold.report(total), clients, written)
+        reported = fold.report(total, context.server_key(f"report {stage}"))
+        return Server(context, pending.kept.open(), reported, clients, written)
 
     def again(self, server: Server) -> Server:
         """After the last stage: the server as before the first if they are void, or else done."""
@@ -193,7 +199,8 @@ class Round:
     def finish(self, server: Server) -> Result:
         """Runs the server's update, and indexes the clients' new state."""
         context, first = server.context, []
-        updated = self.program.runner.update([*server.kept, *server.reported])
+        arguments = [*server.kept, *server.reported]
+        updated = self.program.runner.update(arguments, context.server_key("update"))
         if (client_state := context.client_state) is not None:
             written = [entries for each in server.written for entries in each.open()]
             client_state = client_state.after(self.number, written)
@@ -217,7 +224,17 @@ class Round:
     def check_fence(self) -> None:
         """Raises `RunError` if the launcher has stopped, or another has taken the run over."""
         if self.fence is not None and not storage.exists(self.fence):
-            raise errors.RunError("The run was stopped, or another launch has taken it over.")
+            raise errors.RunError(STOPPED)
+
+    def _secret(self) -> bytes:
+        """In a run it is the launch's for this round, so a job that starts over draws the same."""
+        if self.fence is None:
+            return keys.new_secret()
+        try:
+            launch = storage.read_bytes(self.fence)
+        except FileNotFoundError:
+            raise errors.RunError(STOPPED) from None
+        return keys.derived(launch, f"round {self.number}")
 
     def _task_count(self, stage: int, message: Leaves) -> int:
         """Each task starts from `zero`, so one that changes a total allows only one task."""

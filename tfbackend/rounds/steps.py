@@ -90,8 +90,8 @@ def run_inline(steps: Iterable[Step]) -> None:
                 if isinstance(step, StageStep):
                     value = _run_stage(step.round, step.stage, value)
                 elif isinstance(step, SaveStep):
-                    if saving is not None:
-                        saving.result()
+                    if saving is not None and saving.result() is None:
+                        raise errors.RunError("Another launch has committed a round meanwhile.")
                     saving = saver.submit(step, value)
                 else:
                     value = step(value)

@@ -33,6 +33,7 @@ class RunConfig:
     holdout: float | None
     seed: int | None
     initial_state: str | None
+    public_initial_state: bool
 
     # Free to change from one launch to the next.
     rounds: int
@@ -43,6 +44,7 @@ class RunConfig:
     eval_data_origin: Origin
     eval_every: int
     delta: float | None
+    max_epsilon: float | None
     max_failed_fraction: float
     keep_checkpoints: int | None
     keep_every: int | None
@@ -67,6 +69,11 @@ class RunConfig:
             raise errors.InputError(
                 f"--delta must lie between 0 and 1, such as 1e-5, not {self.delta}."
             )
+        budget = self.max_epsilon
+        if budget is not None and not (isinstance(budget, numbers.Real) and budget > 0):
+            raise errors.InputError(f"--max_epsilon must be above 0, such as 8, not {budget!r}.")
+        if self.public_initial_state and self.initial_state is None:
+            raise errors.InputError("--public_initial_state needs the run as --initial_state.")
         share = self.holdout
         if share is not None and not (isinstance(share, numbers.Real) and 0 < share < 1):
             raise errors.InputError(
@@ -119,7 +126,7 @@ class RunConfig:
         """How cohorts are drawn. Its numbers are Python's, since JSON cannot hold NumPy's."""
         size, seed = (None if n is None else int(n) for n in (self.clients_per_round, self.seed))
         share = None if self.holdout is None else float(self.holdout)
-        return cohorts.Sampling(size, seed, self.package.privacy is not None, share)
+        return cohorts.Sampling.for_program(self.package.privacy, size, seed, share)
 
     @property
     def eval_sampling(self) -> cohorts.Sampling:

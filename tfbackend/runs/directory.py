@@ -11,7 +11,7 @@
     clients/000007-*              the state at the clients that round 7 wrote, if there is any
     outputs/000007-CRC.npz        its output, with an .npy file for each large tensor
     rounds/000007.json            its marker: its line of metrics.jsonl, and its files' names
-    discarded/                    an empty file for each round that ran and was then undone
+    discarded/                    an empty file for each attempt at a round that was undone
     leases/, scratch/             who is running it, and their temporary files
     metrics.jsonl                 the markers' lines
 
@@ -26,7 +26,7 @@ import functools
 import json
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from typing import Any
 
@@ -140,8 +140,9 @@ class RunFolder:
         output: list[np.ndarray] | None,
         clients: Snapshot | None = None,
         evaluated_on: str | None = None,
+        before_marker: Callable[[], None] = lambda: None,
     ) -> None:
-        """Commits a round. Round 0 has no output."""
+        """Commits a round, unless `before_marker` raises. Round 0 has no output."""
         number = record["round"]
         names = self._write_state(number, state)
         if output is not None:
@@ -152,6 +153,7 @@ class RunFolder:
             names["evaluated_on"] = evaluated_on
         contents = {"record": record, **names}
         marker = {**contents, "checksum": _checksum(contents)}
+        before_marker()
         self._write(_marker_name(number), metrics_log.to_line(marker))
 
     def read_commit(self, number: int) -> Commit | None:

@@ -14,6 +14,8 @@ from tfbackend import errors, plurals, storage
 from tfbackend.beam_pipelines import runners
 from tfbackend.rounds import arguments, steps
 from tfbackend.runs import directory, metrics_log, monitor, reader, recovery, setup, weights
+from tfbackend.runs.budget import inheritance, limit
+from tfbackend.runs.budget.accountant import Account, PrivacyAccountant
 from tfbackend.runs.config import RunConfig
 from tfbackend.runs.experiment import data_changes, launches, origins, seeding, training
 from tfbackend.runs.plan import RunPlan
@@ -52,10 +54,12 @@ def run_rounds(
     holdout: float | None = None,
     seed: int | None = None,
     initial_state: storage.Path | None = None,
+    public_initial_state: bool = False,
     evaluation: Any = None,
     eval_data: Any = None,
     eval_every: int = 1,
     delta: float | None = None,
+    max_epsilon: float | None = None,
     max_failed_fraction: float = 0.0,
     keep_checkpoints: int | None = None,
     keep_every: int | None = None,
@@ -81,17 +85,21 @@ def run_rounds(
         settings: As `--set`: keyword arguments for the programs and data that are functions. If
             `program` is built already, they are recorded as those that it was built with.
         new_data: Lets the run go on over other data than it had.
-        clients_per_round: The cohort's size; for a private process, its expected size.
+        clients_per_round: The cohort's size. A private process takes its aggregator's, as the
+            expected size, and refuses another.
         holdout: The share of the clients that never train, chosen by a hash of the id. They are
             evaluated, unless there is `eval_data`.
         seed: Fixes the cohorts, the clients' random work and, if `program` is a function, its
             initial weights; but never privacy noise.
-        initial_state: Another run, whose last state or model a new run starts from.
+        initial_state: Another run, whose last state or model a new run starts from. The new run
+            inherits the privacy that it has spent.
+        public_initial_state: Declares that the data behind that state needs no protection.
         evaluation: A program, given like `program`, that evaluates the current model. By default a
             learning process evaluates its own.
         eval_data: Its clients, given like `data`. All of them take part.
         eval_every: How many rounds lie between evaluations. The last round is evaluated too.
         delta: The delta at which a private run's epsilon is logged; by default 1e-5.
+        max_epsilon: Stops the run, with no error, before the round that would pass this epsilon.
         max_failed_fraction: The share of a cohort that may fail and be left out.
         keep_checkpoints: How many of the newest checkpoints to keep; by default, all.
         keep_every: Also keeps the checkpoint of every round whose number is a multiple of this.
@@ -124,6 +132,7 @@ def run_rounds(
         holdout=holdout,
         seed=seed,
         initial_state=None if initial_state is None else storage.absolute(initial_state),
+        public_initial_state=bool(public_initial_state),
         rounds=rounds,
         new_data=new_data,
         evaluation=evaluated.value,
@@ -132,6 +141,7 @@ def run_rounds(
         eval_data_origin=held_out.origin,
         eval_every=eval_every,
         delta=delta,
+        max_epsilon=max_epsilon,
         max_failed_fraction=max_failed_fraction,
         keep_checkpoints=keep_checkpoints,
         keep_every=keep_every,
@@ -144,6 +154,7 @@ def run_rounds(
     if not os.fspath(out):
         raise errors.InputError("--out is empty. Name a folder for the run.")
     package = config.package  # Compiled before anything is written, as is the evaluation.
+    limit.check_program(config)
     if config.eval_package is not None:
         weights.check_evaluation(package, config.eval_package)
     if holdout is not None:
@@ -159,8 +170,11 @@ def run_rounds(
             run = stack.enter_context(setup.open_run(folder, config))
             history = recovery.History(folder, config)
             run = _settle_data(run, config, history)
+            accountant = _accountant(run, config, history)
+            rounds = limit.last_round(config, accountant, history.rounds, history.discarded)
             if history.rounds < rounds or not _is_recorded_as_finished(folder, history.rounds):
-                stack.enter_context(launches.recorded(run.lease, _launch(run, config, history)))
+                launch = _launch(run, config, history.rounds, rounds)
+                stack.enter_context(launches.recorded(run.lease, launch))
         except OSError as error:
             if isinstance(error, PermissionError | NotADirectoryError | FileNotFoundError):
                 raise errors.InputError(steps.describe_os_error(error)) from error
@@ -169,11 +183,13 @@ def run_rounds(
         if done < rounds:
             if done:
                 _LOGGER.info("Resuming %s after round %d.", out, done)
-            plan = RunPlan(folder, config, launcher, run, history.discarded)
+            plan = RunPlan(folder, config, launcher, run, accountant, rounds)
             monitor.JobMonitor(plan, run.lease, history, on_round).run(launcher)
+            if take_over:
+                history.remove_twins()
         result = reader.load_run(out)
         training.check(result.records, run.settings.data_of(result.rounds).first_round)
-        if done >= max(rounds, 1):
+        if done >= max(config.rounds, 1):
             _LOGGER.info("Nothing to do: %s already has %s.", out, plurals.count(done, "round"))
             if config.eval_package is not None and "eval" not in result.records[-1]:
                 _LOGGER.warning(
@@ -201,7 +217,8 @@ def _settle_data(run: setup.OpenRun, config: RunConfig, history: recovery.Histor
     """Records a change of data, now that it is known which round comes next."""
     folder, done = run.lease.folder, history.rounds
     if done < config.rounds:
-        settings = data_changes.record(folder, run.settings, run.data, done, history.discarded)
+        undone = len(history.discarded)
+        settings = data_changes.record(folder, run.settings, run.data, done, undone)
         return dataclasses.replace(run, settings=settings)
     if not run.settings.data_of(done).has_data_of(run.data):
         raise errors.InputError(
@@ -211,16 +228,28 @@ def _settle_data(run: setup.OpenRun, config: RunConfig, history: recovery.Histor
     return run
 
 
+def _accountant(
+    run: setup.OpenRun, config: RunConfig, history: recovery.History
+) -> PrivacyAccountant | None:
+    """That of a private run. It warns at once if the run's noise will give no epsilon."""
+    may_fail = config.max_failed_fraction > 0 or inheritance.may_have_failed(history.records)
+    account = Account.of([run.stored, run.package], run.settings, may_fail)
+    leaks = account.spent(history.rounds + 1, history.discarded).leaks
+    if leaks and account.privacy is not None and config.max_epsilon is None:
+        _LOGGER.warning("No epsilon is claimed, because %s.", "; and ".join(leaks))
+    return PrivacyAccountant.of(config, account)
+
+
 def _is_recorded_as_finished(folder: directory.RunFolder, rounds: int) -> bool:
     last = launches.newest(folder)
     return last is not None and last.status == launches.FINISHED and last.target_rounds <= rounds
 
 
-def _launch(run: setup.OpenRun, config: RunConfig, history: recovery.History) -> launches.Launch:
+def _launch(run: setup.OpenRun, config: RunConfig, done: int, target: int) -> launches.Launch:
     return launches.Launch(
         holder=run.lease.holder.name,
-        first_round=history.rounds + 1,
-        target_rounds=int(config.rounds),
+        first_round=done + 1,
+        target_rounds=int(target),
         evaluation=config.evaluation_name,
         eval_data=config.eval_data_sources,
         versions=launches.versions(),

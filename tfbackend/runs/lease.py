@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import secrets
 import socket
 import threading
 import time
@@ -26,6 +27,7 @@ _START_TOLERANCE_SECONDS = 5
 # A reader on another machine cannot see the process, so it goes by a file that is kept fresh.
 _HEARTBEAT_SECONDS = 30
 _LONGEST_SILENCE_SECONDS = 300
+_SECRET_BYTES = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +89,10 @@ class Lease:
 
     @property
     def fence(self) -> str:
-        """The file that must exist for this launch's workers to go on."""
+        """The file that must exist for this launch's workers to go on.
+
+        It holds the secret behind the launch's unseeded draws, which ends with the launch.
+        """
         return storage.join(self.scratch, "permit")
 
     @property
@@ -146,7 +151,7 @@ def hold(
             storage.delete(Lease(folder, other).file)
         with contextlib.suppress(OSError):  # A stopped job may still be writing there.
             storage.delete(folder.file(directory.SCRATCH))
-        storage.write_bytes(lease.fence, b"")
+        storage.write_bytes(lease.fence, secrets.token_bytes(_SECRET_BYTES), durable=True)
         with _beating(lease):
             yield lease
     finally:

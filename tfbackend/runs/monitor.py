@@ -42,7 +42,7 @@ class JobMonitor:
 
     def run(self, launcher: Launcher | None) -> None:
         """Runs jobs until the last round is committed. Errors say where the run stands."""
-        total = self._plan.config.rounds
+        total = self._plan.last_round
         activity = f"Compiling the clients' work, and running round {self._first_round}"
         self._first_wait.enter_context(waits.on(activity))
         try:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import json
-import logging
 import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -17,15 +17,13 @@ from tfbackend.rounds.parallelism import Parallelism
 from tfbackend.rounds.round import Round
 from tfbackend.rounds.steps import Step, steps_of
 from tfbackend.runs import directory, steps
-from tfbackend.runs.accountant import PrivacyAccountant
+from tfbackend.runs.budget.accountant import PrivacyAccountant
 from tfbackend.runs.config import RunConfig
 from tfbackend.runs.settings import reading_options
 from tfbackend.runs.setup import OpenRun
 
 if TYPE_CHECKING:
     from tfbackend.beam_pipelines.target import Target
-
-_LOGGER = logging.getLogger(__name__)
 
 
 class RunPlan:
@@ -36,7 +34,8 @@ class RunPlan:
         config: What the launch asks for.
         target: The runner, or None for an inline run.
         run: The open run. With None, no path is opened, and the plan serves only for a dry run.
-        discarded: How many of the run's rounds were undone.
+        accountant: That of a private run.
+        last_round: Where the launch ends, if not at `config.rounds`.
     """
 
     def __init__(
@@ -45,14 +44,18 @@ class RunPlan:
         config: RunConfig,
         target: Target | None,
         run: OpenRun | None = None,
-        discarded: int = 0,
+        accountant: PrivacyAccountant | None = None,
+        last_round: int | None = None,
     ) -> None:
         self.folder, self.config, self._target, self._run = folder, config, target, run
+        self.last_round = config.rounds if last_round is None else last_round
         # The open run has chosen between the stored package and the given one.
         package = run.package if run else config.package
         store = run.store if run else self._unopened_store(config.data)
         path = run.package_path if run else folder.file(directory.PACKAGE)
-        self._training = self._rounds(package, path, store, config.sampling)
+        populations = run.settings.populations if run else ()
+        sampling = dataclasses.replace(config.sampling, populations=populations)
+        self._training = self._rounds(package, path, store, sampling)
         self._evaluation = None
         if config.eval_package is not None:
             data = config.data if config.eval_data is None else config.eval_data
@@ -60,11 +63,9 @@ class RunPlan:
             scratch = run.lease.scratch if run else folder.file(directory.SCRATCH)
             path = storage.join(scratch, directory.EVALUATION)
             self._evaluation = self._rounds(config.eval_package, path, store, config.eval_sampling)
-        self._accountant, self._evaluated_on = None, None
+        self._accountant, self._evaluated_on = accountant, None
         if run is not None:
             _check_same_rows(self._training(1), run)
-            _warn_of_another_cohort_size(config, run.data.training_population)
-            self._accountant = PrivacyAccountant.of(config, run.settings, package, discarded)
             if self._evaluation is not None:
                 self._evaluated_on = _evaluated_on(self._evaluation(1), config)
 
@@ -79,14 +80,15 @@ class RunPlan:
             training, evaluation = self._training(number), None
             yield steps.Begin(self.folder, training)
             yield from steps_of(training)
-            is_due = number % self.config.eval_every == 0 or number == self.config.rounds
+            is_due = number % self.config.eval_every == 0 or number == self.last_round
             if self._evaluation is not None and is_due:
                 evaluation = self._evaluation(number)
                 yield steps.BeginEvaluation(training, evaluation)
                 yield from steps_of(evaluation)
                 yield steps.EndEvaluation()
+            lease = self._run.lease.file if self._run else None
             yield steps.CommitRound(
-                self.folder, training, evaluation, self._accountant, self._evaluated_on
+                self.folder, training, evaluation, self._accountant, self._evaluated_on, lease
             )
         yield steps.EndJob()
 
@@ -135,14 +137,3 @@ def _evaluated_on(evaluation: Round, config: RunConfig) -> str:
     reading = [reading_options(config.data_options), reader.cell_options]
     conditions = [program, reader.store.fingerprint, evaluation.sampling.holdout, reading]
     return hashlib.sha256(json.dumps(conditions, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _warn_of_another_cohort_size(config: RunConfig, population: int) -> None:
-    privacy, size = config.package.privacy, config.clients_per_round or population
-    if privacy is not None and privacy.clients_per_round != size:
-        _LOGGER.warning(
-            "The private aggregator is set up for %g clients a round, and this run has %d. "
-            "Epsilon holds, but the averaged update is scaled by their ratio.",
-            privacy.clients_per_round,
-            size,
-        )

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import glob
 import logging
-import zlib
 
 from tfbackend import errors, storage
 from tfbackend.rounds.client_state.sweeping import Sweeper
-from tfbackend.runs import directory, metrics_log
+from tfbackend.runs import directory, discards, metrics_log
 from tfbackend.runs.config import RunConfig
 from tfbackend.runs.experiment import launches
 from tfbackend.runs.held_out.best import Leaders
 
 _LOGGER = logging.getLogger(__name__)
 
-_FOLDERS_BY_ROUND = (directory.MARKERS, directory.CHECKPOINTS, directory.OUTPUTS)
 # One to go back to, should the newest be damaged; and a step that is retried reads it.
 _MIN_CLIENT_STATES = 2
 
@@ -24,7 +22,7 @@ class History:
     """The committed rounds of a run whose lease is held. Opening it mends what a crash left.
 
     Attributes:
-        discarded: How many rounds ran and were then undone, over the run's whole life.
+        discarded: The attempts at rounds that were undone, over the run's whole life.
     """
 
     def __init__(self, folder: directory.RunFolder, config: RunConfig) -> None:
@@ -36,7 +34,7 @@ class History:
         indexes = [name for number in spared for name in self._commits[number].clients]
         self._sweeper = Sweeper(folder.file(directory.CLIENTS), spared=indexes)
         self._roll_back()
-        self.discarded = len(storage.list_names(folder.file(directory.DISCARDED)))
+        self.discarded = discards.noted(folder)
         self._leaders = Leaders()
         self._ranked_up_to = self._pruned_up_to = 0
         self._spared: set[int] = set()  # Rounds that are kept only while they are the best.
@@ -46,6 +44,10 @@ class History:
     @property
     def rounds(self) -> int:
         return len(self._commits) - 1
+
+    @property
+    def records(self) -> list[metrics_log.Record]:
+        return [commit.record for commit in self._commits[1:]]
 
     def catch_up(self) -> list[metrics_log.Record]:
         """Logs and returns the rounds that workers have committed since the last call."""
@@ -63,39 +65,34 @@ class History:
         self._prune()
         return new
 
+    def remove_twins(self) -> None:
+        """Undoes what the job of a launch that was taken over has written since."""
+        for attempt, names in discards.leftovers(self._folder, self._commits):
+            discards.undo(self._folder, attempt, names)
+
     def rewrite_log(self) -> None:
         """Makes `metrics.jsonl` equal to the markers' lines."""
         path = self._folder.file(directory.METRICS)
-        lines = b"".join(metrics_log.to_line(commit.record) for commit in self._commits[1:])
+        lines = b"".join(map(metrics_log.to_line, self.records))
         if not storage.is_file(path) or storage.read_bytes(path) != lines:
             storage.write_bytes(path, lines)
 
     def _roll_back(self) -> None:
-        """Removes every trace of the rounds after the newest whose checkpoint is sound."""
+        """Removes the rounds after the newest whose checkpoint is sound, and any other attempts."""
         good, damage = self._newest_good_round()
         del self._commits[good + 1 :]
-        leftovers: dict[int, list[str]] = {}
-        for folder in _FOLDERS_BY_ROUND:
-            for number, names in self._folder.numbered_files(folder).items():
-                if number > good:
-                    leftovers.setdefault(number, []).extend(names)
+        leftovers = discards.leftovers(self._folder, self._commits)
         if damage is None:
-            left = [name for names in leftovers.values() for name in names]
+            left = [name for _, names in leftovers for name in names]
             markers = [name for name in left if name.startswith(f"{directory.MARKERS}/")]
             damage = f"{self._folder.file(markers[0])} is damaged." if markers else None
         if damage is not None:
             _LOGGER.warning("%s Going on from round %d, the last good one.", damage, good)
-        # Newest first, and noted before it goes: a crash here may count a round twice, never less.
-        for number, names in sorted(leftovers.items(), reverse=True):
-            paths = [self._folder.file(name) for name in names]
-            attempt = zlib.crc32(repr([names, [storage.modified(p) for p in paths]]).encode())
-            note = self._folder.file(directory.DISCARDED, f"{number:06d}-{attempt:08x}")
-            storage.write_bytes(note, b"", durable=True)
-            for path in paths:
-                storage.delete(path)
+        for attempt, names in leftovers:
+            discards.undo(self._folder, attempt, names)
         self._sweeper.delete_after(good)
         if storage.is_local(self._folder.path):
-            for folder in ("", directory.CLIENTS, *_FOLDERS_BY_ROUND):
+            for folder in ("", directory.CLIENTS, *discards.FOLDERS_BY_ROUND):
                 pattern = storage.join(glob.escape(self._folder.file(folder)), ".*.partial")
                 for draft in storage.match(pattern):
                     storage.delete(draft)

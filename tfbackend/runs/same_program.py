@@ -1,18 +1,21 @@
 """Decides whether a launch's program is the one that a run was started with.
 
 Fingerprints settle it, unless the two were compiled by releases that make different graphs of one
-program. Then both are tried on a few of the run's clients.
+program. Then both are tried on a few of the run's clients: up to the noise, if that differs too.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 
 import numpy as np
 
 from tfbackend import errors
+from tfbackend.compiler import fuse, plan
 from tfbackend.data.shards import ShardReader
 from tfbackend.language import leaves
+from tfbackend.language.placements import SERVER
 from tfbackend.mapreduce import fingerprint
 from tfbackend.mapreduce.package import Package
 from tfbackend.rounds import npz, trial
@@ -38,13 +41,21 @@ def could_be_same(stored: Package, given: Package) -> bool:
 
 def rounds_agree(stored: Package, given: Package, folder: RunFolder, clients: ShardReader) -> bool:
     """Whether both give the same round, with the same draws, from the run's newest sound state."""
+    if _noise_multipliers(stored) != _noise_multipliers(given):
+        return False
     state, snapshot = _newest_state(folder)
     population = len(clients.store)
     spread = np.linspace(0, population, min(population, _TRIAL_CLIENTS), endpoint=False)
     positions = [int(position) for position in spread]
+    has_other_noise = stored.privacy is not None and stored.privacy.has_short_tails
     (expected, failed), (found, failed_now) = (
-        _trial_round(package, state, snapshot, clients, positions) for package in (stored, given)
+        _trial_round(
+            _before_noise(each) if has_other_noise else each, state, snapshot, clients, positions
+        )
+        for each in (stored, given)
     )
+    if [np.shape(leaf) for leaf in expected] != [np.shape(leaf) for leaf in found]:
+        return False
     skipped = [False] * len(expected)
     return failed == failed_now and not comparison.first_difference(expected, found, skipped)
 
@@ -78,7 +89,25 @@ def report_other_weights(stored: Package, given: Package, folder: RunFolder) -> 
 def _outline(package: Package) -> tuple[object, ...]:
     graphs, config = package.contents.graphs, package.grappler_config
     settings = list(fingerprint.settings_in_state(graphs, config))
-    return str(package.contents.round_type), config, package.privacy, settings
+    return str(package.contents.round_type), config, settings
+
+
+def _noise_multipliers(package: Package) -> list[float]:
+    return (
+        sorted(round(each, 9) for each in package.privacy.noise_multipliers)
+        if package.privacy
+        else []
+    )
+
+
+def _before_noise(package: Package) -> Package:
+    """The package with an `update` that returns the last stage's aggregates, as they come."""
+    kept, reported = (
+        [plan.Var(leaf, SERVER) for leaf in leaves.leaf_types(group)]
+        for group in package.staged.update.type_signature.parameter.children()  # type: ignore[union-attr]
+    )
+    graphs = {**package.contents.graphs, "update": fuse.fuse_groups([kept, reported], [reported])}
+    return Package(dataclasses.replace(package.contents, graphs=graphs))
 
 
 def _newest_state(folder: RunFolder) -> tuple[Leaves, Snapshot]:

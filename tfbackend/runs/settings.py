@@ -10,9 +10,10 @@ from typing import Any
 from tfbackend import errors, storage
 from tfbackend.data.options import DataOptions
 from tfbackend.formats import Format
+from tfbackend.privacy.accounting import Spent
 from tfbackend.runs import directory
 
-FORMAT = Format("run", version=2)
+FORMAT = Format("run", version=3)
 
 # A copy that exists while `run.json` is replaced, since not every filesystem does that at once.
 _SPARE = "run.spare.json"
@@ -64,7 +65,7 @@ class DataPeriod:
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """What a run was started with. Version 1 lacks the fields that have a default.
+    """What a run was started with. Earlier versions lack fields that have a default.
 
     Attributes:
         seed: The seed, if any.
@@ -87,6 +88,8 @@ class Settings:
         versions: Those of this library, Python and the main dependencies at that time.
         holdout: The share of the clients that never train, if any.
         held_out: How many clients of the first data that is.
+        inherited: The privacy that `initial_state` had spent, as the fields of a `Spent`.
+        public_initial_state: Whether the user declared that state public, so that it spent none.
     """
 
     seed: int | None
@@ -109,6 +112,22 @@ class Settings:
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
     holdout: float | None = None
     held_out: int = 0
+    inherited: dict[str, Any] | None = None
+    public_initial_state: bool = False
+
+    @property
+    def spent_before(self) -> Spent:
+        """The privacy that was spent before the first round."""
+        if self.inherited is not None:
+            return Spent.from_json(self.inherited)
+        if self.initial_state is None or self.public_initial_state:
+            return Spent()
+        return Spent(leaks=("an earlier release did not record what an --initial_state had spent",))
+
+    @property
+    def populations(self) -> tuple[tuple[int, int], ...]:
+        """For each period that stands, its first round and how many clients may train in it."""
+        return tuple((data.first_round, data.training_population) for data in self.data_history)
 
     @property
     def periods(self) -> list[DataPeriod]:

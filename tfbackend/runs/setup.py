@@ -14,6 +14,7 @@ from tfbackend.mapreduce.package import Package
 from tfbackend.rounds import worker_cache
 from tfbackend.rounds.values import Leaves
 from tfbackend.runs import directory, metrics_log, same_program, settings, warm_start
+from tfbackend.runs.budget import inheritance, limit
 from tfbackend.runs.config import RunConfig
 from tfbackend.runs.directory import RunFolder
 from tfbackend.runs.experiment import data_changes, launches, origins
@@ -44,6 +45,7 @@ class OpenRun:
     Attributes:
         lease: The right to write to it.
         package: The program to run.
+        stored: The package in the run's folder. Another release may have made it.
         package_path: Where workers find it.
         settings: What it was started with.
         store: The path of the clients' store.
@@ -53,6 +55,7 @@ class OpenRun:
 
     lease: Lease
     package: Package
+    stored: Package
     package_path: str
     settings: settings.Settings
     store: str
@@ -71,6 +74,9 @@ def open_run(folder: RunFolder, config: RunConfig) -> Iterator[OpenRun]:
         )
     folders.check_ours(folder.path, settings.FORMAT, lambda: _foreign_names(folder))
     existed = storage.exists(folder.path)
+    if not existed and storage.is_local(folder.path):
+        # It will hold the clients' data, and figures about them that have no noise.
+        os.makedirs(folder.path, mode=0o700, exist_ok=True)
     try:
         with hold(folder, config.take_over, config.rounds) as lease:
             # Until a round has run there is nothing to protect, and a mistake can be put right.
@@ -109,6 +115,8 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
     folder, package = lease.folder, config.package
     parent = None if config.initial_state is None else load_run(config.initial_state)
     first = warm_start.first_state(package, parent)
+    spent = None if parent is None or config.public_initial_state else inheritance.of(parent)
+    limit.check_inheritance(config, spent)
     storage.write_bytes(folder.file(directory.UNFINISHED), b"", durable=True)
     try:
         _delete(folder, _MADE_BY_A_LAUNCH)
@@ -142,6 +150,8 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
             versions=launches.versions(),
             holdout=sampling.holdout,
             held_out=len(reader.store) - len(sampling.candidates(reader.store)),
+            inherited=None if spent is None else dataclasses.asdict(spent),
+            public_initial_state=config.public_initial_state,
         )
         started.write(folder)
     except BaseException:
@@ -150,7 +160,9 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
         raise
     storage.delete(folder.file(directory.UNFINISHED))
     path = folder.file(directory.PACKAGE)
-    return OpenRun(lease, package, path, started, reader.store.path, started.periods[0], eval_store)
+    return OpenRun(
+        lease, package, package, path, started, reader.store.path, started.periods[0], eval_store
+    )
 
 
 def _hyperparameters(package: Package, state: Leaves) -> Any:
@@ -166,7 +178,7 @@ def _resume(lease: Lease, config: RunConfig) -> OpenRun:
     folder = lease.folder
     started = settings.Settings.read(folder)
     path = folder.file(directory.PACKAGE)
-    package = Package.load(path)
+    package = stored = Package.load(path)
     _check_program(folder, started, package, config)
     _check_flags(folder, started, config)
     clients, data = data_changes.find(folder, started, package, config)
@@ -178,8 +190,10 @@ def _resume(lease: Lease, config: RunConfig) -> OpenRun:
         package, path = config.package, storage.join(lease.scratch, directory.PACKAGE)
         package.save(path)
     eval_store = _prepare_evaluation(lease, config, clients.store.path)
+    if started.clients_per_round != config.sampling.clients_per_round:
+        started = dataclasses.replace(started, clients_per_round=config.sampling.clients_per_round)
     started.update(folder)  # An older release must not read the rounds that this one commits.
-    return OpenRun(lease, package, path, started, clients.store.path, data, eval_store)
+    return OpenRun(lease, package, stored, path, started, clients.store.path, data, eval_store)
 
 
 def _check_program(
@@ -204,6 +218,10 @@ def _check_flags(folder: RunFolder, started: settings.Settings, config: RunConfi
     now = {name: getattr(config.sampling, name) for name in _SAMPLING_FLAGS} | reading
     if config.initial_state is not None:
         was["initial_state"], now["initial_state"] = started.initial_state, config.initial_state
+    if config.public_initial_state and not started.public_initial_state:
+        raise _refusal(folder, "no --public_initial_state, and this launch has it")
+    if started.clients_per_round is None and config.package.privacy is not None:
+        was["clients_per_round"] = _size_of_everyone(folder, started, config)
     for flags in (was, now):
         flags.setdefault("missing", [])
     for name, value in now.items():
@@ -213,6 +231,19 @@ def _check_flags(folder: RunFolder, started: settings.Settings, config: RunConfi
             difference = f"{_flag(name, was[name])}, and this launch has {_flag(name, value)}"
             advice = ". To read the data in this way from now on, add --new_data" * is_of_the_data
             raise _refusal(folder, difference + advice)
+
+
+def _size_of_everyone(folder: RunFolder, started: settings.Settings, config: RunConfig) -> int:
+    """Before version 3, a private run with no flag took all clients, whatever its aggregator."""
+    for population in {data.training_population for data in started.periods}:
+        if population != config.sampling.clients_per_round:
+            raise errors.InputError(
+                f"Cannot resume {folder.path}: its rounds took all {population:,} clients, but its "
+                f"private aggregator divides by {config.sampling.clients_per_round:,}.\n"
+                f"To go on from its model, choose another --out and add --initial_state "
+                f"{folder.path}."
+            )
+    return population
 
 
 def _prepare_evaluation(lease: Lease, config: RunConfig, training_store: str) -> str | None:

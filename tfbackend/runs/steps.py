@@ -9,13 +9,13 @@ import dataclasses
 import hashlib
 from typing import Any
 
-from tfbackend import errors
+from tfbackend import errors, storage
 from tfbackend.rounds.client_state.snapshot import NO_ONE, Snapshot
 from tfbackend.rounds.messages import Counters, PendingResult, Result, Server
-from tfbackend.rounds.round import Round
+from tfbackend.rounds.round import STOPPED, Round
 from tfbackend.rounds.steps import SaveStep, ServerStep
-from tfbackend.runs import directory, metrics_log, weights
-from tfbackend.runs.accountant import PrivacyAccountant
+from tfbackend.runs import directory, discards, metrics_log, weights
+from tfbackend.runs.budget.accountant import PrivacyAccountant
 from tfbackend.runs.spread import files as spread_files, sample
 
 
@@ -58,8 +58,8 @@ class BeginEvaluation(ServerStep):
         server = self.evaluation.begin(weights.state_for(target, source, trained.state), NO_ONE)
         state, output = map(self.training.wrap, (trained.state, trained.output))
         pending = PendingResult(state, output, trained.context, trained.seconds)
-        key = evaluation_key(server.context.key)
-        context = dataclasses.replace(server.context, key=key, trained=pending)
+        key, secret = map(evaluation_key, (server.context.key, server.context.secret))
+        context = dataclasses.replace(server.context, key=key, secret=secret, trained=pending)
         if context.client_state is not None:
             # Clients are evaluated with their trained state, which the evaluation cannot change.
             own = trained.context.client_state or context.client_state
@@ -80,24 +80,39 @@ class EndEvaluation(ServerStep):
 
 @dataclasses.dataclass(frozen=True)
 class CommitRound(SaveStep):
-    """Stores a round's state, its output and its line of metrics."""
+    """Stores a round's state, its output and its line of metrics.
+
+    Attempts within a launch draw the same noise, and so write the same files.
+    """
 
     folder: directory.RunFolder
     training: Round
     evaluation: Round | None
     accountant: PrivacyAccountant | None
     evaluated_on: str | None
+    lease: str | None
 
     def __call__(self, result: Result) -> Result | None:
-        # The next round must start from the committed state, and another attempt at this step
-        # may have committed one with other noise.
+        # The next round must start from the committed state, whichever attempt wrote it.
         if self.folder.read_commit(self.training.number) is not None:
             return None
         self.training.check_fence()
         record = self._record(result)
         evaluated_on = self.evaluated_on if "eval" in record else None
-        self.folder.commit(record, result.state, result.output, _snapshot(result), evaluated_on)
+        self.folder.commit(
+            record, result.state, result.output, _snapshot(result), evaluated_on, self._check_lease
+        )
         return result
+
+    def _check_lease(self) -> None:
+        """A launch that has taken the run over runs this round with other noise, and counts ours.
+
+        The files stay for it to delete, since some may be the very ones that it has written.
+        """
+        if self.lease is not None and not storage.exists(self.lease):
+            if self.accountant is not None:
+                discards.note(self.folder, discards.Discard(self.training.number), self.lease)
+            raise errors.RunError(STOPPED)
 
     def _record(self, result: Result) -> metrics_log.Record:
         record: metrics_log.Record = {
@@ -113,7 +128,9 @@ class CommitRound(SaveStep):
             if (counters := result.evaluation.context.counters).failed:
                 record |= {f"eval_{name}": value for name, value in _failures(counters).items()}
         if self.accountant is not None:
-            record["privacy"] = self.accountant.after(self.training.number)
+            record["privacy"] = self.accountant.after(
+                self.training.number, discards.noted(self.folder)
+            )
         return record
 
     def _output(self, label: str, source: Round, result: Result) -> Any:
@@ -137,7 +154,7 @@ class EndJob(ServerStep):
 
 
 def evaluation_key(key: bytes) -> bytes:
-    """A client that is in both sets of data must not draw the same numbers twice."""
+    """Neither the server nor a client that is in both sets of data may draw the same twice."""
     return hashlib.shake_256(b"evaluation" + key).digest(len(key))
 
 

@@ -39,11 +39,21 @@ class FirstState(NamedTuple):
 
 def first_state(package: Package, parent: Run | None) -> FirstState:
     """The state before round 1. `parent` is the run that `--initial_state` names."""
-    if parent is None:
-        return FirstState(worker_cache.initial_state(package))
+    first = (
+        _from_parent(package, parent) if parent else FirstState(worker_cache.initial_state(package))
+    )
+    return first._replace(leaves=_with_new_trees(package, first.leaves))
+
+
+def _with_new_trees(package: Package, state: Leaves) -> Leaves:
+    """A run accounts for its trees from their first round, and takes over no other's noise."""
+    return state if package.privacy is None else package.privacy.with_new_trees(state)
+
+
+def _from_parent(package: Package, parent: Run) -> FirstState:
     problem = f"The state of {parent.path} cannot start this run"
     source, target = weights.names_of(parent.package), weights.names_of(package)
-    last = to_leaves(parent.state(), parent.package.state_type)
+    last = _with_new_trees(parent.package, to_leaves(parent.state(), parent.package.state_type))
     notes: list[str] = []
     if source is None or target is None:
         weights.check(parent.package, package, problem)

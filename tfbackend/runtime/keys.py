@@ -11,6 +11,16 @@ import numpy as np
 _KEY_BYTES = 16
 
 
+def new_secret() -> bytes:
+    """From the operating system's entropy."""
+    return os.urandom(2 * _KEY_BYTES)
+
+
+def derived(secret: bytes, purpose: str) -> bytes:
+    """A key for one purpose, which tells nothing of the secret or of its other keys."""
+    return hashlib.blake2b(purpose.encode(), key=secret, digest_size=_KEY_BYTES).digest()
+
+
 def round_key(seed: int | None, round_number: int) -> bytes:
     """Without a seed, a new key from the operating system's entropy."""
     if seed is None:
@@ -28,5 +38,5 @@ def client_keys(key: bytes, stage: int, client_ids: Iterable[str]) -> np.ndarray
 
 
 def server_key(key: bytes | None) -> np.ndarray:
-    """For one graph at the server. Rounds give no key, so that no seed reveals privacy noise."""
+    """For one graph at the server. No seed goes into a round's, or it would reveal the noise."""
     return client_keys(key or os.urandom(_KEY_BYTES), -1, [""])[0]

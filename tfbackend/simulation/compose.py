@@ -89,8 +89,8 @@ def compose_dataset_computation_with_learning_process(
 ) -> LearningProcess:
     """Returns a copy of `process` whose `next` makes its clients' datasets itself.
 
-    Everything else is kept: `get_model_weights`, the hyperparameters, the privacy parameters,
-    the model for export, and any attribute of your own.
+    Everything else is kept: `get_model_weights`, the hyperparameters, the model for export, and
+    any attribute of your own.
 
     Args:
       dataset_computation: Makes one client's dataset from one argument, such as its id or its

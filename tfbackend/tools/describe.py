@@ -130,7 +130,10 @@ def _package_lines(package: Facts) -> Iterator[str]:
         yield _row("Model", "from Keras" if package["has_keras_model"] else "functional")
     if privacy := package["privacy"]:
         multipliers = ", ".join(map(wording.number, privacy["noise_multipliers"]))
-        yield _row("Privacy", f"Gaussian noise, with multipliers {multipliers}")
+        kind = "Tree aggregation" if privacy.get("has_tree") else "Gaussian noise"
+        yield _row("Privacy", f"{kind}, with multipliers {multipliers}")
+        if leaks := privacy.get("leaks"):
+            yield _row("No epsilon", "; ".join(leaks))
         yield _row("Not private", "; ".join(privacy["not_private"]) or "nothing")
     touching = [
         f"{', '.join(graph['file_operations'])} in `{role}`"

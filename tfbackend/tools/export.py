@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfbackend import errors, storage
 from tfbackend.mapreduce import package_files
+from tfbackend.tools import metrics
 from tfbackend.tools.shared_flags import round_flag
 
 if TYPE_CHECKING:
@@ -63,6 +64,10 @@ def execute(args: argparse.Namespace) -> int:
             print(f"Wrote {args.out}, with a signature for each piece of the round.")
             if run.package.state_type is not None:
                 print(f"The program has no model. `state` gives its state after round {number}.")
+        if number and (privacy := run.records[-1].get("privacy")):
+            print(f"The run's epsilon is {metrics.privacy_text(privacy)}.")
+            if isinstance(args.round, str):
+                print("It does not cover the choice of the best round, which had no noise.")
     if storage.is_file(keras_model := storage.join(args.out, KERAS_MODEL)):
         print(f"Wrote {keras_model}.")
     print(f"Next: saved_model_cli show --all --dir {shlex.quote(args.out)}")

@@ -174,6 +174,8 @@ def _summary_rows(records: Sequence[metrics.Record]) -> list[tuple[str, str]]:
         rows.append(("failed clients", f"{failed:,}"))
     if privacy := newest.get("privacy"):
         rows.append(("epsilon", metrics.privacy_text(privacy)))
-        if released := privacy.get("not_private"):
+        if leaks := privacy.get("leaks", ()):
+            rows.append(("because", wording.printable("; ".join(leaks))))
+        if released := [each for each in privacy.get("not_private", ()) if each not in leaks]:
             rows.append(("not private", wording.printable("; ".join(released))))
     return rows

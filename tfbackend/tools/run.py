@@ -41,9 +41,11 @@ _PASSED_ON = (
     "holdout",
     "seed",
     "initial_state",
+    "public_initial_state",
     "new_data",
     "eval_every",
     "delta",
+    "max_epsilon",
     "max_failed_fraction",
     "keep_checkpoints",
     "keep_every",
@@ -69,7 +71,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="the total, counting rounds that --out already has",
     )
     parser.add_argument("--out", required=True, metavar="RUN", help="the run's folder")
-    _add_count(parser, "--clients_per_round", "the cohort's size (default: every client)")
+    _add_count(
+        parser, "--clients_per_round", "the cohort's size (default: all, or a private aggregator's)"
+    )
     parser.add_argument(
         "--seed",
         type=flags.non_negative_int,
@@ -84,9 +88,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default=0.0,
         metavar="F",
         help="the share of a cohort that may fail and be left out (default: 0)",
-    )
-    parser.add_argument(
-        "--delta", type=flags.fraction, help="the delta for a private run's epsilon (default: 1e-5)"
     )
     parser.add_argument("--tensorboard", action="store_true", help="also write RUN/tensorboard")
     parser.add_argument(
@@ -105,6 +106,19 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--eval", metavar="PROGRAM", help="evaluates the model (default: a learning process's own)"
     )
     _add_count(evaluation, "--eval_every", "evaluate every Nth round, and the last (default: 1)")
+
+    privacy = parser.add_argument_group("privacy")
+    privacy.add_argument(
+        "--delta", type=flags.fraction, help="the delta for a private run's epsilon (default: 1e-5)"
+    )
+    privacy.add_argument(
+        "--max_epsilon", type=float, metavar="E", help="stop before the round that would pass E"
+    )
+    privacy.add_argument(
+        "--public_initial_state",
+        action="store_true",
+        help="the run of --initial_state trained on public data, so it has spent nothing",
+    )
 
     keeping = parser.add_argument_group("checkpoints")
     _add_count(keeping, "--keep_checkpoints", "keep the newest N, and the best (default: all)")
@@ -137,7 +151,8 @@ def execute(args: argparse.Namespace) -> int:
             raise
         _ignore_stops()
         if args.json:
-            _print_result(args.out, args.rounds, dry_run=run is None)
+            target = args.rounds if run is None else min(args.rounds, run.rounds)  # By the budget.
+            _print_result(args.out, target, dry_run=run is None)
     return 0
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tfbackend.compiler import plan
+from tfbackend.compiler.dependence import output_sources
 from tfbackend.compiler.staged import Piece, StagedComputation, split_pair
 from tfbackend.language import placements
-from tfbackend.mapreduce.dependence import output_sources
 
 # Takes a graph and the position of a leaf in its result.
 _Marker = Callable[[Piece, int], bool]

@@ -13,10 +13,11 @@ import tensorflow as tf
 
 from tfbackend import errors, waits
 from tfbackend.beam_pipelines import partition
+from tfbackend.compiler import dependence
 from tfbackend.data.options import DataOptions
 from tfbackend.data.shards import ShardReader
 from tfbackend.language import leaves, placements, types
-from tfbackend.mapreduce import dependence, signature
+from tfbackend.mapreduce import signature
 from tfbackend.mapreduce.package import Package
 from tfbackend.rounds import arguments, cohorts, trial
 from tfbackend.rounds.values import to_leaves
@@ -45,7 +46,7 @@ class Verification:
 
     Attributes:
         rounds: How many rounds were compared, up to and including any that disagreed.
-        clients: How many clients took part in each; for a private program, on average.
+        clients: How many clients took part in each.
         leaves: The path of each value that a round returns.
         random_at_clients: Those that depend on the clients' random draws. The reference executor
             draws other numbers, so the kernel is compared with Beam, under one seed.
@@ -119,8 +120,9 @@ def verify_package(
         )
         reader = ShardReader(store, package.client_type, options)
         clients = min(clients_per_round, len(reader.store))
+        # Nothing is released, so the cohorts need not be those of a private aggregator.
         run = driver.run_rounds(
-            package,
+            Package(dataclasses.replace(package.contents, privacy=None)),
             store,
             rounds,
             os.path.join(folder, "run"),
@@ -132,7 +134,7 @@ def verify_package(
             **settings.reading_options(options),
         )
         assert run is not None  # Only a dry run gives none.
-        sampling = cohorts.Sampling(clients, seed, package.privacy is not None)
+        sampling = cohorts.Sampling(clients, seed)
         return _Verifier(package, program, reader, seed, xla).check(run, sampling)
 
 

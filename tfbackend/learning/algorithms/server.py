@@ -3,7 +3,7 @@
 import collections
 from typing import Any
 
-from tfbackend.aggregators import factory, privacy
+from tfbackend.aggregators import factory
 from tfbackend.aggregators.adapters import as_weighted_aggregator
 from tfbackend.aggregators.mean import MeanFactory
 from tfbackend.language import types
@@ -14,6 +14,7 @@ from tfbackend.learning.process import LearningProcess
 from tfbackend.learning.templates import composer, finalizer, parts
 from tfbackend.learning.templates.constraints import Constraints
 from tfbackend.learning.templates.training import Training
+from tfbackend.privacy import marks
 from tfbackend.templates.aggregation import AggregationProcess
 from tfbackend.tracing import operators
 
@@ -38,7 +39,7 @@ def with_server(
         )
     model = training.model
     aggregation = aggregator.create(*signatures.result_of(client_work))
-    averages_models = not sends_gradients and privacy.of(aggregation) is None
+    averages_models = not sends_gradients and not marks.adds_noise(aggregation.next)
     constraints = Constraints(training.loop.constraints, averages_models)
     step = finalizer.build_optimizer_finalizer(
         optimizer, model.weights_type, training.statistics, constraints

@@ -7,7 +7,7 @@ user's aggregator, as a plain mean. The state and the metrics keep the types tha
 import collections
 from typing import Any
 
-from tfbackend.aggregators import factory, privacy
+from tfbackend.aggregators import factory
 from tfbackend.language import blocks, intrinsics, types, walks
 from tfbackend.learning import finite, signatures
 from tfbackend.learning.models.weights import ModelWeights
@@ -16,6 +16,7 @@ from tfbackend.learning.templates.constraints import Constraints
 from tfbackend.learning.templates.finalizer import OptimizerFinalizer, build_optimizer_finalizer
 from tfbackend.learning.templates.model_delta import ModelDeltaWork
 from tfbackend.learning.templates.statistics import Statistics
+from tfbackend.privacy import marks
 from tfbackend.templates.aggregation import AggregationProcess
 from tfbackend.tracing import operators
 from tfbackend.tracing.tensorflow import tensorflow_computation
@@ -28,7 +29,7 @@ def complete(
     if not isinstance(work, ModelDeltaWork):
         return work, aggregator, finalizer
     training, statistics = work.training, work.training.statistics
-    constraints = Constraints(training.loop.constraints, privacy.of(aggregator) is None)
+    constraints = Constraints(training.loop.constraints, not marks.adds_noise(aggregator.next))
     weights_type = signatures.input_of(finalizer, 1)
     is_the_model = training.model.weights_type.is_assignable_from(weights_type)
     if statistics.positions:
@@ -58,7 +59,7 @@ def _check_may_bypass(aggregator: AggregationProcess, is_the_model: bool) -> Non
         and node.intrinsic_def().aggregation_kind is intrinsics.Channel.SECURE
         for node in walks.nodes(next_fn.to_building_block())
     )
-    if is_secure or privacy.of(aggregator) is not None:
+    if is_secure or marks.adds_noise(next_fn):
         problem = f"would go round your {'secure' if is_secure else 'private'} aggregator"
     elif not is_the_model:
         problem = "have no place in the server's weights, which are not the model's"

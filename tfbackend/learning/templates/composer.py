@@ -4,8 +4,7 @@ import collections
 import functools
 from typing import Any, NamedTuple
 
-from tfbackend.aggregators import privacy
-from tfbackend.language import leaves, type_checks, types
+from tfbackend.language import type_checks, types
 from tfbackend.language.computation import Computation, function_type
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.learning import signatures
@@ -145,22 +144,10 @@ def _compose(
         set_model_weights,
         get_hparams_fn=get_hparams,
         set_hparams_fn=set_hparams,
-        privacy=_privacy(client_work, aggregator),
         model_export=None if model is None else functools.partial(conversion.export_of, model),
     )
     process.data_path = None if model is None else DataPath(model)
     return process
-
-
-def _privacy(
-    client_work: parts.ClientWorkProcess, aggregator: AggregationProcess
-) -> privacy.Privacy | None:
-    """The aggregator's mechanism, with the clients' metrics listed as going round it."""
-    mechanism = privacy.of(aggregator)
-    measurements = signatures.measurements_of(client_work)
-    if mechanism is None or not leaves.leaf_types(measurements):
-        return mechanism
-    return mechanism.releasing("the metrics under client_work")
 
 
 def _check_parts(

@@ -157,7 +157,7 @@ def _failures(records: Records, prefix: str, heading: str) -> Html:
 def _privacy_section(chart: Chart, records: Records) -> Html:
     privacy = records[-1].get("privacy")
     if not privacy:
-        note = "No epsilon is accounted: the program declares no differential privacy."
+        note = "No epsilon is accounted: the program adds no privacy noise."
         return section("Privacy spent", tag("p.note", note))
     facts = {
         "Epsilon": metrics.epsilon_text(privacy),

@@ -6,7 +6,9 @@ import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tfbackend.graphs import bindings, function_names, inspection, purify
+import tensorflow as tf
+
+from tfbackend.graphs import bindings, function_names, inspection, private, purify
 from tfbackend.language import blocks
 
 _DRAWING = inspection.RANDOM_OPERATIONS | inspection.PYTHON_OPERATIONS
@@ -41,6 +43,27 @@ def output_sources(computation: blocks.CompiledComputation) -> list[Sources]:
     return [sources(masks[purify.node_name(output)]) for output in graph.outputs]
 
 
+def copied_inputs(computation: blocks.CompiledComputation) -> list[int | None]:
+    """For each leaf of the result, the leaf of the parameter that it always equals, if any."""
+    graph = purify.local_graph(computation)
+    for node in graph.graph_def.node:
+        if node.op == "Identity":
+            del node.input[1:]  # What a copy waits for cannot change it.
+    return inspection.passed_inputs(graph)
+
+
+def _lets_order_matter(node: Any) -> bool:
+    """Whether a control edge could carry a value: by a branch, or a variable, table or iterator."""
+    definition = private.op_def_registry.get(node.op)
+    outputs = () if definition is None else definition.output_arg
+    resource = tf.resource.as_datatype_enum
+    return (
+        "Switch" in node.op
+        or any(output.is_ref or output.type == resource for output in outputs)
+        or any(resource in (value.type, *value.list.type) for value in node.attr.values())
+    )
+
+
 def _callees(node: Any) -> set[str]:
     return {node.op, *(reference.name for reference in function_names.function_references(node))}
 
@@ -59,8 +82,7 @@ def _drawing_functions(graph_def: Any) -> set[str]:
 def _spread(graph: bindings.Graph, origins: Sequence[str]) -> dict[str, int]:
     """For each node, a bit for each of the origins that reach it."""
     nodes = graph.graph_def.node
-    # A control edge carries a value only by way of a variable or a table.
-    has_state = any(node.op == "VarHandleOp" or "Table" in node.op for node in nodes)
+    has_state = any(map(_lets_order_matter, nodes))
     readers = collections.defaultdict(list)
     for node in nodes:
         for reference in node.input:

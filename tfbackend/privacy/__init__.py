@@ -1,0 +1,1 @@
+"""What a round's plan proves about its privacy, and the epsilon that follows."""
