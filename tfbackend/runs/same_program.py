@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+from typing import Any
 
 import numpy as np
 
@@ -41,19 +42,20 @@ def could_be_same(stored: Package, given: Package) -> bool:
 
 def rounds_agree(stored: Package, given: Package, folder: RunFolder, clients: ShardReader) -> bool:
     """Whether both give the same round, with the same draws, from the run's newest sound state."""
-    if _noise_multipliers(stored) != _noise_multipliers(given):
+    if _noises(stored) != _noises(given):
         return False
     state, snapshot = _newest_state(folder)
     population = len(clients.store)
     spread = np.linspace(0, population, min(population, _TRIAL_CLIENTS), endpoint=False)
     positions = [int(position) for position in spread]
-    has_other_noise = stored.privacy is not None and stored.privacy.has_short_tails
-    (expected, failed), (found, failed_now) = (
-        _trial_round(
-            _before_noise(each) if has_other_noise else each, state, snapshot, clients, positions
-        )
-        for each in (stored, given)
-    )
+
+    def outcome(package: Package) -> tuple[Leaves, list[int]]:
+        if stored.privacy is None or not stored.privacy.has_short_tails:
+            return _trial_round(package, state, snapshot, clients, positions)
+        sums, failed = _trial_round(_before_noise(package), state, snapshot, clients, positions)
+        return sorted(sums, key=lambda leaf: (leaf.shape, str(leaf.dtype), leaf.sum())), failed
+
+    (expected, failed), (found, failed_now) = outcome(stored), outcome(given)
     if [np.shape(leaf) for leaf in expected] != [np.shape(leaf) for leaf in found]:
         return False
     skipped = [False] * len(expected)
@@ -92,19 +94,16 @@ def _outline(package: Package) -> tuple[object, ...]:
     return str(package.contents.round_type), config, settings
 
 
-def _noise_multipliers(package: Package) -> list[float]:
-    return (
-        sorted(round(each, 9) for each in package.privacy.noise_multipliers)
-        if package.privacy
-        else []
-    )
+def _noises(package: Package) -> list[tuple[float, float]]:
+    noises = package.privacy.noises if package.privacy else ()
+    return sorted((round(noise.multiplier, 9), noise.clients_per_round) for noise in noises)
 
 
 def _before_noise(package: Package) -> Package:
-    """The package with an `update` that returns the last stage's aggregates, as they come."""
+    """The package with an `update` that returns the last stage's aggregates, in any order."""
+    parameter: Any = package.staged.update.type_signature.parameter
     kept, reported = (
-        [plan.Var(leaf, SERVER) for leaf in leaves.leaf_types(group)]
-        for group in package.staged.update.type_signature.parameter.children()  # type: ignore[union-attr]
+        [plan.Var(leaf, SERVER) for leaf in leaves.leaf_types(group)] for group in parameter
     )
     graphs = {**package.contents.graphs, "update": fuse.fuse_groups([kept, reported], [reported])}
     return Package(dataclasses.replace(package.contents, graphs=graphs))
