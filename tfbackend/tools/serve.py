@@ -1,7 +1,7 @@
 """Run computations for a RemoteExecutor, over TFF's executor protocol.
 
-The server runs whatever graph it is sent, with your permissions, so it listens on loopback unless
-told otherwise. For any other address, use TLS and require client certificates.
+The server runs whatever graph it is sent, with your permissions, so it listens on loopback and
+admits you alone. Other users and other addresses need client certificates: see --tls_client_ca.
 
 Example:
     tfbackend serve --port 8000
@@ -13,17 +13,18 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import ipaddress
 import os
 import pathlib
 import signal
 import ssl
-import sys
 import threading
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tfbackend import errors
 from tfbackend.tools import flags, programs
+
+if TYPE_CHECKING:
+    from tfbackend.executors.remote.admission import Tls
 
 _HIGHEST_PORT = 65535
 _GRACE_SECONDS = 5
@@ -33,11 +34,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--port", type=flags.non_negative_int, required=True, help="0 picks a free port"
     )
-    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on")
+    parser.add_argument(
+        "--host", default="127.0.0.1", help="the address; any but loopback needs --tls_client_ca"
+    )
     parser.add_argument("--tls_cert", metavar="FILE", help="the server's certificate chain, as PEM")
     parser.add_argument("--tls_key", metavar="FILE", help="its private key, as PEM")
     parser.add_argument(
-        "--tls_client_ca", metavar="FILE", help="admit only clients that this authority certifies"
+        "--tls_client_ca",
+        metavar="FILE",
+        help="admit the clients that this authority certifies, in place of you alone",
     )
     parser.add_argument(
         "--data_backend",
@@ -49,7 +54,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     if args.port > _HIGHEST_PORT:
         raise errors.InputError(f"--port must be at most {_HIGHEST_PORT}, not {args.port}.")
-    credentials = _credentials(args)
+
+    from tfbackend.executors.remote.admission import Admission
+
+    admission = Admission(args.host, _tls(args))
     data_backend = None if args.data_backend is None else programs.load_object(args.data_backend)
     if data_backend is not None and not callable(data_backend):
         raise errors.InputError(f"--data_backend {args.data_backend} must return a function.")
@@ -58,12 +66,7 @@ def execute(args: argparse.Namespace) -> int:
     from tfbackend.executors.remote import server
 
     factory = contexts.local_cpp_executor_factory(data_backend=data_backend)
-    running, port = server.start(factory, args.port, args.host, credentials)
-    if not _is_loopback(args.host) and args.tls_client_ca is None:
-        print(
-            "Warning: whoever can reach this port can run code as you. Add --tls_client_ca.",
-            file=sys.stderr,
-        )
+    running, port = server.start(factory, args.port, admission)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
         print(f"Listening on {server.address(args.host, port)}", flush=True)
@@ -76,7 +79,7 @@ def execute(args: argparse.Namespace) -> int:
     return 0
 
 
-def _credentials(args: argparse.Namespace) -> Any:
+def _tls(args: argparse.Namespace) -> Tls | None:
     if args.tls_cert is None and args.tls_key is None and args.tls_client_ca is None:
         return None
     if args.tls_cert is None or args.tls_key is None:
@@ -94,11 +97,9 @@ def _credentials(args: argparse.Namespace) -> Any:
             "certificate's own key with no password."
         ) from None
 
-    import grpc
+    from tfbackend.executors.remote.admission import Tls
 
-    return grpc.ssl_server_credentials(
-        [(key, chain)], root_certificates=authority, require_client_auth=authority is not None
-    )
+    return Tls(key, chain, authority)
 
 
 def _read(flag: str, path: str) -> bytes:
@@ -106,10 +107,3 @@ def _read(flag: str, path: str) -> bytes:
         return pathlib.Path(path).read_bytes()
     except OSError as error:
         raise errors.InputError(f"Cannot read {flag} {path}: {error.strerror}.") from None
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -10,7 +10,7 @@ import functools
 import logging
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import grpc
@@ -18,6 +18,7 @@ import grpc
 from tfbackend import errors
 from tfbackend.executors import executors, value_protos
 from tfbackend.executors.remote import stubs
+from tfbackend.executors.remote.admission import Admission
 from tfbackend.language import placements, structure
 from tfbackend.protos import executor_pb2 as pb
 
@@ -179,35 +180,58 @@ def address(host: str, port: int) -> str:
 
 
 def start(
-    factory: executors.ExecutorFactory,
-    port: int,
-    host: str = LOOPBACK,
-    credentials: grpc.ServerCredentials | None = None,
+    factory: executors.ExecutorFactory, port: int, admission: Admission | None = None
 ) -> tuple[grpc.Server, int]:
-    """Starts a server that runs any graph it is sent. Returns it and its port; 0 picks one."""
-    service = _Service(factory)
-    handlers = {}
+    """Starts a server that runs any graph it is sent. Returns it and its port; 0 picks one.
+
+    By default it listens on 127.0.0.1, and admits this process's user alone.
+    """
+    admission = admission or Admission(LOOPBACK)
+    server = grpc.server(concurrent.futures.ThreadPoolExecutor(_THREADS), options=_OPTIONS)
+    port = _listen(server, admission, port)
+
+    def handle(method: Callable[[Any], Any], requests: Iterator[Any], context: Any) -> Any:
+        admission.check(context, port)
+        request = next(requests, None)
+        if request is None:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "The call has no request.")
+        return _answer(method, request, context)
+
+    service, handlers = _Service(factory), {}
     for name in stubs.SERVICE.methods_by_name:
         request_class, response_class = stubs.message_classes(name)
-        handlers[name] = grpc.unary_unary_rpc_method_handler(
-            functools.partial(_answer, getattr(service, name)),
+        # On the wire a request is a stream of one. Taken so, a stranger's is never waited for.
+        handlers[name] = grpc.stream_unary_rpc_method_handler(
+            functools.partial(handle, getattr(service, name)),
             request_deserializer=request_class.FromString,
             response_serializer=response_class.SerializeToString,
         )
-    server = grpc.server(
-        concurrent.futures.ThreadPoolExecutor(_THREADS),
-        [grpc.method_handlers_generic_handler(stubs.SERVICE.full_name, handlers)],
-        options=_OPTIONS,
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler(stubs.SERVICE.full_name, handlers)]
     )
-    try:
-        if credentials is None:
-            port = server.add_insecure_port(address(host, port))
-        else:
-            port = server.add_secure_port(address(host, port), credentials)
-    except RuntimeError:
-        raise errors.InputError(
-            f"Cannot listen on {address(host, port)}. Choose a port that is free, and an address "
-            "of this machine."
-        ) from None
     server.start()
     return server, port
+
+
+def _listen(server: grpc.Server, admission: Admission, port: int) -> int:
+    def bind(host: str, port: int) -> int:
+        if admission.tls is None:
+            return server.add_insecure_port(address(host, port))
+        return server.add_secure_port(address(host, port), admission.tls.credentials())
+
+    first, *others = admission.hosts
+    try:
+        port = bind(first, port)
+    except RuntimeError:
+        raise errors.InputError(
+            f"Cannot listen on {address(first, port)}. Choose a port that is free, and an address "
+            "of this machine."
+        ) from None
+    for host in others:
+        try:
+            bind(host, port)
+        except RuntimeError:  # A machine may have no IPv6.
+            _LOGGER.warning(
+                "Cannot listen on %s: call %s.", *(address(h, port) for h in (host, first))
+            )
+    return port
