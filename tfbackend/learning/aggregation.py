@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from tfbackend.aggregators.differential_privacy import DifferentiallyPrivateFactory
+from tfbackend.aggregators.exact import ExactSecureSumFactory
 from tfbackend.aggregators.factory import (
     AggregationFactory,
     UnweightedAggregationFactory,
@@ -13,9 +14,6 @@ from tfbackend.aggregators.mean import MeanFactory, UnweightedMeanFactory
 from tfbackend.aggregators.quantile import PrivateQuantileEstimationProcess
 from tfbackend.aggregators.robust import clipping_factory, zeroing_factory
 from tfbackend.aggregators.secure import SecureSumFactory
-from tfbackend.templates.estimation import EstimationProcess
-
-_MAX_SECURE_WEIGHT = 2.0**20 - 1
 
 
 def robust_aggregator(
@@ -65,26 +63,15 @@ def secure_aggregator(
 ) -> AggregationFactory:
     """Returns `robust_aggregator` with a secure sum in the place of every sum.
 
-    Entries are clipped to an adaptive bound and quantized, and weights are capped at 2**20 - 1.
+    The sums neither clip nor quantize, so the two give the same mean.
     """
-    values = SecureSumFactory(adaptive_secure_bound())
+    values = ExactSecureSumFactory()
     mean: AggregationFactory
     if weighted:
-        mean = MeanFactory(values, SecureSumFactory(_MAX_SECURE_WEIGHT, 0.0))
+        mean = MeanFactory(values, ExactSecureSumFactory(names=["the weights"]))
     else:
         mean = UnweightedMeanFactory(values, SecureSumFactory(1, 0))
     return _guarded(mean, zeroing=zeroing, clipping=clipping, secure=True)
-
-
-def adaptive_secure_bound() -> EstimationProcess:
-    """The default bound of a secure sum of floats: twice what 95% of the clients stay within."""
-    return PrivateQuantileEstimationProcess.no_noise(
-        initial_estimate=50.0,
-        target_quantile=0.95,
-        learning_rate=1.0,
-        multiplier=2.0,
-        secure_estimation=True,
-    )
 
 
 def _guarded(

@@ -52,17 +52,15 @@ def secure_sum_then_finalize(
     local_unfinalized_metrics_type: types.Type | None = None,
     metric_value_ranges: Any = None,
 ) -> Computation:
-    """`sum_then_finalize` with secure sums, which clip each client's totals to a range.
+    """`sum_then_finalize` with secure sums.
 
-    `metric_value_ranges` is as for `SecureSumFactory`, but the default is 0 to 2**20 - 1 for
-    floats too. The clipped are counted under `secure_sum_measurements`, beside the metrics.
+    `metric_value_ranges` is as for `SecureSumFactory`. The clients that it clips are counted under
+    `secure_sum_measurements`, beside the metrics.
     """
     _check_finalizers(metric_finalizers)
 
     def aggregate(totals: Any) -> Any:
-        process = secure.build_secure_sum(
-            totals.type_signature.member, metric_value_ranges, adapts=False
-        )
+        process = secure.SecureSumFactory(metric_value_ranges).create(totals.type_signature.member)
         output = process.next(process.initialize(), totals)
         figures = _finalize(metric_finalizers, output.result)
         names = structure.name_list(figures.type_signature.member)

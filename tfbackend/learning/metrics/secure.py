@@ -1,64 +1,78 @@
-"""Secure sums of metrics' totals, each within its own range."""
+"""Secure sums of metrics' totals, each within its own range if it has one."""
 
 import collections
 import math
 import numbers
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfbackend.aggregators import checks, secure as secure_sums
+from tfbackend.aggregators.exact import ExactSecureSumFactory
 from tfbackend.aggregators.factory import UnweightedAggregationFactory, build_process
 from tfbackend.language import leaves, structure, types
-from tfbackend.learning.aggregation import adaptive_secure_bound
 from tfbackend.templates.aggregation import AggregationProcess
 from tfbackend.templates.estimation import EstimationProcess
 from tfbackend.tracing import operators
 from tfbackend.tracing.tensorflow import tensorflow_computation
 
-_LOWER_BOUND = 0
-_UPPER_BOUND = 2**20 - 1
-
 Range = tuple[Any, Any]
+
+_UNBOUNDED = (-math.inf, math.inf)
 
 
 class SecureSumFactory(UnweightedAggregationFactory):
     """Sums metrics' totals securely. Totals with one range and dtype share a sum.
 
     Args:
-        metric_value_ranges: Shaped like the totals, with a `(lower, upper)` pair for each tensor.
-            What is missing or None gets `create_default_secure_sum_quantization_ranges`.
+        metric_value_ranges: Shaped like the totals, with a `(lower, upper)` pair for each tensor,
+            to which each client's total is clipped. A bound may be infinite. A tensor whose pair
+            is missing or None is neither clipped nor quantized.
     """
 
     def __init__(self, metric_value_ranges: Any = None) -> None:
         self._ranges = metric_value_ranges
 
     def create(self, local_unfinalized_metrics_type: types.Type) -> AggregationProcess:
-        return build_secure_sum(local_unfinalized_metrics_type, self._ranges, adapts=True)
+        return _build_secure_sum(local_unfinalized_metrics_type, self._ranges)
 
 
 def create_default_secure_sum_quantization_ranges(
     local_unfinalized_metrics_type: types.Type,
-    lower_bound: float = _LOWER_BOUND,
-    upper_bound: float = _UPPER_BOUND,
+    lower_bound: float = -math.inf,
+    upper_bound: float = math.inf,
     use_auto_tuned_bounds_for_float_values: bool = True,
 ) -> Any:
-    """Returns a `(lower, upper)` pair for each tensor of the totals.
+    """Returns a `(lower, upper)` pair for each tensor of the totals. By default none clips.
 
-    For floats that is by default `(None, estimator)`: a bound that adapts from round to round.
+    Args:
+        local_unfinalized_metrics_type: The type of one client's totals.
+        lower_bound: The least that a client's total counts as.
+        upper_bound: The most that it counts as.
+        use_auto_tuned_bounds_for_float_values: Whether floats are summed at any size, so that the
+            two bounds hold for integers alone.
     """
-    totals_type = local_unfinalized_metrics_type
-    bounds = (lower_bound, upper_bound)
-    ranges = _default_ranges(totals_type, bounds, use_auto_tuned_bounds_for_float_values)
+    totals_type, bounds = local_unfinalized_metrics_type, (lower_bound, upper_bound)
+    tensors = checks.tensor_leaves(totals_type, "A secure sum of metrics")
+    ranges = [_fitted(bounds, tensor) for tensor in tensors]
+    if use_auto_tuned_bounds_for_float_values:
+        floats = [checks.is_float(tensor.dtype) for tensor in tensors]
+        if all(floats) and bounds != _UNBOUNDED:
+            warnings.warn(
+                f"The bounds {bounds} clip nothing, as every total is a float. To clip floats, "
+                "pass use_auto_tuned_bounds_for_float_values=False.",
+                stacklevel=2,
+            )
+        ranges = [_UNBOUNDED if free else each for free, each in zip(floats, ranges, strict=True)]
     return leaves.pack_value(ranges, totals_type)
 
 
-def build_secure_sum(totals_type: types.Type, ranges: Any, adapts: bool) -> AggregationProcess:
-    """`SecureSumFactory`'s process. Unless it `adapts`, every default range is fixed."""
+def _build_secure_sum(totals_type: types.Type, ranges: Any) -> AggregationProcess:
     tensors = checks.tensor_leaves(totals_type, "A secure sum of metrics")
-    defaults = _default_ranges(totals_type, (_LOWER_BOUND, _UPPER_BOUND), adapts)
+    paths = leaves.leaf_paths(totals_type)
     members: dict[tuple[Any, ...], list[int]] = collections.defaultdict(list)
     for position, given in enumerate(_given_ranges(ranges, totals_type)):
-        bounds = defaults[position] if given is None else _fitted(given, tensors[position])
+        bounds = _fitted(given or _UNBOUNDED, tensors[position])
         members[*bounds, tensors[position].dtype.name].append(position)
     positions = dict(zip(_names(list(members)), members.values(), strict=True))
 
@@ -75,7 +89,7 @@ def build_secure_sum(totals_type: types.Type, ranges: Any, adapts: bool) -> Aggr
         return leaves.pack_value([flat[position] for position in sorted(flat)], totals_type)
 
     sums = {
-        name: secure_sums.SecureSumFactory(upper, lower).create(group_type)
+        name: _summation(lower, upper, [paths[i] for i in positions[name]]).create(group_type)
         for name, (lower, upper, _), group_type in zip(
             positions, members, group.type_signature.result, strict=True
         )
@@ -96,16 +110,11 @@ def build_secure_sum(totals_type: types.Type, ranges: Any, adapts: bool) -> Aggr
     return build_process(start, step, totals_type)
 
 
-def _default_ranges(totals_type: types.Type, bounds: Range, adapts: bool) -> list[Range]:
-    tensors = checks.tensor_leaves(totals_type, "A secure sum of metrics")
-    fixed = [_fitted(bounds, tensor) for tensor in tensors]
-    if not adapts:
-        return fixed
-    estimator = adaptive_secure_bound()
-    return [
-        (None, estimator) if checks.is_float(tensor.dtype) else each
-        for tensor, each in zip(tensors, fixed, strict=True)
-    ]
+def _summation(lower: Any, upper: Any, names: list[str]) -> UnweightedAggregationFactory:
+    """Quantizing needs both bounds."""
+    if not isinstance(upper, EstimationProcess) and math.isinf(upper - lower):
+        return ExactSecureSumFactory(lower, upper, names)
+    return secure_sums.SecureSumFactory(upper, lower)
 
 
 def _fitted(bounds: Range, tensor: types.TensorType) -> Range:
@@ -116,10 +125,11 @@ def _fitted(bounds: Range, tensor: types.TensorType) -> Range:
     upper = checks.number(upper, "An upper bound")
     lower = -upper if lower is None else checks.number(lower, "A lower bound")
     if checks.is_integer(tensor.dtype):
-        lower, upper = math.ceil(lower), math.floor(upper)
+        lower = math.ceil(lower) if math.isfinite(lower) else lower
+        upper = math.floor(upper) if math.isfinite(upper) else upper
     elif not checks.is_float(tensor.dtype):
         raise TypeError(f"Only integers and floats can be summed securely; got {tensor}.")
-    if lower >= upper:
+    if not lower < upper:
         raise ValueError(f"The range {bounds} must hold more than one value of type {tensor}.")
     return lower, upper
 
