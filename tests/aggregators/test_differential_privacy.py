@@ -1,15 +1,14 @@
 import math
-from collections import OrderedDict
 
-import dp_accounting
+import ml_dtypes
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy import stats
 
 import tfbackend as tff
 from tests.aggregators.updates import FLOAT, UPDATE, clipped, first_round, updates, vector
-from tfbackend.aggregators import accounting, privacy
-from tfbackend.aggregators.privacy import Privacy
+from tfbackend.aggregators import noise
 
 aggregators = tff.aggregators
 DP = aggregators.DifferentiallyPrivateFactory
@@ -55,8 +54,6 @@ def test_adaptive_clipping_splits_the_noise_between_the_sum_and_the_count():
     factory = DP.gaussian_adaptive(1.0, 100, 2.0, learning_rate=1.0, clipped_count_stddev=1.0)
     process = factory.create(VECTOR)
     sum_multiplier = (1 - 1 / 4) ** -0.5
-    assert privacy.of(process).noise_multipliers == pytest.approx((sum_multiplier, 2.0))
-    assert privacy.of(process).noise_multiplier == pytest.approx(1.0)
     assert_gaussian(first_round(process, []).result, sum_multiplier * 2.0 / 100)
 
     # With no votes, the logarithm of the norm moves by the count's noise over the cohort size.
@@ -83,50 +80,84 @@ def test_a_count_that_takes_the_budget_is_refused_or_warned_of():
         DP(object())
 
 
-def test_privacy_survives_wrapping_and_lists_what_gets_no_noise():
-    norm = aggregators.PrivateQuantileEstimationProcess.no_noise(1.0, 0.5, 0.2)
-    factory = aggregators.concat_factory(DP.gaussian_fixed(0.7, 50, 1.0))
-    factory = aggregators.as_weighted_aggregator(aggregators.clipping_factory(1.0, factory))
-    factory = aggregators.add_measurements(
-        aggregators.zeroing_factory(norm, factory),
-        client_measurement_fn=lambda value, weight: OrderedDict(mass=tff.federated_sum(weight)),
-        server_measurement_fn=lambda result: OrderedDict(after_noise=result),
-    )
-    mechanism = privacy.of(factory.create(UPDATE, FLOAT))
-    listed = ("clipped_count", "zeroed_count", "zeroing_norm (a quantile without noise)", "mass")
-    assert mechanism == Privacy((0.7,), 50, listed)
+def test_the_noise_is_normal_far_into_its_tails():
+    draws = noise.standard_normal([200_001], tf.constant([1, 2])).numpy()
+    assert stats.kstest(draws, "norm").pvalue > 0.01
+    assert abs(np.corrcoef(draws[:100_000] ** 2, draws[100_001:] ** 2)[0, 1]) < 0.02
+    coarse, fine = np.array([[2.0**-40, 0, 0], [0, 2.0**-20, 0]])
+    largest = noise.box_muller(*map(tf.constant, (coarse, fine, np.zeros(3))))[:3]
+    np.testing.assert_allclose(largest, np.sqrt(2 * np.log(2) * np.array([40, 72, 105])))
 
 
-def test_a_mean_of_private_sums():
-    def mechanism(*sums):
-        return privacy.of(aggregators.MeanFactory(*sums).create(FLOAT, FLOAT))
-
-    first, second = DP.gaussian_fixed(3.0, 1, 1.0), DP.gaussian_fixed(4.0, 1, 1.0)
-    assert mechanism(first).not_private == ("the total weight",)
-    assert mechanism(first, second).noise_multiplier == pytest.approx(2.4)
-    assert mechanism(None, second) is None
+def test_a_bfloat16_sum_is_not_rounded_before_its_noise():
+    """Rounded, 2,999 clients give 2,992 and 3,000 give 3,008, in every draw."""
+    process = DP.gaussian_fixed(4.0, 1, clip=1.0).create(tff.TensorType(ml_dtypes.bfloat16))
+    values = [ml_dtypes.bfloat16(1)] * 2999
+    assert len({float(first_round(process, values).result) for _ in range(40)}) > 1
 
 
-def test_the_epsilons_of_the_design():
-    mechanism = Privacy((1.0,), 100)
-    assert accounting.epsilon(mechanism, 100, 1e-5, 100 / 10_000) == pytest.approx(1.2, abs=0.05)
-    assert accounting.epsilon(mechanism, 100, 1e-5, None) == pytest.approx(96, abs=0.5)
+def test_entries_too_small_to_square_still_get_noise():
+    process = DP.gaussian_fixed(1.0, 1, clip=1e-30).create(VECTOR)
+    assert first_round(process, [np.full(SIZE, 1e-25, np.float32)]).result.std() > 1e-22
 
 
-@pytest.mark.parametrize("rounds", [1, 7, 5000])
-def test_epsilon_counts_the_share_of_the_quantile(rounds):
-    both = dp_accounting.ComposedDpEvent(list(map(dp_accounting.GaussianDpEvent, (1.1, 2.0))))
-    accountant = dp_accounting.rdp.RdpAccountant()
-    accountant.compose(dp_accounting.PoissonSampledDpEvent(0.02, both), rounds)
-    spent = accounting.epsilon(Privacy((1.1, 2.0), 10), rounds, 1e-6, 0.02)
-    assert spent == pytest.approx(accountant.get_epsilon(1e-6))
-    assert spent > accounting.epsilon(Privacy((1.1,), 10), rounds, 1e-6, 0.02)
+def tree_covariance(rounds, is_efficient):
+    """That of the running totals' noise, from a tree with a draw for each of its nodes."""
+
+    def estimate(first, width):
+        own = np.zeros(4 * rounds)
+        own[2 * first + width] = 1
+        if width == 1 or not is_efficient:
+            return own
+        children = estimate(first, width // 2) + estimate(first + width // 2, width // 2)
+        variance = children @ children
+        return (variance * own + children) / (variance + 1)
+
+    def total(count):
+        width = count & -count
+        return estimate(count - width, width) + total(count - width) if count else 0
+
+    totals = np.array([total(count) for count in range(1, rounds + 1)])
+    return totals @ totals.T
 
 
-def test_epsilon_at_the_edges():
-    assert accounting.epsilon(Privacy((0.0, 1.0), 1), 1, 1e-5, 0.1) == math.inf
-    assert accounting.epsilon(Privacy((0.0,), 1), 0, 1e-5, 0.1) == 0
-    with pytest.raises(ValueError, match="delta"):
-        accounting.epsilon(Privacy((1.0,), 1), 1, 0.0, 0.1)
-    with pytest.raises(ValueError, match="probability"):
-        accounting.epsilon(Privacy((1.0,), 1), 1, 1e-5, 1.5)
+@pytest.mark.parametrize("is_efficient", [False, True])
+def test_a_trees_noise_is_that_of_the_whole_tree(is_efficient):
+    factory = DP.tree_aggregation(3.0, 6, 2.0, tf.TensorSpec([SIZE]), 7, is_efficient)
+    process = factory.create(VECTOR)
+    state, results = process.initialize(), []
+    for _ in range(17):
+        output = process.next(state, [])
+        state, results = output.state, [*results, output.result]
+    found = np.cov(np.cumsum(results, 0))
+    np.testing.assert_allclose(found, tree_covariance(17, is_efficient), rtol=0.03, atol=0.07)
+    np.testing.assert_array_equal(first_round(process, []).result, results[0])
+
+
+def test_a_tree_with_no_noise_is_the_clipped_mean():
+    rows = np.random.default_rng(2).normal(size=(6, 3))
+    process = DP.tree_aggregation(0.0, 10, 1.0, [tf.TensorSpec([2])]).create(UPDATE)
+    output = process.next(first_round(process, []).state, updates(rows))
+    np.testing.assert_allclose(vector(output.result), clipped(rows, 1).sum(0) / 10, rtol=1e-4)
+    with pytest.raises(TypeError, match=r"record_specs describes float32\[3\]"):
+        DP.tree_aggregation(0.0, 10, 1.0, tf.TensorSpec([3])).create(UPDATE)
+
+
+def test_an_adaptive_tree_takes_its_estimate_when_it_restarts():
+    options = {"restart_warmup": 2, "restart_frequency": 3, "clip_learning_rate": 2 * math.log(2)}
+    process = DP.tree_adaptive(0.0, 1, tf.TensorSpec([]), 1.0, **options).create(FLOAT)
+    state, means = process.initialize(), []
+    for _ in range(6):  # The estimate doubles in each round.
+        output = process.next(state, [1e3])
+        state, means = output.state, [*means, output.result]
+    np.testing.assert_allclose(means, [1, 1, 4, 4, 4, 32], rtol=1e-5)
+    metrics = output.measurements["dp_query_metrics"]
+    assert metrics == pytest.approx({"current_clip": 32, "estimate_clip": 64}, rel=1e-5)
+
+
+def test_a_restart_drops_the_old_trees_noise():
+    spec = tf.TensorSpec([SIZE])
+    factory = DP.tree_adaptive(1.0, 1, spec, 1.0, 1, 4, 0.5, 0.0, clipped_count_stddev=1e3)
+    process = factory.create(VECTOR)
+    first = first_round(process, [])
+    assert_gaussian(first.result + process.next(first.state, []).result, 2**0.5)

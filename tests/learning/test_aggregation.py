@@ -3,7 +3,6 @@ import pytest
 
 import tfbackend as tff
 from tests.aggregators.updates import FLOAT, UPDATE, clipped, first_round, updates, vector
-from tfbackend.aggregators import privacy
 
 ROWS = [[3, 0, 4], [0.3, -0.4, 0], [1e4, 0, 0], [np.nan, 0, 0]]
 KEPT = np.vstack([clipped(ROWS[:2], 1.0), np.zeros((2, 3))])
@@ -21,12 +20,18 @@ def test_outliers_are_zeroed_and_the_rest_clipped(build, weights):
     assert output.measurements["zeroing"]["clipped_count"] == 1
 
 
-def test_the_private_aggregator_announces_its_zeroing():
-    guarded = privacy.of(tff.learning.dp_aggregator(0.5, 100).create(FLOAT))
-    plain = privacy.of(tff.learning.dp_aggregator(0.5, 100, zeroing=False).create(FLOAT))
-    assert guarded.noise_multiplier == plain.noise_multiplier == pytest.approx(0.5)
-    assert guarded.not_private == ("zeroed_count", "zeroing_norm (a quantile without noise)")
-    assert plain.not_private == ()
+def test_the_private_aggregator_zeroes_an_outlier_and_keeps_its_bound_above_the_others():
+    exact = tff.learning.dp_aggregator(0.0, 4).create(FLOAT)
+    output = first_round(exact, [0.04, 0.04, 0.04, 1e6])
+    assert (output.result, output.measurements["zeroed_count"]) == (pytest.approx(0.03), 1)
+
+    noisy = tff.learning.dp_aggregator(0.5, 40).create(FLOAT)
+    state, bounds = noisy.initialize(), []
+    for _ in range(300):
+        output = noisy.next(state, [3.0] * 40)
+        state, bounds = output.state, [*bounds, output.measurements["zeroing_norm"]]
+    assert 3 < np.median(bounds[100:]) < 200
+    assert len(set(bounds)) > 250
 
 
 def test_debug_measurements_must_keep_the_kind_of_factory():

@@ -18,7 +18,7 @@ X = np.arange(10, dtype=np.float32).reshape(5, 2) / 10
 CLIENTS = {"a": {"x": X[:3], "y": X[:3, :1]}, "b": {"x": X[3:], "y": X[3:, 1:]}}
 
 
-def fed_avg(learning_rate=0.1, activation=None):
+def fed_avg(learning_rate=0.1, activation=None, aggregator=None):
     def model_fn():
         layer = keras.layers.Dense(1, activation, use_bias=False, kernel_initializer="ones")
         return tff.learning.models.from_keras_model(
@@ -28,6 +28,9 @@ def fed_avg(learning_rate=0.1, activation=None):
         )
 
     optimizer = tff.learning.optimizers.build_sgdm(learning_rate)
+    if aggregator is not None:
+        build = tff.learning.algorithms.build_unweighted_fed_avg
+        return build(model_fn, optimizer, model_aggregator=aggregator)
     return tff.learning.algorithms.build_weighted_fed_avg(model_fn, optimizer)
 
 

@@ -12,11 +12,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from tfbackend.compiler import dependence, plan
 from tfbackend.graphs import inspection
-from tfbackend.language import dtypes, intrinsics, leaves, text, types
+from tfbackend.language import intrinsics, leaves, text, types
 from tfbackend.privacy import marks
 from tfbackend.privacy.claim import Privacy
 
@@ -115,9 +114,6 @@ class _Flow:
             yield f"{_name(step)} does not get a plain federated_sum of its clipped values"
         elif cause := next(filter(None, map(self.exposed.get, clip.inputs)), None):
             yield f"what each client gives to {_name(step)} depends on {cause}"
-        shapes: list[Any] = [getattr(total.type, "shape", None) for total in totals]
-        if not all(map(dtypes.is_shape_fully_defined, shapes)):
-            yield f"the shape of {_name(step)} is not fixed, and so comes from the clients"
         if mark.is_seeded:
             yield f"{_name(step)} has a noise_seed, with which anyone can take the noise off again"
 

@@ -4,11 +4,9 @@ import contextlib
 import pathlib
 import shutil
 
-import dp_accounting
 import pytest
 
 from beam_pipelines import DataOptions, load_run, partition, run_rounds
-from tests.learning import small_models
 from tests.rounds import programs
 from tests.rounds.programs import INLINE, package
 from tests.runs.test_resume import snapshot
@@ -129,29 +127,6 @@ def test_a_kill_at_each_write_of_the_change_loses_nothing(tmp_path, monkeypatch)
         is_recorded = bool(load_run(killed).settings.new_data)
         run = launch(killed, 3, TEN, new_data=not is_recorded)
         assert (totals(run), history(run), run.state()) == ([1, 10, 10], [(1, 1), (2, 2)], 34)
-
-
-def test_each_private_round_counts_at_its_own_probability(tmp_path):
-    def private(rounds, population, **arguments):
-        clients = {str(index): small_models.client(0, 1) for index in range(population)}
-        program = programs.private_fed_avg
-        run = launch(tmp_path, rounds, clients, program, clients_per_round=20, **arguments)
-        return run.records[-1]["privacy"]
-
-    def by_hand(*spans):
-        accountant = dp_accounting.rdp.RdpAccountant()
-        for probability, rounds in spans:
-            gaussian = dp_accounting.GaussianDpEvent(1.0)
-            accountant.compose(dp_accounting.PoissonSampledDpEvent(probability, gaussian), rounds)
-        return pytest.approx(accountant.get_epsilon(1e-5), rel=1e-9)
-
-    private(3, 40)
-    next(tmp_path.glob("checkpoints/000003*")).write_bytes(b"damaged")  # It still counts, at 0.5.
-    assert private(4, 200, new_data=True)["epsilon"] == by_hand((0.5, 3), (0.1, 2))
-    assert private(5, 200)["epsilon"] == by_hand((0.5, 3), (0.1, 3))
-    spent = private(6, 20, new_data=True)
-    assert spent["epsilon"] == by_hand((0.5, 3), (0.1, 3), (1, 1))
-    assert (spent["rounds_counted"], spent["sampling"]) == (7, "none")
 
 
 def test_a_store_that_only_fills_its_gaps_in_another_way_is_other_data(tmp_path):

@@ -12,10 +12,10 @@ import mapreduce
 import tfbackend as tff
 from beam_pipelines import load_run, run_rounds
 from tests.learning import small_models
+from tests.privacy.programs import by_hand
 from tests.rounds import programs
 from tests.rounds.programs import INLINE, package
 from tfbackend import errors
-from tfbackend.aggregators import accounting
 from tfbackend.rounds import holdout
 from tfbackend.tools import main
 
@@ -202,8 +202,8 @@ def test_privacy_is_accounted_over_the_training_clients(tmp_path):
     )
     privacy, chance = run.records[0]["privacy"], 100 / (250 - len(run.held_out_clients()))
     assert privacy["sampling_probability"] == chance
-    assert privacy["epsilon"] == accounting.epsilon(private.privacy, 1, 1e-5, chance)
-    assert "the evaluation's metrics" in privacy["not_private"]
+    assert privacy["epsilon"] == by_hand((1.0, chance, 1))
+    assert "the evaluation's metrics, and so the best round" in privacy["not_private"]
 
 
 @functools.cache
