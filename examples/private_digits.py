@@ -21,7 +21,7 @@ import mapreduce
 import tfbackend as tff
 
 METHODS = {"sampled": "Gaussian, no seed", "tree": "Tree", "seeded": "Gaussian, --seed"}
-EPSILONS, RATES = (1.0, 2.0, 4.0, 8.0, 16.0), (0.3, 1.0, 3.0)
+EPSILONS, RATES = (1.0, 2.0, 4.0, 8.0, 16.0), (0.3, 1.0, 3.0, 10.0)
 HELD_OUT, CLIENTS_PER_ROUND, ROUNDS, CLIP = 397, 100, 56, 1.0
 WEIGHTS = (tf.TensorSpec([64, 10]), tf.TensorSpec([10]))
 

@@ -146,7 +146,8 @@ def test_wrappers_keep_the_claim_and_list_their_counts():
 )
 def test_an_adaptive_aggregator_is_private_as_a_whole(factory):
     found = privacy_of(process(factory.create(FLOAT)))
-    assert (found.noise_multiplier, found.leaks, found.not_private) == (0.5, (), ())
+    assert (found.noise_multiplier, found.leaks) == (0.5, ())
+    assert [each for each in found.not_private if "tree's own" not in each] == []
 
 
 QUANTILE = A.PrivateQuantileEstimationProcess.no_noise(1.0, 0.5, 0.2)
@@ -194,7 +195,7 @@ class TestTrees:
 
         found = self.with_state(copied, lambda _, new: copied(new))
         assert (found.leaks, found.tree_state) == ((), (1, 2))
-        assert found.not_private == ("the metric [0]",)
+        assert found.not_private[0] == "the metric [0]" and "tree's own" in found.not_private[1]
 
     @pytest.mark.parametrize(
         "change",
@@ -212,7 +213,7 @@ class TestTrees:
         assert "does not go unchanged" in self.with_state(**change).leaks[0]
 
     def test_nor_does_a_model_that_sees_the_stored_noise(self):
-        total = local(lambda noise: tf.reduce_sum(noise))
+        total = local(lambda noise: tf.cast(tf.reduce_sum(noise), tf.float32))
         found = self.with_state(
             model=lambda new: tff.federated_map(total, new.query_state.tree.noise[0])
         )
@@ -237,17 +238,42 @@ def test_state_at_the_clients_may_hold_their_own_data_but_no_aggregate(is_expose
     assert (bool(found.leaks), found.not_private) == (is_exposed, ("the state at the clients",))
 
 
+def composed(work):
+    """The state of `compose_learning_process`. `work` gives the clients' values and its state."""
+    fields = ("global_model_weights", "distributor", "client_work", "aggregator", "finalizer")
+    initialize = tff.federated_computation(
+        lambda: tff.federated_value(dict.fromkeys(fields, 0.0), tff.SERVER)
+    )
+
+    @tff.federated_computation(
+        initialize.type_signature.result, tff.FederatedType(np.float32, tff.CLIENTS)
+    )
+    def next_fn(state, values):
+        values, kept = work(state.client_work, values)
+        model = MEAN.next(MEAN.initialize(), values).result
+        return tff.federated_zip(
+            dict(zip(fields, [model, state[1], kept, state[3], state[4]], strict=True))
+        )
+
+    return tff.templates.IterativeProcess(initialize, next_fn)
+
+
+def centring(state, values):
+    return tff.federated_map(add, (values, send(tff.federated_mean(values)))), state
+
+
 @pytest.mark.parametrize(
-    ("program", "not_private", "leak"),
+    ("work", "not_private", "leak"),
     [
-        (lambda: process(MEAN), ["zeroed_count"], None),
-        (lambda: process(MEAN), ["the total weight"], "depends on the total weight"),
-        (lambda: centred_on(tff.federated_mean), [], "depends on an aggregate"),
-        (lambda: updating(lambda model, mean, total: (total, mean)), [], "(model) gets no noise"),
+        (lambda state, x: (x, state), ["zeroed_count"], None),
+        (lambda state, x: (x, state), ["the total weight"], "depends on the total weight"),
+        (lambda state, x: (x, tff.federated_sum(x)), [], "(client_work) gets no noise"),
+        (centring, [], "depends on an aggregate"),
+        (None, [], "was only declared"),
     ],
 )
-def test_what_an_older_package_declared_is_checked_against_its_graphs(program, not_private, leak):
-    package = Package.from_process(program())
+def test_what_an_older_package_declared_is_checked_against_its_graphs(work, not_private, leak):
+    package = Package.from_process(composed(work) if work else process(MEAN))
     declared = package_pb2.Manifest.Privacy(
         noise_multipliers=[2], clients_per_round=10, not_private=not_private
     )

@@ -22,6 +22,7 @@ from tests.privacy.programs import (
     by_hand,
     gaussian,
     launch,
+    local,
     process,
     spent,
     tree,
@@ -116,6 +117,21 @@ class TestNoEpsilon:
         assert last["epsilon"] == "unknown"
         assert last["leaks"][0] in caplog.text and last["leaks"][0] in last["not_private"]
 
+    def test_if_an_accumulator_could_make_a_client_fail(self, tmp_path):
+        mean = DP.gaussian_fixed(1.0, 10, 1.0).create(FLOAT)
+
+        def step(state, values):
+            out = mean.next(state.aggregator, values)
+            return (
+                out.result,
+                out.state,
+                tff.federated_aggregate(values, 0.0, add, add, local(lambda x: x)),
+            )
+
+        for name, program in (("own", process(mean, step)), ("plain", gaussian())):
+            last = spent(launch(program, 10, 1, tmp_path / name, max_failed_fraction=0.5))
+            assert (last["epsilon"] == "unknown") == (name == "own")
+
     def test_once_clients_may_have_failed_between_stages(self, tmp_path):
         mean = DP.gaussian_fixed(1.0, 10, 1.0).create(FLOAT)
 
@@ -188,6 +204,13 @@ class TestBudgets:
         # With the parent's round, 1 to 4 rounds spend 6.6, 8.4, 10.0 and 11.5.
         assert [rounds_within(budget) for budget in (5, 9, 9, 7, 11)] == [0, 2, 2, 2, 3]
 
+    def test_an_export_counts_a_round_that_was_undone_and_never_replaced(self, tmp_path, capsys):
+        launch(gaussian(), 10, 9, tmp_path / "run", max_epsilon=9)
+        damage(tmp_path / "run", 3)
+        assert launch(gaussian(), 10, 9, tmp_path / "run", max_epsilon=9).rounds == 2
+        assert main.main(["export", f"{tmp_path}/run", f"--out={tmp_path}/export"]) == 0
+        assert "epsilon is 8.385 at delta 1e-05" in capsys.readouterr().out
+
     def test_one_that_cannot_be_kept_is_refused(self, tmp_path):
         plain = programs.package(programs.running_total)
         with pytest.raises(ValueError, match="none of the library's privacy noise"):
@@ -237,6 +260,7 @@ class TestTrees:
         run = launch(tree(), 80, 3, tmp_path / "run")
         model, rounds, noise = programs.tensors(run.state())
         assert (rounds, noise.shape) == (3, (2, 1))
+        assert noise.dtype == np.float64
         mapreduce.export_saved_model(run, tmp_path / "export")
         exported = tf.saved_model.load(tmp_path / "export").signatures["state"]()
         assert sorted(np.concatenate([np.ravel(x) for x in exported.values()])) == sorted(

@@ -49,6 +49,7 @@ class TreeState(NamedTuple):
     Attributes:
         rounds: How many rounds there have been.
         noise: For each tensor, a row for each of the nodes that cover those rounds, oldest first.
+            It is float64: the gaps between float32 values would show whether a sum had moved.
     """
 
     rounds: Any
@@ -70,7 +71,9 @@ class TreeNoise:
     def start(self, sizes: Sequence[int]) -> TreeState:
         """The state before the first round, for tensors of these sizes."""
         empty = (
-            tf.raw_ops.PlaceholderWithDefault(input=tf.zeros([0, size]), shape=[None, size])
+            tf.raw_ops.PlaceholderWithDefault(
+                input=tf.zeros([0, size], tf.float64), shape=[None, size]
+            )
             for size in sizes
         )
         return TreeState(tf.zeros([], tf.int64), tuple(empty))
@@ -90,11 +93,10 @@ class TreeNoise:
         weights = tf.reverse(tf.gather(all_weights, level)[:level], [0])[:, tf.newaxis]
         residuals, stacks = [], []
         for index, stack in enumerate(state.noise):
-            replaced = tf.cast(stack[staying : staying + level], tf.float64)
+            replaced = stack[staying : staying + level]
             fresh = standard_normal(stack.shape[1:], self._seed(state, index))
             node = tf.gather(deviations, level) * fresh + tf.reduce_sum(weights * replaced, 0)
-            node = tf.cast(node, stack.dtype)  # As it is stored, so that it cancels exactly later.
-            residuals.append(tf.cast(node, tf.float64) - tf.reduce_sum(replaced, 0))
+            residuals.append(node - tf.reduce_sum(replaced, 0))
             stacks.append(tf.concat([stack[:staying], node[tf.newaxis]], 0))
         return residuals, TreeState(state.rounds + 1, tuple(stacks))
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from tfbackend.compiler import dependence
 from tfbackend.compiler.staged import StagedComputation
-from tfbackend.language import leaves
+from tfbackend.language import leaves, structure, types
+from tfbackend.learning.templates.composer import LearningAlgorithmState
 from tfbackend.mapreduce.signature import RoundSignature
 from tfbackend.privacy.claim import Noise, Privacy, Tree
 from tfbackend.protos import package_pb2
@@ -47,18 +48,23 @@ def _leaks_of_declared(
 ) -> Iterator[str]:
     """Those versions declared the aggregator's mechanism, whatever the rest of the round did.
 
-    Their graphs have no marks. But only the library's builders passed the declaration on, and in
-    a single stage those give the clients' work no result of the aggregator's.
+    Their graphs have no marks. But in a single stage of `compose_learning_process`, an aggregate
+    can go round the aggregator only into the state of the parts that run before it.
     """
+    old = "in this package of an earlier release"
+    state = signature.server_state
     for name in filter(_SHAPES_THE_MODEL.match, not_private):
-        yield f"in this package of an earlier release, the model depends on {name}"
-    if len(staged.stages) > 1:
-        yield "in this package of an earlier release, the clients' work depends on an aggregate"
-    elif signature.state is not None:
+        yield f"{old}, the model depends on {name}"
+    parts = structure.name_list(state) if isinstance(state, types.StructType) else []
+    if tuple(parts) != LearningAlgorithmState._fields:
+        yield f"{old}, privacy was only declared"
+    elif len(staged.stages) > 1:
+        yield f"{old}, the clients' work depends on an aggregate"
+    else:
         kept, _ = staged.stages[0].prepare.type_signature.result.children()
         first_reported = len(leaves.leaf_types(kept))
         results = dependence.output_sources(staged.update)
-        for path, sources in zip(leaves.leaf_paths(signature.server_state), results, strict=False):
+        for path, sources in zip(leaves.leaf_paths(state), results, strict=False):
             is_before_noise = not sources.draws or path.startswith(("client_work", "distributor"))
             if is_before_noise and max(sources.inputs, default=-1) >= first_reported:
-                yield f"in this package of an earlier release, the state ({path}) gets no noise"
+                yield f"{old}, the state ({path}) gets no noise"

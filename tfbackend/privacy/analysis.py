@@ -44,6 +44,8 @@ def analyse(round_plan: plan.Plan, state: types.Type | None, output: types.Type)
     not_private = [_output_name(*part) for part in _parts(output, list(map(bool, exposed[size:])))]
     if any(var.at_clients for var in round_plan.parameters[:size]):
         not_private.append("the state at the clients")
+    if tree_state:
+        not_private.append("a tree's own noise, which the state holds and an export does not")
     noises = tuple(mark.noise for mark in flow.mechanisms.values())
     return Privacy(noises, tuple(not_private), tuple(dict.fromkeys(leaks)), tuple(tree_state))
 

@@ -33,15 +33,10 @@ def noted(folder: directory.RunFolder) -> list[Discard]:
     return [Discard(number, name.endswith(_TWIN)) for number, names in notes for name in names]
 
 
-def unnoted(folder: directory.RunFolder, commits: Sequence[directory.Commit]) -> list[Discard]:
-    """Those that are still to be undone, if `commits` are the rounds that stand."""
-    return [attempt for attempt, _ in leftovers(folder, commits)]
-
-
 def leftovers(
     folder: directory.RunFolder, commits: Sequence[directory.Commit]
 ) -> list[tuple[Discard, list[str]]]:
-    """Each of those with its files, newest first."""
+    """Those still to be undone if `commits` stand, each with its files, newest first."""
     listed = [folder.numbered_files(name) for name in FOLDERS_BY_ROUND]
     found = []
     for number in sorted(set().union(*listed) - {0}, reverse=True):

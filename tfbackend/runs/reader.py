@@ -107,7 +107,8 @@ class Run:
         Here and below, a round may also be "best" or "best:METRIC": see `best_round`.
 
         A program that keeps no state has the state None. A part that is placed at CLIENTS holds
-        what a new client starts with: see `client_state`.
+        what a new client starts with: see `client_state`. Under tree aggregation the state also
+        holds the noise, so publish only an export.
         """
         commit = self._commit(round, first=0)
         is_kept = commit.checkpoint and storage.is_file(self._folder.file(commit.checkpoint))

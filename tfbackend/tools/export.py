@@ -47,6 +47,7 @@ def execute(args: argparse.Namespace) -> int:
 
     from tfbackend.data import names
     from tfbackend.mapreduce.export import KERAS_MODEL, STRUCTURE
+    from tfbackend.runs.budget import inheritance
 
     if not is_run:
         export_saved_model(args.source, args.out)
@@ -64,7 +65,7 @@ def execute(args: argparse.Namespace) -> int:
             print(f"Wrote {args.out}, with a signature for each piece of the round.")
             if run.package.state_type is not None:
                 print(f"The program has no model. `state` gives its state after round {number}.")
-        if number and (privacy := run.records[-1].get("privacy")):
+        if privacy := inheritance.present_privacy(run):
             print(f"The run's epsilon is {metrics.privacy_text(privacy)}.")
             if isinstance(args.round, str):
                 print("It does not cover the choice of the best round, which had no noise.")

@@ -94,13 +94,14 @@ class Progress:
         print(f"round {number}/{self._total}: {', '.join(parts)}", file=sys.stderr, flush=True)
 
 
-def print_summary(run: Run, has_model: bool) -> None:
-    """Prints how a run ended, and the command to try next."""
+def print_summary(run: Run, has_model: bool, privacy: metrics.Record | None = None) -> None:
+    """Prints how a run ended, and the command to try next. `privacy` replaces its last line's."""
     records = run.records
     seconds = wording.duration(sum(record["seconds"] for record in records))
     folder = wording.harmless(run.path)
     print(f"{wording.count(len(records), 'round')} in {seconds}, saved in {folder}")
     rows = _summary_rows(records) if records else []
+    rows += _privacy_rows(privacy or (records[-1].get("privacy") if records else None))
     rows += _best_round_rows(run)
     width = max((len(label) for label, _ in rows), default=0)
     for label, value in rows:
@@ -172,7 +173,12 @@ def _summary_rows(records: Sequence[metrics.Record]) -> list[tuple[str, str]]:
         rows.append(("rejected clients", f"{rejected:,}"))
     if failed := sum(record.get("failed_clients", 0) for record in records):
         rows.append(("failed clients", f"{failed:,}"))
-    if privacy := newest.get("privacy"):
+    return rows
+
+
+def _privacy_rows(privacy: metrics.Record | None) -> list[tuple[str, str]]:
+    rows = []
+    if privacy:
         rows.append(("epsilon", metrics.privacy_text(privacy)))
         if leaks := privacy.get("leaks", ()):
             rows.append(("because", wording.printable("; ".join(leaks))))

@@ -177,9 +177,12 @@ def _run_and_report(args: argparse.Namespace) -> Any:
                 _write_report(failed)
         raise
     if run is not None:
+        from tfbackend.runs.budget import inheritance
         from tfbackend.tools import progress
 
-        progress.print_summary(run, has_model=_write_report(run)["has_model"])
+        package = _write_report(run)
+        privacy = inheritance.present_privacy(run) if package["privacy"] else None
+        progress.print_summary(run, package["has_model"], privacy)
     return run
 
 
@@ -261,6 +264,7 @@ def _seed_users_code(seed: int) -> None:
 
 @contextlib.contextmanager
 def _showing_progress(args: argparse.Namespace) -> Iterator[Callable[[dict[str, Any]], None]]:
+    from tfbackend.runs.experiment import status
     from tfbackend.tools import progress, tensorboard
 
     displays: list[Any] = []
@@ -269,7 +273,8 @@ def _showing_progress(args: argparse.Namespace) -> Iterator[Callable[[dict[str, 
         def show(record: dict[str, Any]) -> None:
             waits.refresh()  # Any compilation that this round began is over.
             if not displays:  # Only now is it known where a resumed run goes on from.
-                bar = progress.Progress(args.rounds, done=record["round"] - 1)
+                last = status.of(args.out).target_rounds  # A budget may allow fewer than --rounds.
+                bar = progress.Progress(last or args.rounds, done=record["round"] - 1)
                 displays.append(stack.enter_context(bar))
                 if args.tensorboard:
                     displays.append(tensorboard.ScalarWriter(args.out))

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from tfbackend.graphs import inspection
+from tfbackend.graphs import inspection, sizes
 from tfbackend.mapreduce.package import Package
 from tfbackend.privacy import accounting
 from tfbackend.privacy.accounting import Charge, Spent
@@ -19,11 +19,11 @@ from tfbackend.runs.discards import Discard
 from tfbackend.runs.settings import DataPeriod, Settings
 
 UNKNOWN = "unknown"
-NO_MECHANISM = "the program has none of the library's privacy noise"
+NO_MECHANISM = "the program has none of the library's privacy noise, or came by way of a form"
 
-_FAILURES_BETWEEN_STAGES = (
-    "with --max_failed_fraction, a client may fail on what an earlier stage sent it, and so be "
-    "left out because of the others' data"
+_FAILURES_BY_OTHERS = (
+    "with --max_failed_fraction, a client may be left out because of the others' data: the round "
+    "has several stages, or an aggregation that can fail on what it holds already"
 )
 _SHORT_TAIL = 5.68  # No value of TensorFlow's own normal distribution is larger.
 
@@ -53,8 +53,8 @@ class Account:
         if stored is None:
             return cls(None, settings)
         leaks = [leak for each in packages if each.privacy for leak in each.privacy.leaks]
-        if may_fail and len(packages[0].staged.stages) > 1:
-            leaks.append(_FAILURES_BETWEEN_STAGES)
+        if may_fail and _may_fail_by_others(packages[0]):
+            leaks.append(_FAILURES_BY_OTHERS)
         return cls(dataclasses.replace(stored, leaks=tuple(leaks)), settings)
 
     def spent(self, rounds: int, discards: Sequence[Discard]) -> Spent:
@@ -132,15 +132,28 @@ class PrivacyAccountant:
         spent, privacy = self.account.spent(round_number, discards), self.account.privacy
         probability = self.account.probability(self.account.settings.periods[-1])
         sampling = "poisson" if probability < 1 else "none"
-        return {
-            "epsilon": UNKNOWN if spent.leaks else metrics_log.number(spent.epsilon(self.delta)),
-            "delta": min(self.delta + spent.extra_delta, 1.0),
+        return guarantee(spent, self.delta) | {
             "sampling": "cyclic" if privacy and privacy.has_tree else sampling,
             "sampling_probability": probability if probability < 1 else None,
-            "rounds_counted": spent.rounds,
-            "leaks": list(spent.leaks),
             "not_private": [*(spent.leaks if privacy else ()), *self.not_private],
         }
+
+
+def guarantee(spent: Spent, delta: float) -> metrics_log.Record:
+    """The fields of a line's `privacy` that follow from what has been spent."""
+    return {
+        "epsilon": UNKNOWN if spent.leaks else metrics_log.number(spent.epsilon(delta)),
+        "delta": min(delta + spent.extra_delta, 1.0),
+        "rounds_counted": spent.rounds,
+        "leaks": list(spent.leaks),
+    }
+
+
+def _may_fail_by_others(package: Package) -> bool:
+    """Whether what a client gets from the server, or meets in an accumulator, could fail it."""
+    first, *later = package.staged.stages
+    upload, _ = first.work.type_signature.result.children()
+    return bool(later) or first.has_custom_aggregate or not sizes.of_type(upload).is_exact
 
 
 def _chance_beyond_short_tails(charge: Charge) -> float:

@@ -1,4 +1,4 @@
-"""What a run passes on to one that starts from its state."""
+"""What a stored run has spent in all, which it passes on to one that starts from its state."""
 
 from __future__ import annotations
 
@@ -6,23 +6,41 @@ import dataclasses
 from collections.abc import Iterable
 
 from tfbackend import storage
+from tfbackend.privacy import accounting
 from tfbackend.privacy.accounting import Spent
 from tfbackend.runs import directory, discards, metrics_log
-from tfbackend.runs.budget.accountant import Account
+from tfbackend.runs.budget.accountant import Account, guarantee
 from tfbackend.runs.reader import Run
 
 
 def of(parent: Run) -> Spent:
-    """All that it has spent, with its own parents, and with rounds that it has yet to undo."""
-    folder = directory.RunFolder(storage.absolute(parent.path))
-    undone = [*discards.noted(folder), *discards.unnoted(folder, folder.read_commits())]
-    account = Account.of([parent.package], parent.settings, may_have_failed(parent.records))
-    spent = account.spent(parent.rounds, undone)
-    older = parent.settings.spent_before.leaks
+    """What a child of that run has spent before its first round."""
+    spent, older = _total(parent), parent.settings.spent_before.leaks
     leaks = [
         leak if leak in older else f"in the run of --initial_state, {leak}" for leak in spent.leaks
     ]
     return dataclasses.replace(spent, leaks=tuple(leaks))
+
+
+def present_privacy(run: Run) -> metrics_log.Record | None:
+    """The `privacy` of the run's last line, brought up to date; None if it is not a private run.
+
+    A round may have been undone since, and a run with no round may have inherited some.
+    """
+    logged = run.records[-1].get("privacy") if run.records else None
+    if run.package.privacy is None:
+        return logged
+    spent = _total(run)
+    delta = logged["delta"] if logged and not spent.extra_delta else accounting.DEFAULT_DELTA
+    return (logged or {}) | guarantee(spent, delta)
+
+
+def _total(run: Run) -> Spent:
+    """With its parents' rounds, and with those that it has yet to undo."""
+    folder = directory.RunFolder(storage.absolute(run.path))
+    unnoted = discards.leftovers(folder, folder.read_commits()[: run.rounds + 1])
+    account = Account.of([run.package], run.settings, may_have_failed(run.records))
+    return account.spent(run.rounds, [*discards.noted(folder), *(each for each, _ in unnoted)])
 
 
 def may_have_failed(records: Iterable[metrics_log.Record]) -> bool:

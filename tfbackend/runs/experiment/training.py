@@ -52,8 +52,7 @@ def has_metrics(record: Record) -> bool:
 def check(records: Sequence[Record], first_round: int) -> None:
     """Raises `RunError` if no client trained in any round from `first_round` on."""
     reasons = collections.Counter(map(why_none, records[first_round - 1 :]))
-    if first_round > 1 or len(reasons) > 1:
-        del reasons[_NO_COHORT]  # Chance says nothing about the data.
+    del reasons[_NO_COHORT]  # Chance says nothing about the data.
     if not reasons or None in reasons:
         return
     span = f"rounds {first_round} to {len(records)}"
