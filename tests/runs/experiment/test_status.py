@@ -81,7 +81,7 @@ def test_a_run_of_version_1_is_rewritten_before_its_next_round_and_not_by_readin
     assert snapshot(out) == before
 
     def note(folder, *arguments, commit=directory.RunFolder.commit):
-        versions.append('"version": 2' in (out / "run.json").read_text())
+        versions.append('"version": 3' in (out / "run.json").read_text())
         commit(folder, *arguments)
 
     with pytest.MonkeyPatch.context() as patch:
