@@ -71,9 +71,12 @@ class BoundedSum(_SecureSum):
         for index, leaf in enumerate(self._total_types):
             pair = (leaf, totals[index], others[index], count, other_count)
             sums.append(aggregations.combine_leaf(tf.add, *pair))
-            # Neither term is negative, so a sum below the smaller of them has wrapped.
-            smaller = aggregations.combine_leaf(tf.minimum, *pair)
-            wrapped.append(notes[index] | other_notes[index] | tf.reduce_any(sums[-1] < smaller))
+            # Neither term is negative, so a sum that has wrapped is below both, or negative.
+            if leaf.dtype == np.uint64:
+                wraps = tf.reduce_any(sums[-1] < aggregations.combine_leaf(tf.minimum, *pair))
+            else:
+                wraps = tf.reduce_min(sums[-1]) < 0
+            wrapped.append(notes[index] | other_notes[index] | wraps)
         return [count + other_count, *sums, *wrapped]
 
     def _report(self, accumulator: Tensors) -> Tensors:
@@ -145,7 +148,9 @@ def _largest_with_bits(bits: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
 
 def _in_range(value: tf.Tensor, largest: tf.Tensor) -> tf.Tensor:
     wide = _wide(value)
-    outside = (wide < 0) | (wide > tf.cast(largest, wide.dtype))
+    # The extremes answer for one bound, with no temporaries as large as the value.
+    least, most = tf.reduce_min(wide), tf.reduce_max(wide) if largest.shape.rank == 0 else wide
+    outside = (least < 0) | (most > tf.cast(largest, wide.dtype))
     message = ["A value of a secure sum must be from 0 to", largest, "but a client gave", value]
     flat_tracing.require(~tf.reduce_any(outside), *message)
     return value
