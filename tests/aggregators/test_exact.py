@@ -7,11 +7,11 @@ import pytest
 
 import tfbackend as tff
 from tests.aggregators.updates import first_round
-from tfbackend.aggregators.exact import ExactSecureSumFactory
+from tfbackend.aggregators.exact import ExactSecureSumFactory, WindowedSecureSumFactory
 
 
-def summing(dtype, size=None):
-    process = ExactSecureSumFactory().create(tff.to_type({"total": (dtype, [size])}))
+def summing(dtype, size=None, factory=ExactSecureSumFactory):
+    process = factory().create(tff.to_type({"total": (dtype, [size])}))
     return lambda rows: first_round(process, [{"total": dtype(row)} for row in rows]).result[
         "total"
     ]
@@ -35,6 +35,24 @@ def test_floats_of_every_size_are_summed(dtype):
     np.testing.assert_array_equal(total(rows), [inf, -inf, nan, nan, 3])
 
 
+@pytest.mark.parametrize(("dtype", "unit"), [(np.float32, 2.0**-72), (np.float64, 2.0**-112)])
+def test_a_window_rounds_to_its_unit_and_no_further(dtype, unit):
+    total, random = summing(dtype, None, WindowedSecureSumFactory), np.random.default_rng(0)
+    exponents = np.arange(-125, 47)
+    rows = dtype(np.ldexp(random.uniform(-2, 2, (3, len(exponents))), exponents))
+    rounded = np.rint(rows.astype(float) / unit) * unit
+    np.testing.assert_array_equal(total(rows[:1]), rounded[0])
+    expected = list(map(math.fsum, rounded.T))
+    np.testing.assert_allclose(total(rows), expected, rtol=2 * np.finfo(dtype).eps)
+
+    ends = [2.0**47, -(2.0**47), 128, -128, unit, 0]  # 128 is half a step of the highest digit.
+    np.testing.assert_array_equal(total([ends, ends]), np.multiply(ends, 2))
+    assert total([[2.0**47], [unit], [-(2.0**47)]]) == unit
+    assert total([[], []]).size == total([]).size == 0
+    for misfit in (2.0**48, -math.inf, math.nan):
+        assert np.isnan(total([[1, misfit], [1, 1]])).all()
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint64])
 def test_integers_are_exact_or_refused_by_name(dtype):
     total, least, most = summing(dtype, 2), np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -50,7 +68,7 @@ def test_integers_are_exact_or_refused_by_name(dtype):
 
 
 def test_what_cannot_be_summed_is_refused():
-    with pytest.raises(TypeError, match="integers and floats of a known rank"):
+    with pytest.raises(TypeError, match="tensors of a known rank"):
         ExactSecureSumFactory().create(tff.TensorType(np.float32, None))
     with pytest.raises(ValueError, match="No int8 lies from 200 to inf"):
-        ExactSecureSumFactory(lower=200).create(tff.TensorType(np.int8))
+        ExactSecureSumFactory((200, math.inf), (True, False)).create(tff.TensorType(np.int8))

@@ -8,12 +8,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.aggregators import checks
-from tfbackend.aggregators.factory import UnweightedAggregationFactory, build_process
-from tfbackend.graphs import flat_tracing, specs
+from tfbackend.aggregators import checks, tensors
+from tfbackend.aggregators.factory import (
+    AggregationFactory,
+    UnweightedAggregationFactory,
+    build_process,
+    wrap_factory,
+)
+from tfbackend.graphs import flat_tracing
 from tfbackend.language import leaves, types
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.templates.aggregation import AggregationProcess
+from tfbackend.templates.estimation import EstimationProcess
 from tfbackend.tracing import operators
 from tfbackend.tracing.tensorflow import tensorflow_computation
 
@@ -23,75 +29,241 @@ _BASE = 2**_DIGIT_BITS
 _TALLY = 2**28  # One digit counts two kinds of infinity: in ones, and in multiples of this.
 _USER = "A secure sum"
 
+# A window has digits for the likely sizes alone. int64 holds the total of 8 million of them.
+_WINDOW_BITS = 40
+_HALF = 2 ** (_WINDOW_BITS - 1)
+_WINDOW_TOP = 2.0**47
+# Three digits end at 2**-72, so a number between these two keeps all the bits of a float32.
+_SMALLEST, _LARGEST = 1e-14, 1e14
+
 
 class ExactSecureSumFactory(UnweightedAggregationFactory):
     """Sums securely, with no quantization. NaN and infinity add up as in a plain sum.
 
-    It has no state. The measurements are `SecureSumFactory`'s, in which the dtype's limit stands
-    for a missing bound.
+    The state and the measurements are those of a `SecureSumFactory` with the nominal bounds, so
+    this can take its place in a stored run. A threshold is cut to the dtype's limits.
 
     Args:
-      lower: A bound to clip entries to, if it is finite.
-      upper: Likewise.
+      nominal: The lower and the upper threshold to report, or a process that estimates the upper
+        one from each client's largest absolute entry.
+      clips: Whether the lower and the upper of two numbers also clip. By default neither does.
       names: What an error calls each tensor. By default its path.
     """
 
     def __init__(
-        self, lower: float = -math.inf, upper: float = math.inf, names: Sequence[str] = ()
+        self,
+        nominal: tuple[float, float] | EstimationProcess = (-math.inf, math.inf),
+        clips: tuple[bool, bool] = (False, False),
+        names: Sequence[str] = (),
     ) -> None:
-        self._lower, self._upper, self._names = lower, upper, names
+        self._nominal, self._clips, self._names = nominal, clips, names
 
     def create(self, value_type: types.Type) -> AggregationProcess:
-        checks.check_one_dtype(value_type, _USER)
-        checks.check_leaves(value_type, _USER, "integers and floats of a known rank", _is_summable)
+        dtype = tf.as_dtype(checks.check_one_dtype(value_type, _USER))
+        checks.check_leaves(value_type, _USER, "integers or floats", _is_number)
         names = self._names or leaves.leaf_paths(value_type)
-        dtype = specs.tf_dtype(checks.tensor_leaves(value_type, _USER)[0])
-        lower, upper = self._thresholds(dtype, names)
-
-        @tensorflow_computation(value_type)
-        def clip(value: Any) -> Any:
-            tensors, counts = leaves.flatten_value(value, value_type), []
-            sides = (self._upper, upper, tf.greater), (self._lower, lower, tf.less)
-            for given, bound, is_beyond in sides:
-                beyond = [is_beyond(x, bound) & math.isfinite(given) for x in tensors]
-                tensors = [tf.where(out, bound, x) for out, x in zip(beyond, tensors, strict=True)]
-                counts.append(tf.cast(tf.reduce_any(list(map(tf.reduce_any, beyond))), tf.int32))
-            return leaves.pack_value(tensors, value_type), tuple(counts)
+        nominal = self._nominal
 
         def step(state: Any, value: Any) -> tuple[Any, Any, Any]:
-            if math.isfinite(self._lower) or math.isfinite(self._upper):
-                value, clipped = operators.federated_map(clip, value)
-                above, below = operators.federated_secure_sum_bitwidth(clipped, 1)
+            above = below = operators.federated_value(0, SERVER)
+            if isinstance(nominal, EstimationProcess):
+                state, (lower, upper) = _follow(nominal, state, value, dtype)
             else:
-                above = below = operators.federated_value(0, SERVER)
+                bounds = _within_dtype(*nominal, dtype, names)
+                lower, upper = operators.federated_value(bounds, SERVER)
+                if any(self._clips):
+                    value, (below, above) = _clip(value, bounds, self._clips)
             measurements = OrderedDict(
                 secure_upper_clipped_count=above,
                 secure_lower_clipped_count=below,
-                secure_upper_threshold=operators.federated_value(upper, SERVER),
-                secure_lower_threshold=operators.federated_value(lower, SERVER),
+                secure_upper_threshold=upper,
+                secure_lower_threshold=lower,
             )
-            return state, _exact_sum(value, dtype, names), measurements
+            return state, self._sum(value, dtype, names), measurements
 
-        return build_process(lambda: (), step, value_type)
+        start = nominal.initialize if isinstance(nominal, EstimationProcess) else lambda: ()
+        return build_process(start, step, value_type)
 
-    def _thresholds(self, dtype: tf.DType, names: Sequence[str]) -> tuple[Any, Any]:
-        number = float if dtype.is_floating else int
-        lower, upper = max(self._lower, number(dtype.min)), min(self._upper, number(dtype.max))
-        if not lower <= upper:
-            raise ValueError(
-                f"No {dtype.name} lies from {self._lower} to {self._upper}, the range of "
-                f"{', '.join(names) or 'the value'}. Change the range, or widen the dtype."
-            )
-        return dtype.as_numpy_dtype(lower), dtype.as_numpy_dtype(upper)
+    def _sum(self, value: Any, dtype: tf.DType, names: Sequence[str]) -> Any:
+        return _exact_sum(value, dtype, names)
 
 
-def _is_summable(leaf: types.TensorType) -> bool:
-    return leaf.shape is not None and (checks.is_float(leaf.dtype) or checks.is_integer(leaf.dtype))
+class WindowedSecureSumFactory(ExactSecureSumFactory):
+    """A faster sum for large float tensors. A mean over it belongs inside `within_window`.
+
+    An entry is rounded to a multiple of 2**-72, or of 2**-112 in float64. One that is beyond
+    2**47, or is not finite, makes the total of its whole tensor NaN.
+    """
+
+    def _sum(self, value: Any, dtype: tf.DType, names: Sequence[str]) -> Any:
+        return _windowed_sum(value, dtype)
+
+
+def within_window(mean: AggregationFactory) -> AggregationFactory:
+    """Makes it an error if a round's weighted updates do not suit `WindowedSecureSumFactory`.
+
+    No entry may be beyond 1e14, and some client must have one that reaches 1e-14, unless all are
+    zero. Rounding then costs each client less than the last bit of the round's largest entry.
+    The test comes before the weighting, in which a product can round to zero or to infinity.
+    """
+
+    def create(value_type: types.Type, *weight_type: types.Type) -> AggregationProcess:
+        inner = mean.create(value_type, *weight_type)
+        subject = "An update times its client's weight" if weight_type else "An update"
+        scalable = "the weights or the updates" if weight_type else "the updates"
+
+        def survey(value: Any, weight: Any = 1.0) -> Any:
+            sizes = tf.stack(_sizes(leaves.flatten_value(value, value_type)))
+            sizes = tf.cast(sizes, tf.float64)
+            weight = tf.reduce_max(tf.abs(tf.cast(weight, tf.float64)))
+            # What is not finite is no error, as it shows in the mean.
+            finite = (sizes < np.inf) & (weight < np.inf)
+            size = _largest(tf.where(finite, sizes, tf.zeros_like(sizes)))
+            not_zero = (size > 0) & (weight > 0)
+            flags = size * weight > _LARGEST, size * weight >= _SMALLEST, not_zero
+            return tuple(tf.cast(flag, tf.int32) for flag in flags)
+
+        @tensorflow_computation(value_type, (np.int32,) * 3)
+        def check(result: Any, counts: Any) -> Any:
+            too_large, large_enough, not_zero = counts
+            guards = [
+                flat_tracing.require(
+                    tf.equal(too_large, 0),
+                    f"{subject} is too large for secure_aggregator: an entry is beyond "
+                    f"{_LARGEST:g}. Scale {scalable} down, or use robust_aggregator.",
+                ),
+                flat_tracing.require(
+                    (large_enough > 0) | tf.equal(not_zero, 0),
+                    f"{subject} is too small for secure_aggregator: no client has an entry that "
+                    f"reaches {_SMALLEST:g}. Scale {scalable} up, or use robust_aggregator.",
+                ),
+            ]
+            with tf.control_dependencies(guards):
+                return tensors.map_leaves(tf.identity, result, value_type)
+
+        def step(state: Any, *arguments: Any) -> tuple[Any, Any, Any]:
+            together = operators.federated_zip(arguments)
+            flag = tensorflow_computation(lambda x: survey(*x), together.type_signature.member)
+            flags = operators.federated_map(flag, together)
+            counts = operators.federated_secure_sum_bitwidth(flags, 1)
+            output = inner.next(state, *arguments)
+            result = operators.federated_map(check, (output.result, counts))
+            return output.state, result, output.measurements
+
+        return build_process(inner.initialize, step, value_type, *weight_type)
+
+    return wrap_factory(mean, create)
+
+
+def _follow(
+    estimator: EstimationProcess, state: Any, value: Any, dtype: tf.DType
+) -> tuple[Any, Any]:
+    """The estimator's next state, and this round's two thresholds."""
+    value_type = value.type_signature.member
+
+    @tensorflow_computation(value_type)
+    def size(value: Any) -> tf.Tensor:
+        return tf.cast(_largest(_sizes(leaves.flatten_value(value, value_type))), tf.float32)
+
+    both = tensorflow_computation(lambda x: (tf.cast(-x, dtype), tf.cast(x, dtype)), np.float32)
+    thresholds = operators.federated_map(both, estimator.report(state))
+    return estimator.next(state, operators.federated_map(size, value)), thresholds
+
+
+def _sizes(flat: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """Each tensor's largest absolute entry, which is infinite if one is NaN."""
+    sizes = []
+    for size in map(tf.abs, flat):
+        # A sum keeps a NaN on every device, and a maximum may not.
+        has_nan = tf.math.is_nan(tf.reduce_sum(size))
+        sizes.append(tf.where(has_nan, tf.constant(np.inf, size.dtype), tf.reduce_max(size)))
+    return sizes
+
+
+def _largest(sizes: Sequence[tf.Tensor] | tf.Tensor) -> tf.Tensor:
+    return tf.maximum(tf.reduce_max(sizes), 0)  # An empty tensor's size is minus infinity.
+
+
+def _within_dtype(
+    lower: float, upper: float, dtype: tf.DType, names: Sequence[str]
+) -> tuple[Any, Any]:
+    number = float if dtype.is_floating else int
+    least, most = max(lower, number(dtype.min)), min(upper, number(dtype.max))
+    if not least <= most:
+        raise ValueError(
+            f"No {dtype.name} lies from {lower} to {upper}, the range of "
+            f"{', '.join(names) or 'the value'}. Change the range, or widen the dtype."
+        )
+    return dtype.as_numpy_dtype(least), dtype.as_numpy_dtype(most)
+
+
+def _clip(value: Any, bounds: tuple[Any, Any], clips: tuple[bool, bool]) -> tuple[Any, Any]:
+    """The clipped value, and the numbers of clients below and above the bounds."""
+    value_type = value.type_signature.member
+
+    @tensorflow_computation(value_type)
+    def clip(value: Any) -> Any:
+        flat, counts = leaves.flatten_value(value, value_type), []
+        for bound, applies, is_beyond in zip(bounds, clips, (tf.less, tf.greater), strict=True):
+            beyond = [is_beyond(x, bound) & applies for x in flat]
+            flat = [tf.where(out, bound, x) for out, x in zip(beyond, flat, strict=True)]
+            counts.append(tf.cast(tf.reduce_any(list(map(tf.reduce_any, beyond))), tf.int32))
+        return leaves.pack_value(flat, value_type), tuple(counts)
+
+    value, clipped = operators.federated_map(clip, value)
+    return value, operators.federated_secure_sum_bitwidth(clipped, 1)
+
+
+def _windowed_sum(value: Any, dtype: tf.DType) -> Any:
+    """Each digit is a tensor of its own, highest first, raised by `_HALF` to be positive."""
+    value_type = value.type_signature.member
+    checks.check_leaves(
+        value_type, _USER, "float32 or float64", lambda leaf: leaf.dtype in (np.float32, np.float64)
+    )
+    places = 4 if dtype == tf.float64 else 3
+    units = [_WINDOW_TOP / _HALF / 2.0 ** (_WINDOW_BITS * place) for place in range(places)]
+
+    def split(tensor: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        # Scaling by a power of two is exact in the tensor's own dtype, and so is each remainder.
+        digits, rest = [], tensor * (1 / units[0])
+        for _ in units:
+            digit = tf.math.rint(rest)
+            digits.append(tf.cast(digit, tf.int64) + _HALF)
+            rest = (rest - digit) * 2.0**_WINDOW_BITS
+        return tuple(digits)
+
+    @tensorflow_computation(value_type)
+    def encode(value: Any) -> Any:
+        flat = leaves.flatten_value(value, value_type)
+        fit = [size <= _WINDOW_TOP for size in _sizes(flat)]
+        kept = (tf.where(fits, x, tf.zeros([], dtype)) for fits, x in zip(fit, flat, strict=True))
+        return tuple(map(split, kept)), (tf.cast(~tf.stack(fit), tf.int32), tf.constant(1))
+
+    @tensorflow_computation(*encode.type_signature.result)
+    def decode(totals: Any, counts: Any) -> Any:
+        misfits, clients = counts
+        raised, flat = tf.cast(clients, tf.int64) * _HALF, []
+        for digits, count in zip(totals, tf.unstack(misfits), strict=True):
+            pairs = zip(digits, units, strict=True)
+            first, *rest = (tf.cast(digit - raised, tf.float64) * unit for digit, unit in pairs)
+            total = tf.cast(sum(rest, first), dtype)
+            flat.append(tf.where(count > 0, tf.constant(np.nan, dtype), total))
+        return leaves.pack_value(flat, value_type)
+
+    digits, flags = operators.federated_map(encode, value)
+    totals = operators.federated_secure_sum_bitwidth(digits, _WINDOW_BITS + 1)
+    counts = operators.federated_secure_sum_bitwidth(flags, 1)
+    return operators.federated_map(decode, (totals, counts))
+
+
+def _is_number(leaf: types.TensorType) -> bool:
+    return checks.is_float(leaf.dtype) or checks.is_integer(leaf.dtype)
 
 
 def _exact_sum(value: Any, dtype: tf.DType, names: Sequence[str]) -> Any:
     """A tensor's digits lie along a new first axis, raised by `_BASE` to be positive."""
     value_type = value.type_signature.member
+    checks.check_leaves(value_type, _USER, "tensors of a known rank", lambda x: x.shape is not None)
     digits = _FloatDigits(dtype) if dtype.is_floating else _IntegerDigits(dtype)
 
     @tensorflow_computation(value_type)

@@ -4,7 +4,11 @@ from collections.abc import Callable
 
 from tfbackend.aggregators import quantile
 from tfbackend.aggregators.differential_privacy import DifferentiallyPrivateFactory
-from tfbackend.aggregators.exact import ExactSecureSumFactory
+from tfbackend.aggregators.exact import (
+    ExactSecureSumFactory,
+    WindowedSecureSumFactory,
+    within_window,
+)
 from tfbackend.aggregators.factory import (
     AggregationFactory,
     UnweightedAggregationFactory,
@@ -15,6 +19,7 @@ from tfbackend.aggregators.private_zeroing import zeroing_private_mean
 from tfbackend.aggregators.quantile import PrivateQuantileEstimationProcess
 from tfbackend.aggregators.robust import clipping_factory, zeroing_factory
 from tfbackend.aggregators.secure import SecureSumFactory
+from tfbackend.templates.estimation import EstimationProcess
 
 
 def robust_aggregator(
@@ -65,15 +70,28 @@ def secure_aggregator(
 ) -> AggregationFactory:
     """Returns `robust_aggregator` with a secure sum in the place of every sum.
 
-    The sums neither clip nor quantize, so the two give the same mean.
+    The sums do not clip, so the two give the same mean. It is an error if an entry times its
+    client's weight is beyond 1e14, or if a round has none that reaches 1e-14 and some are not 0.
     """
-    values = ExactSecureSumFactory()
+    values = WindowedSecureSumFactory(nominal_secure_bound())
     mean: AggregationFactory
     if weighted:
-        mean = MeanFactory(values, ExactSecureSumFactory(names=["the weights"]))
+        weights = ExactSecureSumFactory((0, 2**20 - 1), names=["the weights"])
+        mean = MeanFactory(values, weights)
     else:
         mean = UnweightedMeanFactory(values, SecureSumFactory(1, 0))
-    return _guarded(mean, zeroing=zeroing, clipping=clipping, secure=True)
+    return _guarded(within_window(mean), zeroing=zeroing, clipping=clipping, secure=True)
+
+
+def nominal_secure_bound() -> EstimationProcess:
+    """TFF's default bound for a secure sum of floats: twice what 95% of the clients stay within."""
+    return PrivateQuantileEstimationProcess.no_noise(
+        initial_estimate=50.0,
+        target_quantile=0.95,
+        learning_rate=1.0,
+        multiplier=2.0,
+        secure_estimation=True,
+    )
 
 
 def _guarded(

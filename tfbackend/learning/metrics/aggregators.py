@@ -60,7 +60,9 @@ def secure_sum_then_finalize(
     _check_finalizers(metric_finalizers)
 
     def aggregate(totals: Any) -> Any:
-        process = secure.SecureSumFactory(metric_value_ranges).create(totals.type_signature.member)
+        process = secure.build_secure_sum(
+            totals.type_signature.member, metric_value_ranges, adapts=False
+        )
         output = process.next(process.initialize(), totals)
         figures = _finalize(metric_finalizers, output.result)
         names = structure.name_list(figures.type_signature.member)
