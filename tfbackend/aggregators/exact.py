@@ -63,6 +63,8 @@ class ExactSecureSumFactory(UnweightedAggregationFactory):
         checks.check_leaves(value_type, _USER, "integers or floats", _is_number)
         names = self._names or leaves.leaf_paths(value_type)
         nominal = self._nominal
+        if isinstance(nominal, EstimationProcess):
+            checks.check_floats(value_type, "A secure sum with an estimated bound")
 
         def step(state: Any, value: Any) -> tuple[Any, Any, Any]:
             above = below = operators.federated_value(0, SERVER)
@@ -142,7 +144,7 @@ def within_window(mean: AggregationFactory) -> AggregationFactory:
                 return tensors.map_leaves(tf.identity, result, value_type)
 
         def step(state: Any, *arguments: Any) -> tuple[Any, Any, Any]:
-            together = operators.federated_zip(arguments)
+            together: Any = operators.federated_zip(arguments)
             flag = tensorflow_computation(lambda x: survey(*x), together.type_signature.member)
             flags = operators.federated_map(flag, together)
             counts = operators.federated_secure_sum_bitwidth(flags, 1)
