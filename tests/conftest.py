@@ -1,5 +1,6 @@
 """What holds for every test: TensorFlow is quiet, and Python connects to this machine only."""
 
+import gc
 import ipaddress
 import os
 import socket
@@ -8,6 +9,22 @@ import sys
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector off the million lasting objects that the libraries make."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)  # Tracing one graph passes the default many times over.
+        gc.enable()
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # Otherwise Python walks what the tests left, several times, as it exits.
 
 
 def _is_this_machine(host):
