@@ -1,5 +1,6 @@
 """Runs a Python function of one client's data through the shard kernel."""
 
+import copy
 import types
 
 import numpy as np
@@ -19,10 +20,19 @@ class Summed:
             lambda data: tff.federated_sum(tff.federated_map(local, data)),
             tff.FederatedType(client_type, tff.CLIENTS),
         )
-        self._engine = compiled.CompiledEngine(**options)
         self._block = self.computation.to_building_block()
+        self._compile(options)
+
+    def _compile(self, options):
+        self._engine = compiled.CompiledEngine(**options)
         self.kernel = self._engine.runner(self._block).stages[0].kernel
         self.kernel.xla_least_steps = 0  # A test's few batches would not repay compiling.
+
+    def on_new_engine(self, **options):
+        """The same computation, which is not traced again."""
+        other = copy.copy(self)
+        other._compile(options)
+        return other
 
     def __call__(self, clients):
         return self._engine.run(self._block, clients, len(clients))

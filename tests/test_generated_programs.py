@@ -20,6 +20,12 @@ def by_reference(computation, program):
         return computation(*program.arguments)
 
 
+@functools.cache
+def reference_answer(seed):
+    program = generate(seed)
+    return by_reference(program.computation, program)
+
+
 def test_the_programs_use_every_intrinsic():
     used = {
         node.uri
@@ -32,8 +38,7 @@ def test_the_programs_use_every_intrinsic():
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_reference_executor_agrees_with_plain_python(seed):
-    program = generate(seed)
-    programs.assert_same(by_reference(program.computation, program), program.expected)
+    programs.assert_same(reference_answer(seed), generate(seed).expected)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -84,4 +89,4 @@ def test_the_compiled_engine_agrees_with_the_reference_executor(grappler, seed):
     got = compiled.CompiledEngine(grappler_config=config).run(
         program.computation.to_building_block(), program.arguments, len(program.arguments[2][0])
     )
-    programs.assert_same(got, by_reference(program.computation, program))
+    programs.assert_same(got, reference_answer(seed))

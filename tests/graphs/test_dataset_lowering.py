@@ -1,5 +1,7 @@
 """Each kind of pipeline gives in the kernel what eager tf.data gives."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -70,18 +72,32 @@ OTHER_PIPELINES = {
 }
 
 
+def digest_of(pipeline):
+    def work(dataset):
+        return digest(pipeline(dataset))
+
+    return work
+
+
+@functools.cache
+def pipeline_and_answer(name):
+    """Traced and run eagerly once, for both kernels."""
+    work = digest_of({**XLA_PIPELINES, **OTHER_PIPELINES}[name])
+    return Summed(work, NUMBERS, xla=False), eagerly(work)
+
+
 @pytest.mark.parametrize("name", [*XLA_PIPELINES, *OTHER_PIPELINES])
 def test_pipeline_becomes_plain_loops(name):
-    pipeline = {**XLA_PIPELINES, **OTHER_PIPELINES}[name]
-    summed = Summed(lambda d: digest(pipeline(d)), NUMBERS, xla=False)
-    assert summed(CLIENTS) == eagerly(lambda d: digest(pipeline(d)))
+    summed, expected = pipeline_and_answer(name)
+    assert summed(CLIENTS) == expected
     assert summed.tf_data_operations() == set()
 
 
 @pytest.mark.parametrize("name", XLA_PIPELINES)
 def test_pipeline_runs_on_xla(name):
-    summed = Summed(lambda d: digest(XLA_PIPELINES[name](d)), NUMBERS)
-    assert summed(CLIENTS) == eagerly(lambda d: digest(XLA_PIPELINES[name](d)))
+    plain, expected = pipeline_and_answer(name)
+    summed = plain.on_new_engine()
+    assert summed(CLIENTS) == expected
     assert summed.ran_on_xla_alone(), summed.kernel.xla_blocker
 
 
@@ -123,7 +139,6 @@ def map_with_state_before_a_shuffle(dataset):
     return digest(numbered.skip(1).shuffle(20, seed=1))
 
 
-@pytest.mark.parametrize("xla", [False, None])
 @pytest.mark.parametrize(
     "work",
     [
@@ -133,11 +148,12 @@ def map_with_state_before_a_shuffle(dataset):
         map_with_state_before_a_shuffle,
     ],
 )
-def test_python_loops_become_plain_loops(work, xla):
-    summed = Summed(work, NUMBERS, xla=xla)
-    assert summed(CLIENTS) == eagerly(work)
-    assert summed.ran_on_xla_alone() == (xla is None), summed.kernel.xla_blocker
-    assert summed.tf_data_operations() == set()
+def test_python_loops_become_plain_loops(work):
+    plain, expected = Summed(work, NUMBERS, xla=False), eagerly(work)
+    for summed, uses_xla in ((plain, False), (plain.on_new_engine(), True)):
+        assert summed(CLIENTS) == expected
+        assert summed.ran_on_xla_alone() == uses_xla, summed.kernel.xla_blocker
+        assert summed.tf_data_operations() == set()
 
 
 @pytest.mark.parametrize(
@@ -149,8 +165,8 @@ def test_python_loops_become_plain_loops(work, xla):
     ],
 )
 def test_what_cannot_be_lowered_runs_on_tf_data_and_is_named(pipeline, blocker):
-    summed = Summed(lambda d: digest(pipeline(d)), NUMBERS)
-    assert summed(CLIENTS) == eagerly(lambda d: digest(pipeline(d)))
+    summed = Summed(digest_of(pipeline), NUMBERS)
+    assert summed(CLIENTS) == eagerly(digest_of(pipeline))
     path = summed.kernel.fast_path()
     assert not path.xla
     assert path.blockers[0] == blocker
@@ -198,15 +214,16 @@ def as_dataset(batches):
     return Dataset.from_generator(lambda: batches, output_signature=spec)
 
 
-@pytest.mark.parametrize("xla", [False, True])
 @pytest.mark.parametrize("name", UNBATCHED)
-def test_a_clients_batches_come_apart(name, xla):
-    summed = Summed(lambda d: digest(UNBATCHED[name](d)), BATCHES, xla=xla)
+def test_a_clients_batches_come_apart(name):
+    work = digest_of(UNBATCHED[name])
+    plain = Summed(work, BATCHES, xla=False)
+    with_xla = plain.on_new_engine(xla=True)
     small = [batches_of(3, 0, 5), [], batches_of(1), batches_of(5, 5, 2, 4)]
     for clients in (small, [batches_of(*[5] * 60), batches_of(*[5] * 61)]):
-        expected = sum(int(digest(UNBATCHED[name](as_dataset(c)))) for c in clients)
-        assert summed(clients) == expected
-    assert summed.ran_on_xla_alone() == xla
+        expected = sum(int(work(as_dataset(client))) for client in clients)
+        assert (plain(clients), with_xla(clients)) == (expected, expected)
+    assert (plain.ran_on_xla_alone(), with_xla.ran_on_xla_alone()) == (False, True)
 
 
 def test_a_batch_whose_fields_differ_in_length_cannot_come_apart():

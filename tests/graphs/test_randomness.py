@@ -72,7 +72,8 @@ def test_xla_draws_what_plain_tensorflow_draws():
         return dataset.shuffle(100).batch(3).reduce(np.int64(0), step)
 
     clients = [list(range(size)) for size in (10, 0, 4, 17)]
-    fast, plain = (Summed(work, tff.SequenceType(np.int64), seed=5, xla=x) for x in (True, False))
+    fast = Summed(work, tff.SequenceType(np.int64), seed=5, xla=True)
+    plain = fast.on_new_engine(seed=5, xla=False)
     rounds = [fast(clients), fast(clients)]
     assert rounds == [plain(clients), plain(clients)]
     assert rounds[0] != rounds[1]

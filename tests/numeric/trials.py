@@ -105,7 +105,7 @@ class Trial:
         if engine == "call":
             return self.summed(self._values())
         if engine == "regions":
-            summed = Summed(self.work, self.summed.computation.type_signature.parameter.member)
+            summed = self.summed.on_new_engine()
             summed.kernel.xla_blocker = "left to the plain loop"
             with small_regions():
                 return summed(self._values())
