@@ -25,7 +25,7 @@ test: $(VENV)/has-test
 test-slow: $(VENV)/has-test
 	$(BIN)/hf download --quiet sentence-transformers/all-MiniLM-L6-v2 \
 		config.json tokenizer_config.json vocab.txt model.safetensors
-	$(PYTEST) -n 2 -m slow --ignore tests/runners
+	$(PYTEST) -n 2 --dist worksteal -m slow --ignore tests/runners
 
 # Prism, Flink and Dataflow's dry run. Needs Go, Maven and Java 17.
 test-runners: $(VENV)/has-test $(VENV)/has-gcp
