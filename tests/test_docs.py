@@ -7,10 +7,12 @@ import sys
 
 import pytest
 
-from tests import doc_pages
+from tests import doc_pages, processes
 from tfbackend.tools import main
 
 RUNNABLE = [page for page in doc_pages.PAGES if any(b.is_run for b in doc_pages.blocks(page))]
+README = doc_pages.ROOT / "README.md"
+PATH = os.pathsep.join([str(pathlib.Path(sys.executable).parent), os.environ["PATH"]])
 
 
 def page_name(page):
@@ -26,18 +28,24 @@ def command_lines(text):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", RUNNABLE, ids=page_name)
+@pytest.mark.parametrize("page", [page for page in RUNNABLE if page != README], ids=page_name)
 def test_the_blocks_of_a_page_run(page, tmp_path):
-    scripts = str(pathlib.Path(sys.executable).parent)
-    environment = {
-        **os.environ,
-        "PATH": os.pathsep.join([scripts, os.environ["PATH"]]),
-        "PYTHONPATH": str(doc_pages.ROOT),
-    }
+    processes.run_forked(["-m", "tests.doc_pages", page], tmp_path, PATH=PATH)
+
+
+@pytest.mark.slow
+def test_a_block_that_raises_fails_its_page_and_shows_where(tmp_path):
+    (page := tmp_path / "page.md").write_text("```python\nimport tfbackend\n1 / 0\n```\n")
+    with pytest.raises(AssertionError, match=r'(?s)page\.md", line 3.*ZeroDivisionError'):
+        processes.run_forked(["-m", "tests.doc_pages", page], tmp_path)
+
+
+@pytest.mark.slow
+def test_the_blocks_of_the_readme_run_in_a_fresh_interpreter(tmp_path):
     result = subprocess.run(
-        [sys.executable, "-m", "tests.doc_pages", page],
+        [sys.executable, "-m", "tests.doc_pages", README],
         cwd=tmp_path,
-        env=environment,
+        env={**os.environ, "PATH": PATH, "PYTHONPATH": str(doc_pages.ROOT)},
         capture_output=True,
         text=True,
         timeout=600,

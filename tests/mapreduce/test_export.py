@@ -12,7 +12,7 @@ import tensorflow as tf
 import beam_pipelines
 import mapreduce
 import tfbackend as tff
-from tests import doc_pages
+from tests import doc_pages, processes
 from tests.learning import small_models
 from tests.mapreduce import programs
 from tests.mapreduce.programs import local
@@ -260,7 +260,9 @@ def found(folder):
     }
     (folder / "given.json").write_text(json.dumps(given))
     (folder / "driver.py").write_text(DRIVER)
-    run_tool([sys.executable, "-c", WITH_TENSORFLOW_ALONE], folder)
+    command = processes.fresh_python(WITH_TENSORFLOW_ALONE)
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr[-3000:]
     return json.loads((folder / "found.json").read_text())
 
 
@@ -292,7 +294,8 @@ def test_saved_model_cli_calls_both(folder):
     def call(model, signature, inputs):
         cli = pathlib.Path(sys.executable).with_name("saved_model_cli")
         flags = [f"--dir={model}", "--tag_set=serve", f"--signature_def={signature}"]
-        run_tool([cli, "run", *flags, f"--input_exprs={inputs}", f"--outdir={model}_out"], folder)
+        flags += [f"--input_exprs={inputs}", f"--outdir={model}_out"]
+        processes.run_forked([cli, "run", *flags], folder)
         return folder / f"{model}_out"
 
     served = call("model", "serving_default", f"x={BATCHES[-1].tolist()}")
@@ -300,8 +303,3 @@ def test_saved_model_cli_calls_both(folder):
     driver_for(programs.swapped_fields(), folder / "fields")
     worked = call("fields", "work", "data_a=[1,2];data_b=[3,4];message_0=1;message_1=1")
     assert [np.load(worked / f"upload_{n}.npy") for n in range(2)] == [7, 3]
-
-
-def run_tool(command, folder):
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stderr[-3000:]

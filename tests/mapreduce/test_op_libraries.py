@@ -5,7 +5,6 @@ A library cannot be unloaded, so only processes that these tests start load it.
 
 import hashlib
 import json
-import os
 import pathlib
 import shutil
 import subprocess
@@ -17,13 +16,15 @@ import tensorflow as tf
 
 from beam_pipelines import load_run
 from mapreduce import Package
+from tests import processes
 from tfbackend import errors
 
 pytestmark = pytest.mark.slow
 
 VARIABLE = "TFBACKEND_OP_LIBRARIES"
 PROGRAM = """if True:
-    import subprocess, sys, numpy as np, tensorflow as tf, tfbackend as tff, beam_pipelines
+    import subprocess, numpy as np, tensorflow as tf, tfbackend as tff, beam_pipelines
+    from tests import processes
     from tfbackend.beam_pipelines import worker_wheel
 
     ops = tf.load_op_library("./times_three.so")
@@ -37,17 +38,12 @@ PROGRAM = """if True:
     beam_pipelines.run_rounds(total, {"a": [1, 2], "b": [4]}, 1, "run", pipeline_options=options)
     worker_wheel.build(".")
     as_a_worker = "import mapreduce; mapreduce.Package.load('package')"
-    subprocess.run([sys.executable, "-c", as_a_worker], cwd="run", check=True)
+    subprocess.run(processes.fresh_python(as_a_worker), cwd="run", check=True)
 """
 
 
-def python(script, folder, *paths, **variables):
-    search = os.pathsep.join([*map(str, paths), str(pathlib.Path(__file__).parents[2])])
-    environment = {**os.environ, "PYTHONPATH": search, **variables}
-    command = [sys.executable, "-c", script]
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+def python(script, folder, *paths):
+    return processes.run_forked(["-c", script], folder, paths)
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +52,8 @@ def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ops")
     source = pathlib.Path(__file__).with_name("times_three.cc")
     flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
+    if shutil.which("ld.gold"):  # The default linker is several times slower on TensorFlow.
+        flags.append("-fuse-ld=gold")
     command = ["g++", "-shared", "-fPIC", source, "-o", folder / "times_three.so", *flags]
     subprocess.run(command, check=True)
     python(PROGRAM, folder)

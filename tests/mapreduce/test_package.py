@@ -4,7 +4,6 @@ import os
 import pathlib
 import shutil
 import subprocess
-import sys
 from collections import OrderedDict
 
 import keras
@@ -14,6 +13,7 @@ import tensorflow as tf
 
 import mapreduce
 import tfbackend as tff
+from tests import processes
 from tests.bucket import Bucket
 from tests.learning import small_models
 from tests.mapreduce import programs
@@ -39,7 +39,7 @@ def contents(folder):
 
 def python(script, *args, **environment):
     result = subprocess.run(
-        [sys.executable, "-c", script, *map(str, args)],
+        processes.fresh_python(script, *args),
         env=os.environ | environment,
         cwd=ROOT,
         capture_output=True,

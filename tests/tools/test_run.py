@@ -13,6 +13,7 @@ import pytest
 import tensorflow as tf
 
 import tfbackend as tff
+from tests import processes
 from tests.rounds import programs
 from tfbackend.runs import reader
 from tfbackend.tools import describe, main
@@ -249,4 +250,4 @@ def test_an_inline_run_imports_no_beam(totals):
         "sys.exit(main.main(sys.argv[1:]) or 'apache_beam' in sys.modules)"
     )
     words = f"run {TOTALS} --rounds 1 --runner=inline".split()
-    subprocess.run([sys.executable, "-c", script, *words], check=True, timeout=300)
+    subprocess.run(processes.fresh_python(script, *words), check=True, timeout=300)

@@ -6,9 +6,6 @@ import gc
 import inspect
 import itertools
 import json
-import pathlib
-import subprocess
-import sys
 
 import keras
 import numpy as np
@@ -16,6 +13,7 @@ import pytest
 import tensorflow as tf
 
 import tfbackend as tff
+from tests import processes
 from tests.runtime.engines import engine, on_both_engines  # noqa: F401
 from tfbackend.graphs import bindings, canonical, grappler, inspection
 from tfbackend.mapreduce.package import Package
@@ -192,8 +190,7 @@ def test_a_package_looks_up_words_in_a_new_process_without_the_file(tmp_path):
     for name, config in (("optimised", None), ("bypassed", bypass)):
         Package.from_process(program, grappler_config=config).save(str(tmp_path / name))
         flags = f"--data rows.csv --client_column user --rounds 1 --out {name}_run --runner=inline"
-        command = [sys.executable, "-m", "tfbackend", "run", name, *flags.split()]
-        subprocess.run(command, cwd=tmp_path, check=True)
+        processes.run_forked(["-m", "tfbackend", "run", name, *flags.split()], tmp_path)
         line = json.loads((tmp_path / f"{name}_run" / "metrics.jsonl").read_text())
         assert line["output"] == [0, 2, 1, 1]
 
@@ -560,13 +557,10 @@ def busy_program():
 
 
 @pytest.mark.slow
-def test_another_process_traces_the_same_bytes():
-    script = f"import sys, {__name__} as t; sys.stdout.buffer.write(t.to_bytes(t.busy_program()))"
-    root = pathlib.Path(__file__).parents[2]
-    other = subprocess.run(
-        [sys.executable, "-c", script], cwd=root, capture_output=True, check=True
-    )
-    assert other.stdout == to_bytes(busy_program())
+def test_another_process_traces_the_same_bytes(tmp_path):
+    script = f"import {__name__} as t; print(t.to_bytes(t.busy_program()).hex())"
+    other = processes.run_forked(["-c", script], tmp_path)
+    assert bytes.fromhex(other) == to_bytes(busy_program())
 
 
 def test_the_same_program_gives_the_same_bytes_with_nothing_of_the_process():
