@@ -24,7 +24,7 @@ def pytest_collection():
 
 
 def pytest_sessionfinish():
-    gc.freeze()  # Otherwise Python walks what the tests left, several times, as it exits.
+    gc.unfreeze()  # Otherwise cached sessions outlive TensorFlow at exit, and print errors.
 
 
 def _is_this_machine(host):
