@@ -9,12 +9,16 @@ from __future__ import annotations
 import gc
 import sys
 import traceback
+import weakref
+from typing import Any
 
 import tensorflow as tf
 
 # What Keras calls the variable behind each source of randomness, such as a Dropout layer.
 VARIABLE_NAME = "seed_generator_state"
 _SEED_LIMIT = 2**30  # Keras counts up from a seed, which may be an int32.
+
+_generators: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def is_being_made_unseeded(variable_name: str | None) -> bool:
@@ -33,17 +37,22 @@ def is_unseeded_state(handle: tf.Tensor) -> bool:
     """Whether the handle is that of a `SeedGenerator`'s variable, and the generator has no seed."""
     if VARIABLE_NAME not in str(handle):
         return False
+    return not any(
+        getattr(getattr(getattr(owner, "state", None), "_value", None), "handle", None) is handle
+        and owner.get_config()["seed"] is not None
+        for owner in find_generators()
+    )
+
+
+def find_generators() -> list[Any]:
+    """Every `SeedGenerator`. One that `gc.freeze` has hidden is found only if it was before."""
     # A variable has no link to its generator, but every generator has one to its class.
     keras = sys.modules.get("keras")
     classes = [keras.random.SeedGenerator] if keras else []
     for each in classes:
         classes += each.__subclasses__()
-    return not any(
-        getattr(getattr(getattr(owner, "state", None), "_value", None), "handle", None) is handle
-        and owner.get_config()["seed"] is not None
-        for owner in gc.get_referrers(*classes)
-        if type(owner) in classes
-    )
+    _generators.update(owner for owner in gc.get_referrers(*classes) if type(owner) in classes)
+    return list(_generators)
 
 
 def fresh_state(dtype: tf.DType) -> tf.Tensor:

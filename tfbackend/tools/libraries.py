@@ -50,6 +50,10 @@ class _Finder:
         # still holds, so this hold is what closes the files that they left open.
         modules = dict(sys.modules)
         self._other_modules += [modules[name] for name in modules.keys() - self._seen - {library}]
+        if library == "apache_beam" and "keras" in modules:
+            from tfbackend.graphs import keras_seeds
+
+            keras_seeds.find_generators()  # Or a layer that is made already would lose its seed.
         was_enabled, self._is_loading = gc.isenabled(), True
         gc.disable()
         try:
