@@ -101,7 +101,13 @@ def test_a_job_that_is_taken_over_as_it_commits_leaves_no_marker(tmp_path, monke
     assert load_run(tmp_path).state() == taken[1]
     last = spent(launch(gaussian(), 100, 2, tmp_path))
     assert values_of(tmp_path, 1) == ONE_VALUE
-    assert last["epsilon"] == by_hand((1.0, 0.1, 4), (0.5**0.5, 0.1, 1))
+    assert last["epsilon"] == by_hand((1.0, 0.1, 3), (0.5**0.5, 0.1, 1))
+
+
+def test_a_take_over_keeps_room_in_the_budget_for_the_other_jobs_round(tmp_path):
+    launch(gaussian(), 10, 1, tmp_path)  # Rounds 2 to 4 take epsilon to 6.6, 8.4 and 10.0.
+    assert launch(gaussian(), 10, 9, tmp_path, max_epsilon=9, take_over=True).rounds == 2
+    assert launch(gaussian(), 10, 9, tmp_path, max_epsilon=9).rounds == 3
 
 
 def test_a_users_copy_of_a_checkpoint_is_no_attempt(tmp_path):

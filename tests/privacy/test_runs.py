@@ -159,7 +159,7 @@ class TestWarmStarts:
         assert last["epsilon"] == by_hand((1.0, 0.5, 3), (2.0, 1, 2), (1.0, 0.1, 2))
         assert last["rounds_counted"] == 7
 
-    def test_a_parent_with_no_noise_leaves_no_epsilon_unless_it_is_public(self, tmp_path):
+    def test_a_parent_with_no_noise_leaves_no_epsilon_unless_it_is_public(self, tmp_path, caplog):
         def plain(state, values):
             return tff.federated_sum(values), state.aggregator, ()
 
@@ -172,6 +172,9 @@ class TestWarmStarts:
         public = {"initial_state": parent, "public_initial_state": True}
         last = spent(launch(private, 20, 1, tmp_path / "c", **public))
         assert last["epsilon"] == by_hand((1.0, 0.5, 1))
+        assert "it is this run's data too" in caplog.text
+        child = launch(private, 20, 0, tmp_path / "d", initial_state=tmp_path / "c")
+        assert child.privacy == last
         assert "the initial state, which was declared public" in last["not_private"]
 
 
@@ -204,12 +207,15 @@ class TestBudgets:
         # With the parent's round, 1 to 4 rounds spend 6.6, 8.4, 10.0 and 11.5.
         assert [rounds_within(budget) for budget in (5, 9, 9, 7, 11)] == [0, 2, 2, 2, 3]
 
-    def test_an_export_counts_a_round_that_was_undone_and_never_replaced(self, tmp_path, capsys):
+    def test_each_command_counts_a_round_that_was_undone_and_never_replaced(self, tmp_path, capsys):
         launch(gaussian(), 10, 9, tmp_path / "run", max_epsilon=9)
         damage(tmp_path / "run", 3)
         assert launch(gaussian(), 10, 9, tmp_path / "run", max_epsilon=9).rounds == 2
-        assert main.main(["export", f"{tmp_path}/run", f"--out={tmp_path}/export"]) == 0
-        assert "epsilon is 8.385 at delta 1e-05" in capsys.readouterr().out
+        for command in (["describe"], ["export", f"--out={tmp_path}/export"]):
+            assert main.main([*command, f"{tmp_path}/run"]) == 0
+            assert "8.385 at delta 1e-05" in capsys.readouterr().out
+        assert main.main(["report", f"{tmp_path}/run"]) == 0
+        assert "<strong>8.385</strong>" in (tmp_path / "run/report.html").read_text()
 
     def test_one_that_cannot_be_kept_is_refused(self, tmp_path):
         plain = programs.package(programs.running_total)

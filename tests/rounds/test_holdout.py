@@ -9,7 +9,7 @@ from tests.rounds import programs
 from tfbackend import errors
 from tfbackend.beam_pipelines import partition
 from tfbackend.data.store import ClientStore
-from tfbackend.rounds import cohorts, holdout
+from tfbackend.rounds import cohorts, holdout, id_hashes
 
 
 def store_of(ids, path):
@@ -40,7 +40,7 @@ def test_regular_ids_are_held_out_at_the_share_and_a_larger_one_holds_a_superset
 
 
 def test_a_client_is_held_out_whoever_else_is_in_the_store(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(holdout, "_IDS_AT_ONCE", 7)
+    monkeypatch.setattr(id_hashes, "_IDS_AT_ONCE", 7)
     other = store_of(map(str, range(100, 400)), tmp_path / "other")
     ours, theirs = (set(s.client_ids(holdout.held_out_positions(s, 0.3))) for s in (store, other))
     assert (

@@ -293,7 +293,7 @@ def test_a_newer_format_is_refused(launch, whole, tmp_path):
         json.dumps(json.loads(path.read_text()) | {"version": settings.FORMAT.version + 1})
     )
     for attempt in (load_run, launch):
-        with pytest.raises(errors.InputError, match=r"format version 3.*Upgrade"):
+        with pytest.raises(errors.InputError, match=r"format version 4.*Upgrade"):
             attempt(tmp_path)
 
 

@@ -47,6 +47,7 @@ class Spent:
         has_tree: Whether any is a tree, which dp-accounting has only in its Renyi accountant.
         extra_delta: The chance of an outcome that noise with short tails could not hide.
         leaks: Why the charges are not all that was spent. If there is one, there is no epsilon.
+        has_public_start: Whether earlier rounds are left out, since their data was declared public.
     """
 
     charges: tuple[Charge, ...] = ()
@@ -54,6 +55,7 @@ class Spent:
     has_tree: bool = False
     extra_delta: float = 0.0
     leaks: tuple[str, ...] = ()
+    has_public_start: bool = False
 
     def __add__(self, other: Spent) -> Spent:
         times: collections.Counter[tuple[float, float]] = collections.Counter()
@@ -65,6 +67,7 @@ class Spent:
             self.has_tree or other.has_tree,
             self.extra_delta + other.extra_delta,
             tuple(dict.fromkeys(self.leaks + other.leaks)),
+            self.has_public_start or other.has_public_start,
         )
 
     @classmethod

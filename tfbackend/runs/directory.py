@@ -12,6 +12,7 @@
     outputs/000007-CRC.npz        its output, with an .npy file for each large tensor
     rounds/000007.json            its marker: its line of metrics.jsonl, and its files' names
     discarded/                    an empty file for each attempt at a round that was undone
+    privacy.json                  what it has spent, if that is more than its last line says
     leases/, scratch/             who is running it, and their temporary files
     metrics.jsonl                 the markers' lines
 
@@ -51,6 +52,7 @@ DISCARDED = "discarded"
 LEASES = "leases"
 SCRATCH = "scratch"
 METRICS = "metrics.jsonl"
+PRIVACY = "privacy.json"
 # Present from a run's first write until it has all that a resume needs.
 UNFINISHED = "tfbackend-is-creating-this-run"
 

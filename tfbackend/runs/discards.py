@@ -50,23 +50,19 @@ def leftovers(
             ]
             found.append((Discard(number), first))
         else:
-            # Of a marker that is lost, nothing says which files were its own.
-            own = (commit.checkpoint, commit.output)
-            others = [[name for name in names if name not in own and any(own)] for names in values]
+            # Where the marker's own file is gone, another may be all that is left of the round.
+            own = {commit.checkpoint, commit.output}
+            others = [sorted(set(names) - own) if own & set(names) else [] for names in values]
         for names in itertools.zip_longest(*others):
             found.append((Discard(number, is_twin=True), list(filter(None, names))))
     return found
 
 
-def note(folder: directory.RunFolder, attempt: Discard, tag: str) -> None:
-    """Counts an attempt. A second note with the same tag changes nothing."""
-    name = f"{attempt.round:06d}-{zlib.crc32(tag.encode()):08x}{_TWIN * attempt.is_twin}"
-    storage.write_bytes(folder.file(directory.DISCARDED, name), b"", durable=True)
-
-
 def undo(folder: directory.RunFolder, attempt: Discard, names: Sequence[str]) -> None:
     """Notes an attempt, and then deletes its files. A crash may count it twice, but never less."""
     paths = [folder.file(name) for name in names]
-    note(folder, attempt, repr([names, [storage.modified(path) for path in paths]]))
+    tag = zlib.crc32(repr([names, [storage.modified(path) for path in paths]]).encode())
+    note = f"{attempt.round:06d}-{tag:08x}{_TWIN * attempt.is_twin}"
+    storage.write_bytes(folder.file(directory.DISCARDED, note), b"", durable=True)
     for path in paths:
         storage.delete(path)

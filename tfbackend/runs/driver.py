@@ -14,7 +14,7 @@ from tfbackend import errors, plurals, storage
 from tfbackend.beam_pipelines import runners
 from tfbackend.rounds import arguments, steps
 from tfbackend.runs import directory, metrics_log, monitor, reader, recovery, setup, weights
-from tfbackend.runs.budget import inheritance, limit
+from tfbackend.runs.budget import inheritance, limit, total
 from tfbackend.runs.budget.accountant import Account, PrivacyAccountant
 from tfbackend.runs.config import RunConfig
 from tfbackend.runs.experiment import data_changes, launches, origins, seeding, training
@@ -171,7 +171,8 @@ def run_rounds(
             history = recovery.History(folder, config)
             run = _settle_data(run, config, history)
             accountant = _accountant(run, config, history)
-            rounds = limit.last_round(config, accountant, history.rounds, history.discarded)
+            rounds = limit.last_round(config, accountant, history.rounds)
+            _record_total(folder, accountant, history)
             if history.rounds < rounds or not _is_recorded_as_finished(folder, history.rounds):
                 launch = _launch(run, config, history.rounds, rounds)
                 stack.enter_context(launches.recorded(run.lease, launch))
@@ -187,6 +188,7 @@ def run_rounds(
             monitor.JobMonitor(plan, run.lease, history, on_round).run(launcher)
             if take_over:
                 history.remove_twins()
+                _record_total(folder, accountant, history)
         result = reader.load_run(out)
         training.check(result.records, run.settings.data_of(result.rounds).first_round)
         if done >= max(config.rounds, 1):
@@ -237,7 +239,15 @@ def _accountant(
     leaks = account.spent(history.rounds + 1, history.discarded).leaks
     if leaks and account.privacy is not None and config.max_epsilon is None:
         _LOGGER.warning("No epsilon is claimed, because %s.", "; and ".join(leaks))
-    return PrivacyAccountant.of(config, account)
+    return PrivacyAccountant.of(config, account, history.discarded)
+
+
+def _record_total(
+    folder: directory.RunFolder, accountant: PrivacyAccountant | None, history: recovery.History
+) -> None:
+    if accountant is not None and (history.discarded or not history.rounds):
+        now = dataclasses.replace(accountant, discards=history.discarded)
+        total.record(folder, history.records, now.after(history.rounds))
 
 
 def _is_recorded_as_finished(folder: directory.RunFolder, rounds: int) -> bool:

@@ -15,6 +15,7 @@ from tfbackend.rounds.client_state.snapshot import Snapshot
 from tfbackend.rounds.client_state.view import StateByClient
 from tfbackend.rounds.values import to_value
 from tfbackend.runs import directory, metrics_log
+from tfbackend.runs.budget import total
 from tfbackend.runs.experiment import status
 from tfbackend.runs.held_out import best, clients
 from tfbackend.runs.settings import Settings
@@ -51,6 +52,11 @@ class Run:
     def status(self) -> str:
         """How the run stands now: "finished", "running", "stopped" or "failed"."""
         return status.of(self.path).status
+
+    @property
+    def privacy(self) -> metrics_log.Record | None:
+        """What the run has spent in all, as in a line's `privacy`; None if it keeps no account."""
+        return total.read(self._folder, self.records)
 
     @functools.cached_property
     def package(self) -> Package:

@@ -69,6 +69,7 @@ class History:
         """Undoes what the job of a launch that was taken over has written since."""
         for attempt, names in discards.leftovers(self._folder, self._commits):
             discards.undo(self._folder, attempt, names)
+        self.discarded = discards.noted(self._folder)
 
     def rewrite_log(self) -> None:
         """Makes `metrics.jsonl` equal to the markers' lines."""

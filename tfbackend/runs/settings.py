@@ -89,7 +89,6 @@ class Settings:
         holdout: The share of the clients that never train, if any.
         held_out: How many clients of the first data that is.
         inherited: The privacy that `initial_state` had spent, as the fields of a `Spent`.
-        public_initial_state: Whether the user declared that state public, so that it spent none.
     """
 
     seed: int | None
@@ -113,14 +112,13 @@ class Settings:
     holdout: float | None = None
     held_out: int = 0
     inherited: dict[str, Any] | None = None
-    public_initial_state: bool = False
 
     @property
     def spent_before(self) -> Spent:
         """The privacy that was spent before the first round."""
         if self.inherited is not None:
             return Spent.from_json(self.inherited)
-        if self.initial_state is None or self.public_initial_state:
+        if self.initial_state is None:
             return Spent()
         return Spent(leaks=("an earlier release did not record what an --initial_state had spent",))
 

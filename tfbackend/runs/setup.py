@@ -30,6 +30,7 @@ _MADE_BY_A_LAUNCH = (
     directory.CLIENTS,
     directory.OUTPUTS,
     directory.METRICS,
+    directory.PRIVACY,
     directory.PACKAGE,
     directory.DESCRIPTION,
     launches.FOLDER,
@@ -115,7 +116,7 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
     folder, package = lease.folder, config.package
     parent = None if config.initial_state is None else load_run(config.initial_state)
     first = warm_start.first_state(package, parent)
-    spent = None if parent is None or config.public_initial_state else inheritance.of(parent)
+    spent = None if parent is None else inheritance.of(parent, config.public_initial_state)
     limit.check_inheritance(config, spent)
     storage.write_bytes(folder.file(directory.UNFINISHED), b"", durable=True)
     try:
@@ -126,6 +127,8 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
         sampling.check_store(reader.store)
         if sampling.holdout is not None and config.initial_state is not None:
             held_out_clients.warn_if_seen(reader.store, sampling.holdout, config.initial_state)
+        if parent is not None and config.public_initial_state:
+            inheritance.warn_if_same_data(parent, reader.store.fingerprint)
         eval_store = _prepare_evaluation(lease, config, reader.store.path)
         package.save(folder.file(directory.PACKAGE))
         clients = first.clients and first.clients.copied_to(folder.file(directory.CLIENTS))
@@ -151,7 +154,6 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
             holdout=sampling.holdout,
             held_out=len(reader.store) - len(sampling.candidates(reader.store)),
             inherited=None if spent is None else dataclasses.asdict(spent),
-            public_initial_state=config.public_initial_state,
         )
         started.write(folder)
     except BaseException:
@@ -218,7 +220,7 @@ def _check_flags(folder: RunFolder, started: settings.Settings, config: RunConfi
     now = {name: getattr(config.sampling, name) for name in _SAMPLING_FLAGS} | reading
     if config.initial_state is not None:
         was["initial_state"], now["initial_state"] = started.initial_state, config.initial_state
-    if config.public_initial_state and not started.public_initial_state:
+    if config.public_initial_state and not started.spent_before.has_public_start:
         raise _refusal(folder, "no --public_initial_state, and this launch has it")
     if started.clients_per_round is None and config.package.privacy is not None:
         was["clients_per_round"] = _size_of_everyone(folder, started, config)

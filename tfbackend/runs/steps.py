@@ -14,7 +14,7 @@ from tfbackend.rounds.client_state.snapshot import NO_ONE, Snapshot
 from tfbackend.rounds.messages import Counters, PendingResult, Result, Server
 from tfbackend.rounds.round import STOPPED, Round
 from tfbackend.rounds.steps import SaveStep, ServerStep
-from tfbackend.runs import directory, discards, metrics_log, weights
+from tfbackend.runs import directory, metrics_log, weights
 from tfbackend.runs.budget.accountant import PrivacyAccountant
 from tfbackend.runs.spread import files as spread_files, sample
 
@@ -105,13 +105,11 @@ class CommitRound(SaveStep):
         return result
 
     def _check_lease(self) -> None:
-        """A launch that has taken the run over runs this round with other noise, and counts ours.
+        """A launch that has taken the run over runs this round with other noise.
 
-        The files stay for it to delete, since some may be the very ones that it has written.
+        Our files stay for it to count and delete, since some may be the very ones that it wrote.
         """
         if self.lease is not None and not storage.exists(self.lease):
-            if self.accountant is not None:
-                discards.note(self.folder, discards.Discard(self.training.number), self.lease)
             raise errors.RunError(STOPPED)
 
     def _record(self, result: Result) -> metrics_log.Record:
@@ -128,9 +126,7 @@ class CommitRound(SaveStep):
             if (counters := result.evaluation.context.counters).failed:
                 record |= {f"eval_{name}": value for name, value in _failures(counters).items()}
         if self.accountant is not None:
-            record["privacy"] = self.accountant.after(
-                self.training.number, discards.noted(self.folder)
-            )
+            record["privacy"] = self.accountant.after(self.training.number)
         return record
 
     def _output(self, label: str, source: Round, result: Result) -> Any:

@@ -47,6 +47,13 @@ def execute(args: argparse.Namespace) -> int:
     return 0
 
 
+def _records(run: Run) -> list[dict[str, Any]]:
+    """The run's lines, of which the last has all the privacy that is spent."""
+    if not run.records or run.privacy is None:
+        return run.records
+    return [*run.records[:-1], run.records[-1] | {"privacy": run.privacy}]
+
+
 @waits.on("Writing the report")
 def write_report(run: Run, package: Mapping[str, Any], out: str | None = None) -> str:
     """Writes the page for a run and the facts of its package, and returns the page's path."""
@@ -57,7 +64,7 @@ def write_report(run: Run, package: Mapping[str, Any], out: str | None = None) -
     about = run_facts.progress(facts) | run_facts.choices(facts)
     changes = [data["first_round"] for data in facts["data"][1:]]
     diagram, across_clients = stages.diagram(package), spread.sections(run)
-    text = page.render(run.path, run.records, diagram, about, changes, across_clients)
+    text = page.render(run.path, _records(run), diagram, about, changes, across_clients)
     return _write(out or storage.join(run.path, FILE), text)
 
 
@@ -72,7 +79,9 @@ def _write_comparison(runs: Sequence[Run], out: str) -> str:
         facts = run_facts.of(run)
         choices = run_facts.choices(facts)
         choices["Program's fingerprint"] = description.fingerprint(run)[:16]
-        entries.append(comparison.Entry(run.path, run.records, run_facts.progress(facts), choices))
+        entries.append(
+            comparison.Entry(run.path, _records(run), run_facts.progress(facts), choices)
+        )
     return _write(out, comparison.render(entries))
 
 

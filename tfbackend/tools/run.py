@@ -177,12 +177,9 @@ def _run_and_report(args: argparse.Namespace) -> Any:
                 _write_report(failed)
         raise
     if run is not None:
-        from tfbackend.runs.budget import inheritance
         from tfbackend.tools import progress
 
-        package = _write_report(run)
-        privacy = inheritance.present_privacy(run) if package["privacy"] else None
-        progress.print_summary(run, package["has_model"], privacy)
+        progress.print_summary(run, _write_report(run)["has_model"], run.privacy)
     return run
 
 

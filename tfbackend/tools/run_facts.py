@@ -36,6 +36,7 @@ def of(run: Run) -> dict[str, Any]:
         ],
         "launches": [dataclasses.asdict(launch) for launch in launches.read_all(folder)],
         "last_round": run.records[-1] if run.records else None,
+        "privacy": run.privacy,
     }
 
 
@@ -53,6 +54,7 @@ def progress(run: Facts) -> dict[str, str]:
         "Status": run["status"] + " (the run does not say whether it finished)" * (target is None),
         "Error": (run["error"] or "").partition("\n")[0],
         "Rounds": f"{rounds}, in {wording.duration(run['seconds'])}",
+        "Epsilon": metrics.privacy_text(run["privacy"]) if run["privacy"] else "",
         "Started": _date(run["settings"]["created"]),
         "Resumed": _date(last.get("started")) if len(run["launches"]) > 1 else "",
         "Ended": _date(last.get("ended")) if run["status"] != launches.RUNNING else "",

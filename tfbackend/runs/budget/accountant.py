@@ -110,14 +110,18 @@ class PrivacyAccountant:
         account: The run's.
         delta: The delta at which epsilon is given.
         not_private: What the program and the launch give away without noise.
+        discards: The attempts that the run has undone.
     """
 
     account: Account
     delta: float
     not_private: tuple[str, ...]
+    discards: Sequence[Discard]
 
     @classmethod
-    def of(cls, config: RunConfig, account: Account) -> PrivacyAccountant | None:
+    def of(
+        cls, config: RunConfig, account: Account, discards: Sequence[Discard]
+    ) -> PrivacyAccountant | None:
         """None if the run shows no sign of being private, and has no `delta`."""
         privacy = config.package.privacy
         if privacy is None and config.delta is None and not _draws_at_server(config.package):
@@ -125,11 +129,11 @@ class PrivacyAccountant:
         released = [UNKNOWN]
         if privacy is not None:
             released = [*privacy.not_private, *_released_by_the_run(config, account.settings)]
-        return cls(account, config.delta or accounting.DEFAULT_DELTA, tuple(released))
+        return cls(account, config.delta or accounting.DEFAULT_DELTA, tuple(released), discards)
 
-    def after(self, round_number: int, discards: Sequence[Discard]) -> metrics_log.Record:
+    def after(self, round_number: int) -> metrics_log.Record:
         """The `privacy` field of that round's line."""
-        spent, privacy = self.account.spent(round_number, discards), self.account.privacy
+        spent, privacy = self.account.spent(round_number, self.discards), self.account.privacy
         probability = self.account.probability(self.account.settings.periods[-1])
         sampling = "poisson" if probability < 1 else "none"
         return guarantee(spent, self.delta) | {
@@ -171,7 +175,7 @@ def _released_by_the_run(config: RunConfig, settings: Settings) -> list[str]:
         "the size of the population": True,
         "the failed clients' number, ids and errors": config.max_failed_fraction > 0,
         "the evaluation's metrics, and so the best round": config.eval_package is not None,
-        "the initial state, which was declared public": settings.public_initial_state,
+        "the initial state, which was declared public": settings.spent_before.has_public_start,
     }
     return [release for release, is_released in applies.items() if is_released]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 from collections.abc import Iterable
 
 from tfbackend import storage
@@ -12,9 +13,13 @@ from tfbackend.runs import directory, discards, metrics_log
 from tfbackend.runs.budget.accountant import Account, guarantee
 from tfbackend.runs.reader import Run
 
+_LOGGER = logging.getLogger(__name__)
 
-def of(parent: Run) -> Spent:
+
+def of(parent: Run, is_public: bool) -> Spent:
     """What a child of that run has spent before its first round."""
+    if is_public:
+        return Spent(has_public_start=True)
     spent, older = _total(parent), parent.settings.spent_before.leaks
     leaks = [
         leak if leak in older else f"in the run of --initial_state, {leak}" for leak in spent.leaks
@@ -22,12 +27,19 @@ def of(parent: Run) -> Spent:
     return dataclasses.replace(spent, leaks=tuple(leaks))
 
 
-def present_privacy(run: Run) -> metrics_log.Record | None:
-    """The `privacy` of the run's last line, brought up to date; None if it is not a private run.
+def warn_if_same_data(parent: Run, fingerprint: str) -> None:
+    """For a parent whose data was declared public."""
+    if any(data.fingerprint == fingerprint for data in parent.settings.periods):
+        _LOGGER.warning(
+            "--public_initial_state declares the data of %s public, and it is this run's data too. "
+            "Epsilon leaves out all that the initial state reveals of it.",
+            parent.path,
+        )
 
-    A round may have been undone since, and a run with no round may have inherited some.
-    """
-    logged = run.records[-1].get("privacy") if run.records else None
+
+def present_privacy(run: Run) -> metrics_log.Record | None:
+    """`Run.privacy`, computed afresh: a round may be yet to undo, or an earlier release's."""
+    logged = run.privacy
     if run.package.privacy is None:
         return logged
     spent = _total(run)

@@ -28,13 +28,14 @@ def check_inheritance(config: RunConfig, spent: Spent | None) -> None:
         _refuse(spent.leaks)
 
 
-def last_round(
-    config: RunConfig, accountant: PrivacyAccountant | None, done: int, discards: Sequence[Discard]
-) -> int:
+def last_round(config: RunConfig, accountant: PrivacyAccountant | None, done: int) -> int:
     """The round after which a launch stops: that of `--rounds`, if the budget allows."""
     budget = config.max_epsilon
     if budget is None or accountant is None or done >= config.rounds:
         return config.rounds
+    # A job that was taken over may still write the round that it was in.
+    late = [Discard(done + 1, is_twin=True)] * config.take_over
+    discards = [*accountant.discards, *late]
     _refuse(accountant.account.spent(done + 1, discards).leaks)
 
     def epsilon(number: int) -> float:
