@@ -21,9 +21,9 @@ from tfbackend.privacy.claim import Noise, combined_multiplier
 DEFAULT_DELTA = 1e-5
 
 # dp-accounting's own grid for privacy losses. A coarser one still gives an upper bound, far
-# sooner, and a twentieth of the deviation of one round's loss adds about 0.02% to epsilon.
-_FINEST_GRID = 1e-4
-_STEPS_PER_DEVIATION = 20
+# sooner, and a sixteenth of the deviation of one round's loss adds up to 0.05% to epsilon.
+_FINEST_GRID, _COARSEST_GRID = 1e-4, 1e-2
+_STEPS_PER_DEVIATION = 16
 _STEPS_PER_UNSAMPLED_DEVIATION = 500
 # Past this, the exponentials of the losses overflow, and epsilon promises nothing anyway.
 _MAX_EPSILON_ON_A_GRID = 700
@@ -153,9 +153,10 @@ def _by_losses(charges: tuple[Charge, ...], delta: float) -> float:
     if last.probability == 1:
         return float(dp_accounting.get_epsilon_gaussian(last.multiplier, delta))
     step = min(_deviation(c) for c in charges if c.probability < 1) / _STEPS_PER_DEVIATION
+    step = min(step, _COARSEST_GRID)
     if first.probability == 1:
         step = max(step, 1 / first.multiplier / _STEPS_PER_UNSAMPLED_DEVIATION)
-    grid = _FINEST_GRID * 2 ** max(math.floor(math.log2(step / _FINEST_GRID)), 0)
+    grid = _FINEST_GRID * max(math.floor(step / _FINEST_GRID), 1)
     # A run asks after each round, and only its last charge has grown by then.
     losses = _repeated(*last, grid)
     if len(charges) > 1:
