@@ -7,7 +7,8 @@ import pytest
 
 import tfbackend as tff
 from tests.aggregators.updates import first_round
-from tfbackend.aggregators.exact import ExactSecureSumFactory, WindowedSecureSumFactory
+from tfbackend.aggregators.exact import ExactSecureSumFactory
+from tfbackend.aggregators.windowed import WindowedSecureSumFactory
 
 
 def summing(dtype, size=None, factory=ExactSecureSumFactory):

@@ -68,6 +68,7 @@ def summary(capsys, records, has_model):
     run = types.SimpleNamespace(
         path="my run", records=records, best=lambda: best.find(commits, None, kept=[1, 2])
     )
+    run.privacy = records[-1].get("privacy") if records else None
     progress.print_summary(run, has_model)
     return capsys.readouterr().out.splitlines()
 

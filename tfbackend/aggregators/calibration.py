@@ -11,9 +11,6 @@ from tfbackend.privacy import accounting
 from tfbackend.privacy.claim import Noise
 from tfbackend.privacy.cycle import Cycle
 
-# Every multiplier of three digits, from 0.01 to 99,900.
-_MULTIPLIERS = [float(f"{digits}e{power}") for power in range(-4, 3) for digits in range(100, 1000)]
-
 
 def noise_for_epsilon(
     epsilon: float,
@@ -60,10 +57,12 @@ def noise_for_epsilon(
             spent = accounting.Spent((accounting.Charge(multiplier, probability, rounds),))
         return spent.epsilon(delta) <= epsilon
 
-    least = bisect.bisect_left(_MULTIPLIERS, True, key=is_enough)
-    if least == len(_MULTIPLIERS):
+    # Every multiplier of three digits, from 0.01 to 99,900.
+    choices = [float(f"{digits}e{power}") for power in range(-4, 3) for digits in range(100, 1000)]
+    least = bisect.bisect_left(choices, True, key=is_enough)
+    if least == len(choices):
         raise ValueError(
-            f"No noise_multiplier up to {_MULTIPLIERS[-1]:,.0f} gives epsilon {epsilon:g}. "
+            f"No noise_multiplier up to {choices[-1]:,.0f} gives epsilon {epsilon:g}. "
             "Allow a larger epsilon or delta, or take fewer rounds."
         )
-    return _MULTIPLIERS[least]
+    return choices[least]

@@ -16,7 +16,6 @@ from tfbackend.aggregators import checks
 from tfbackend.aggregators.factory import (
     UnweightedAggregationFactory,
     build_process,
-    check_unweighted,
 )
 from tfbackend.aggregators.noise import TreeNoise
 from tfbackend.aggregators.noisy_mean import Mechanism, NoisyMean
@@ -27,6 +26,7 @@ from tfbackend.aggregators.private_clipping import (
     TreeClipping,
 )
 from tfbackend.aggregators.quantile import NoisyQuantile, QuantileQuery
+from tfbackend.aggregators.sum import sum_by_default
 from tfbackend.graphs import specs
 from tfbackend.language import leaves, types
 from tfbackend.privacy.claim import Tree
@@ -82,9 +82,8 @@ class DifferentiallyPrivateFactory(UnweightedAggregationFactory):
                 "TensorFlow Privacy's queries are not supported. Use DifferentiallyPrivateFactory"
                 ".gaussian_fixed, .gaussian_adaptive, .tree_aggregation or .tree_adaptive."
             )
-        if record_aggregation_factory is not None:
-            check_unweighted(record_aggregation_factory, "record_aggregation_factory")
-        self._query, self._sum_factory = query, record_aggregation_factory
+        self._query = query
+        self._sum_factory = sum_by_default(record_aggregation_factory, "record_aggregation_factory")
 
     @classmethod
     def gaussian_fixed(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.aggregators import checks, noise, tensors
+from tfbackend.aggregators import noise, tensors
 from tfbackend.aggregators.factory import UnweightedAggregationFactory
 from tfbackend.aggregators.sum import SumFactory
 from tfbackend.language import leaves, types
@@ -117,6 +117,5 @@ class NoisyMean:
 
 
 def _sizes(value_type: types.Type) -> list[int]:
-    checks.check_known_shapes(value_type, "Tree aggregation")
     leaf_types: list[Any] = leaves.leaf_types(value_type)
     return [math.prod(leaf.shape) for leaf in leaf_types]

@@ -70,10 +70,13 @@ def global_norm(tensors: Sequence[tf.Tensor], order: float) -> tf.Tensor:
 def _norm_part(tensor: tf.Tensor, order: float) -> tf.Tensor:
     if order == 2:
         return 2 * tf.nn.l2_loss(tensor)  # One pass, where square and sum are two.
+    return tf.reduce_sum(tf.abs(tensor)) if order == 1 else largest_entry(tensor)
+
+
+def largest_entry(tensor: tf.Tensor) -> tf.Tensor:
+    """The largest absolute entry; NaN if any is."""
     sizes = tf.abs(tensor)
     total = tf.reduce_sum(sizes)
-    if order == 1:
-        return total
     # Whether a maximum keeps a NaN depends on the device; a sum always does.
     return tf.where(tf.math.is_nan(total), total, tf.reduce_max(sizes))
 

@@ -4,11 +4,7 @@ from collections.abc import Callable
 
 from tfbackend.aggregators import quantile
 from tfbackend.aggregators.differential_privacy import DifferentiallyPrivateFactory
-from tfbackend.aggregators.exact import (
-    ExactSecureSumFactory,
-    WindowedSecureSumFactory,
-    within_window,
-)
+from tfbackend.aggregators.exact import ExactSecureSumFactory
 from tfbackend.aggregators.factory import (
     AggregationFactory,
     UnweightedAggregationFactory,
@@ -19,6 +15,7 @@ from tfbackend.aggregators.private_zeroing import zeroing_private_mean
 from tfbackend.aggregators.quantile import PrivateQuantileEstimationProcess
 from tfbackend.aggregators.robust import clipping_factory, zeroing_factory
 from tfbackend.aggregators.secure import SecureSumFactory
+from tfbackend.aggregators.windowed import WindowedSecureSumFactory, within_window
 from tfbackend.templates.estimation import EstimationProcess
 
 

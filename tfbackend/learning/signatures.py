@@ -37,11 +37,6 @@ def result_of(process: Any) -> Any:
     return process.next.type_signature.result[1].member
 
 
-def measurements_of(process: Any) -> Any:
-    """The member type of a measured process's measurements."""
-    return process.next.type_signature.result[2].member
-
-
 def has_fields(struct: types.Type, names: tuple[str, ...]) -> bool:
     return isinstance(struct, types.StructType) and tuple(structure.name_list(struct)) == names
 

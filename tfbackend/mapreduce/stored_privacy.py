@@ -17,7 +17,9 @@ from tfbackend.protos import package_pb2
 _Stored = package_pb2.Manifest.Privacy
 
 # What those versions listed as not private, though it shapes the model.
-_SHAPES_THE_MODEL = re.compile(r".* \(a quantile without noise\)|the total weight|the number of cl")
+_SHAPES_THE_MODEL = re.compile(
+    r".* \(a quantile without noise\)|the total weight|the number of clients"
+)
 
 
 def to_proto(privacy: Privacy) -> _Stored:

@@ -100,13 +100,11 @@ def in_turns(
     widest: Fraction,
     undone: Sequence[int] = (),
 ) -> Spent:
-    """What rounds spend whose cohorts take turns. The arguments are `squared_sensitivity`'s."""
-    if not rounds and not undone:
-        return Spent()
+    """What one or more rounds spend whose cohorts take turns. For the arguments, see `cycle`."""
     multipliers = [
-        noise.multiplier / math.sqrt(squared)
+        noise.multiplier
+        / math.sqrt(cycle.squared_sensitivity(noise.tree, arcs, rounds, widest, undone))
         for noise in noises
-        if (squared := cycle.squared_sensitivity(noise.tree, arcs, rounds, widest, undone))
     ]
     charge = Charge(combined_multiplier(multipliers), 1.0, 1)
     return Spent((charge,), rounds + len(undone), has_tree=True)

@@ -39,9 +39,9 @@ class Noise:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Noise:
-        tree = fields.get("tree")
-        multiplier, size = fields.get("multiplier", 0.0), fields["clients_per_round"]
-        return cls(multiplier, size, None if tree is None else Tree(**tree))
+        """The inverse of `dataclasses.asdict`."""
+        tree = None if fields["tree"] is None else Tree(**fields["tree"])
+        return cls(fields["multiplier"], fields["clients_per_round"], tree)
 
 
 @dataclasses.dataclass(frozen=True)

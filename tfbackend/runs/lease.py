@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import secrets
 import socket
 import threading
 import time
@@ -21,13 +20,13 @@ import psutil
 
 from tfbackend import errors, storage
 from tfbackend.runs import directory
+from tfbackend.runtime import keys
 
 # A process's start time, as the system reports it, moves a little when the clock is adjusted.
 _START_TOLERANCE_SECONDS = 5
 # A reader on another machine cannot see the process, so it goes by a file that is kept fresh.
 _HEARTBEAT_SECONDS = 30
 _LONGEST_SILENCE_SECONDS = 300
-_SECRET_BYTES = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,7 +150,7 @@ def hold(
             storage.delete(Lease(folder, other).file)
         with contextlib.suppress(OSError):  # A stopped job may still be writing there.
             storage.delete(folder.file(directory.SCRATCH))
-        storage.write_bytes(lease.fence, secrets.token_bytes(_SECRET_BYTES), durable=True)
+        storage.write_bytes(lease.fence, keys.new_secret(), durable=True)
         with _beating(lease):
             yield lease
     finally:

@@ -53,7 +53,7 @@ class Run:
         """How the run stands now: "finished", "running", "stopped" or "failed"."""
         return status.of(self.path).status
 
-    @property
+    @functools.cached_property
     def privacy(self) -> metrics_log.Record | None:
         """What the run has spent in all, as in a line's `privacy`; None if it keeps no account."""
         return total.read(self._folder, self.records)

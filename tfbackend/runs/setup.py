@@ -192,8 +192,7 @@ def _resume(lease: Lease, config: RunConfig) -> OpenRun:
         package, path = config.package, storage.join(lease.scratch, directory.PACKAGE)
         package.save(path)
     eval_store = _prepare_evaluation(lease, config, clients.store.path)
-    if started.clients_per_round != config.sampling.clients_per_round:
-        started = dataclasses.replace(started, clients_per_round=config.sampling.clients_per_round)
+    started = dataclasses.replace(started, clients_per_round=config.sampling.clients_per_round)
     started.update(folder)  # An older release must not read the rounds that this one commits.
     return OpenRun(lease, package, stored, path, started, clients.store.path, data, eval_store)
 
@@ -223,7 +222,8 @@ def _check_flags(folder: RunFolder, started: settings.Settings, config: RunConfi
     if config.public_initial_state and not started.spent_before.has_public_start:
         raise _refusal(folder, "no --public_initial_state, and this launch has it")
     if started.clients_per_round is None and config.package.privacy is not None:
-        was["clients_per_round"] = _size_of_everyone(folder, started, config)
+        _check_everyone_is_a_cohort(folder, started, config)
+        was["clients_per_round"] = now["clients_per_round"]
     for flags in (was, now):
         flags.setdefault("missing", [])
     for name, value in now.items():
@@ -235,7 +235,9 @@ def _check_flags(folder: RunFolder, started: settings.Settings, config: RunConfi
             raise _refusal(folder, difference + advice)
 
 
-def _size_of_everyone(folder: RunFolder, started: settings.Settings, config: RunConfig) -> int:
+def _check_everyone_is_a_cohort(
+    folder: RunFolder, started: settings.Settings, config: RunConfig
+) -> None:
     """Before version 3, a private run with no flag took all clients, whatever its aggregator."""
     for population in {data.training_population for data in started.periods}:
         if population != config.sampling.clients_per_round:
@@ -245,7 +247,6 @@ def _size_of_everyone(folder: RunFolder, started: settings.Settings, config: Run
                 f"To go on from its model, choose another --out and add --initial_state "
                 f"{folder.path}."
             )
-    return population
 
 
 def _prepare_evaluation(lease: Lease, config: RunConfig, training_store: str) -> str | None:

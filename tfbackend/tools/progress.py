@@ -94,14 +94,14 @@ class Progress:
         print(f"round {number}/{self._total}: {', '.join(parts)}", file=sys.stderr, flush=True)
 
 
-def print_summary(run: Run, has_model: bool, privacy: metrics.Record | None = None) -> None:
-    """Prints how a run ended, and the command to try next. `privacy` replaces its last line's."""
+def print_summary(run: Run, has_model: bool) -> None:
+    """Prints how a run ended, and the command to try next."""
     records = run.records
     seconds = wording.duration(sum(record["seconds"] for record in records))
     folder = wording.harmless(run.path)
     print(f"{wording.count(len(records), 'round')} in {seconds}, saved in {folder}")
     rows = _summary_rows(records) if records else []
-    rows += _privacy_rows(privacy or (records[-1].get("privacy") if records else None))
+    rows += _privacy_rows(run.privacy)
     rows += _best_round_rows(run)
     width = max((len(label) for label, _ in rows), default=0)
     for label, value in rows:

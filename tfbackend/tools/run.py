@@ -179,7 +179,7 @@ def _run_and_report(args: argparse.Namespace) -> Any:
     if run is not None:
         from tfbackend.tools import progress
 
-        progress.print_summary(run, _write_report(run)["has_model"], run.privacy)
+        progress.print_summary(run, has_model=_write_report(run)["has_model"])
     return run
 
 

@@ -85,8 +85,8 @@ class Account:
 
     def _sampled(self, privacy: Privacy, rounds: int, discards: Sequence[Discard]) -> Spent:
         periods, multiplier = self.settings.periods, privacy.noise_multiplier
-        # The second is the larger only if files of the run were deleted by hand.
         last = periods[-1]
+        # The second is the larger only if files of the run were deleted by hand.
         ran = max(rounds + len(discards), last.rounds_before + rounds - last.first_round + 1)
         ends = [*(data.rounds_before for data in periods[1:]), ran]
         charges = [
