@@ -12,10 +12,9 @@ from typing import Any
 
 from tfbackend import errors, storage, waits
 from tfbackend.beam_pipelines import runners
-from tfbackend.data import fields, manifest, names, objects, writers
+from tfbackend.data import discovery, fields, manifest, names, objects, writers
 from tfbackend.data.assignment import ColumnTypes, ReadStats
 from tfbackend.data.options import DataOptions
-from tfbackend.data.readers import tables as table_files
 from tfbackend.data.readers.read_context import TableFile
 from tfbackend.data.shards import ShardReader
 from tfbackend.data.store_builder import StoreBuilder
@@ -142,7 +141,7 @@ class _Tables:
     @classmethod
     def find(cls, paths: Sequence[storage.Path]) -> _Tables:
         notes: list[str] = []
-        return cls(table_files.find(paths, notes), notes)
+        return cls(discovery.find(paths, notes), notes)
 
     def signature(self, options: DataOptions, column_types: ColumnTypes | None) -> str:
         """Hashes the files' paths, sizes and times and the options, without reading any file."""
@@ -160,7 +159,7 @@ def _as_paths(data: Any, client_type: types.Type) -> list[storage.Path] | None:
     if not all(isinstance(item, str | os.PathLike) for item in data):
         return None
     may_be_ids = fields.takes(client_type) is fields.Takes.ID and isinstance(data[0], str)
-    is_named_as_table = table_files.is_named_as_table(data[0]) and storage.match(data[0])
+    is_named_as_table = discovery.is_named_as_table(data[0]) and storage.match(data[0])
     return None if may_be_ids and not is_named_as_table else list(data)
 
 

@@ -10,8 +10,8 @@ import uuid
 from collections.abc import Iterator, Sequence
 
 from tfbackend import drafts, errors, storage
-from tfbackend.data import manifest, sorting
-from tfbackend.data.readers import parquet, tables
+from tfbackend.data import discovery, manifest, sorting
+from tfbackend.data.readers import parquet
 from tfbackend.data.readers.read_context import TableFile
 
 
@@ -24,7 +24,7 @@ def find_tables(
             f"{store} is a client store, whose rows are no longer in a table's order. Give the "
             "tables themselves as --data."
         )
-    files = tables.find(patterns, notes)
+    files = discovery.find(patterns, notes)
     check_apart(out, patterns, [*(file.path for file in files), *training_sources])
     return [part for file in files for part in parquet.divide(file, sorting.PART_BYTES)]
 

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tfbackend import errors, storage
-from tfbackend.data import manifest, names
+from tfbackend.data import discovery, manifest, names
 from tfbackend.data.fields import Field
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import tables
@@ -42,7 +42,7 @@ def for_table(run: Run, round: int, data: Any, given: DataOptions) -> DataOption
     if not paths or manifest.is_store(paths[0]):
         return training.overridden(given, _READING)
     notes: list[str] = []
-    first, *others = tables.find(paths, [])
+    first, *others = discovery.find(paths, [])
     options = training.options_for(first, given, notes)
     for file in others:
         if training.options_for(file, given, []) != options:

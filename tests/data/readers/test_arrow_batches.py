@@ -8,6 +8,7 @@ import pytest
 
 from tests.data.clients import rows_of
 from tfbackend import errors
+from tfbackend.data import discovery
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import arrow_batches, read_context, tables
 
@@ -74,7 +75,7 @@ def test_small_first_rows_do_not_make_large_chunks(tmp_path, monkeypatch, layout
         path.write_bytes(saved(pa.ipc.new_file, table))
     else:
         pq.write_table(table, path, row_group_size=16 if layout == "row groups" else None)
-    (file,) = tables.find([path], [])
+    (file,) = discovery.find([path], [])
     chunks = list(tables.read(read_context.ReadContext(file, DataOptions())))
     assert max(chunk.rows.nbytes for chunk in chunks) < 50_000
     assert [text for chunk in chunks for text in chunk.rows["text"].to_pylist()] == texts

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfbackend import errors, storage
-from tfbackend.data import manifest, names
+from tfbackend.data import discovery, manifest, names
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import tables
 from tfbackend.data.readers.read_context import ReadContext, TableFile
@@ -50,7 +50,7 @@ class Reading:
         paths = arguments.paths_in(data)
         if not paths or manifest.is_store(paths[0]):
             return cls(options)
-        files = tables.find(paths, [])
+        files = discovery.find(paths, [])
         if options.split:
             was_split = "split" in table_options.TrainingTable.of(run, number).options
             return cls(options, files, has_real_ids=was_split)
