@@ -7,6 +7,7 @@ import hashlib
 import os
 import pathlib
 import subprocess
+import sys
 import textwrap
 import zipfile
 from importlib import metadata
@@ -15,6 +16,7 @@ CACHE = pathlib.Path(
     os.environ.get("TFBACKEND_RUNNERS", pathlib.Path.home() / ".cache" / "tfbackend-runners")
 )
 POM = pathlib.Path(__file__).with_name("pom.xml")
+FLINK_VERSION = "1.20.5"
 JOB_SERVER_CLASS = "org.apache.beam.runners.flink.FlinkJobServerDriver"
 
 
@@ -48,6 +50,17 @@ def flink_job_server():
     return jar
 
 
+def flink():
+    """The folder of Flink's own jars, from the package that Flink publishes for Python."""
+    folder = CACHE / f"flink-{FLINK_VERSION}"
+    if not folder.exists():
+        options = ["--quiet", "--no-deps", "--target", folder]
+        package = f"apache-flink-libraries=={FLINK_VERSION}"
+        subprocess.run([sys.executable, "-m", "pip", "install", *options, package], check=True)
+    return folder / "pyflink" / "lib"
+
+
 if __name__ == "__main__":
     print(prism())
+    print(flink())
     print(flink_job_server())
