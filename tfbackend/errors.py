@@ -13,6 +13,10 @@ class RunError(RuntimeError):
     """A run began and could not go on."""
 
 
+class TransientError(RunError):
+    """A worker, a server or a connection was lost. The same work may succeed if it is run again."""
+
+
 class ClientError(RunError):
     """One client's work raised. `position` is its index in the shard."""
 

@@ -18,9 +18,9 @@ import zipfile
 
 import pytest
 import yaml
+from tests.servers.buckets import free_ports
 
 from tests.runners import install
-from tests.servers.buckets import free_ports
 
 MACHINES = 2
 SLOTS = 4

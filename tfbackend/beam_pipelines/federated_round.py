@@ -58,8 +58,8 @@ class FederatedRound(beam.PTransform):
     `(state, output)`. To run several rounds, give each the `state` of the one before.
 
     Large values pass through files under the pipeline's `--temp_location`, which remote workers
-    need. Without one they go to a temporary folder, which is deleted when this process ends. For
-    remote workers with no image of yours, a wheel of this library is added to the options.
+    need, or else in a temporary folder. They are deleted when the round ends. For remote workers
+    with no image of yours, a wheel of this library is added to the options.
 
     Args:
         package: A `mapreduce.Package`, or the path of one.
@@ -150,6 +150,13 @@ class FederatedRound(beam.PTransform):
             result | "Output" >> beam.Map(_part, "output"),
         )
         outputs.failures = result | "Failures" >> beam.FlatMap(_part, "failures")
+        # Until the shuffle, a step of the round may be tried again, and needs its files.
+        (
+            result
+            | "Key the end" >> beam.Map(_keyed_nothing)
+            | "Await the end" >> beam.GroupByKey()
+            | "Delete files" >> beam.Map(_delete, this_round.scratch)
+        )
         # Beam finds a transform's outputs by unpacking its result, and so would miss this one.
         pipeline.transforms_stack[-1].add_output(outputs.failures, "failures")
         return outputs
@@ -158,12 +165,16 @@ class FederatedRound(beam.PTransform):
         runner = target.Target(pipeline.runner, pipeline.options)
         location = pipeline.options.view_as(beam_options.GoogleCloudOptions).temp_location
         scratch = storage.join(location or _temporary_folder(), f"tfbackend-{uuid.uuid4().hex}")
+        if runner.is_embedded and storage.is_local(scratch):  # For a pipeline that fails.
+            atexit.register(shutil.rmtree, scratch, ignore_errors=True)
         given = self._package
-        path = (
-            storage.join(scratch, "package")
-            if isinstance(given, Package)
-            else storage.absolute(given)
-        )
+        if isinstance(given, Package):
+            # It outlasts the round's files, since a runner may start the whole job again.
+            is_here = runner.is_embedded or runner.runs_in_this_process
+            folder = location if location and not is_here else _temporary_folder()
+            path = storage.join(folder, f"tfbackend-package-{uuid.uuid4().hex}")
+        else:
+            path = storage.absolute(given)
         paths = {"--temp_location": scratch, "the package": path}
         runner.check_reach(paths | ({"the store": self._clients.path} if self._clients else {}))
         runner.stage_library(_temporary_folder())
@@ -252,6 +263,14 @@ def _check_whole(given: Any, role: str) -> None:
 
 def _part(result: Any, name: Any) -> Any:
     return result[name]
+
+
+def _keyed_nothing(result: Any) -> Any:
+    return 0, None
+
+
+def _delete(group: Any, folder: Any) -> None:
+    storage.delete(folder)
 
 
 def _second(first: Any, second: Any) -> Any:

@@ -5,11 +5,9 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import importlib.util
+import logging
 import os
-import re
 import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,26 +15,42 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.io.filesystems import FileSystems
 from apache_beam.options import pipeline_options as beam_options
 from apache_beam.runners.portability import portable_runner
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms import environments
 
-from tfbackend import errors, storage
-from tfbackend.beam_pipelines import beam_jobs, runners, target, worker_main
+from tfbackend import errors
+from tfbackend.beam_pipelines import (
+    beam_jobs,
+    flink,
+    job_server,
+    option_checks,
+    resubmissions,
+    runners,
+    target,
+    worker_main,
+)
 from tfbackend.rounds import jobs
+
+_LOGGER = logging.getLogger(__name__)
 
 Build = Callable[[beam.Pipeline], object]
 
 # Beam's DirectRunner downloads Prism and picks an engine by itself. Ours is always the same one.
 _EMBEDDED_NAMES = ("fnapi", "fnapirunner", "direct", "directrunner")
-_DATAFLOW_NEEDS = {
-    "project": "--project=PROJECT",
-    "region": "--region=REGION",
-    "temp_location": "--temp_location=gs://BUCKET/tmp",
-}
 _WORKER_LINGER_MILLISECONDS = 600_000
+# Its network buffers grow with the square of the parallelism, and its memory does not.
+_EMBEDDED_FLINK_PARALLELISM = 8
+_DATAFLOW_CONSOLE = (
+    "https://console.cloud.google.com/dataflow/jobs/{region}/{job}?project={project}"
+)
+
+# Beam walks a pipeline by recursion, and Dataflow takes graphs up to 10 MB. This many shuffles meet
+# both limits, since no step holds a graph, a model or data.
+_MAX_SHUFFLES = 200
+# Flink's job server overflows its stack on a chain that long.
+_MAX_SHUFFLES_ON_A_JOB_SERVER = 60
 
 
 class Launcher(target.Target):
@@ -47,9 +61,9 @@ class Launcher(target.Target):
 
     def __init__(self, options: runners.Options = None) -> None:
         parsed = _parse(options)
+        self._asked_flink_version = _given_flink_version(parsed)
         super().__init__(_create_runner(parsed), parsed)
         self._resources = contextlib.ExitStack()
-        self._has_job_server = False
         self._has_staged = False
 
         self._view(beam_options.StandardOptions).runner = None
@@ -62,8 +76,15 @@ class Launcher(target.Target):
         test = self._view(beam_options.TestOptions)
         if str(test.dry_run).lower() in ("false", "0"):  # To Beam, any text is true.
             test.dry_run = False
-        self._check_options()
-        FileSystems.set_options(self.options)
+        option_checks.check(self)
+
+        self._job_server = None
+        if isinstance(self._runner, portable_runner.PortableRunner) and not portable.job_endpoint:
+            self._job_server = job_server.JobServer(self._runner)
+            self._resources.callback(self._job_server.close)
+        self._flink = None
+        if self.name == "FlinkRunner":
+            self._complete_flink_options()
 
     def __enter__(self) -> Launcher:
         return self
@@ -74,6 +95,20 @@ class Launcher(target.Target):
     def close(self) -> None:
         """Stops the job server, if one was started, and deletes the staged wheel."""
         self._resources.close()
+
+    def max_shuffles(self) -> int:
+        """How long a chain one job may be, whatever `--rounds_per_job` says."""
+        if self.is_embedded or self.is_dataflow:
+            return _MAX_SHUFFLES
+        if self.name != "FlinkRunner":
+            return _MAX_SHUFFLES_ON_A_JOB_SERVER
+        if self._flink is not None and not self.is_dry_run:
+            slot = self._flink.smallest_slot()
+        elif self._flink is None and self._job_server is not None:
+            slot = flink.Slot.embedded(self.workers)
+        else:
+            slot = flink.DEFAULT_SLOT
+        return min(slot.max_shuffles(self.workers), _MAX_SHUFFLES_ON_A_JOB_SERVER)
 
     def pipeline(self, build: Build) -> beam.Pipeline:
         """A pipeline for this runner, with the steps that `build` adds to it."""
@@ -99,14 +134,31 @@ class Launcher(target.Target):
 
     def start(self, pipeline: beam.Pipeline) -> jobs.Job:
         """Submits a pipeline made by `pipeline`, and returns at once."""
-        self._start_job_server(pipeline)
-        return beam_jobs.BeamJob(pipeline)
+        cloud = pipeline.options.view_as(beam_options.GoogleCloudOptions)
+        if self._flink is not None:
+            self._flink.cancel_jobs()  # One may have come back with its JobManager.
+            cloud.job_name = self._flink.new_job_name()
+        if self._job_server is not None:
+            if self.name == "FlinkRunner":
+                self._choose_flink_version(pipeline.options)
+            self._job_server.serve(pipeline.options)
+        locate = None if self.is_embedded else functools.partial(self._locate, cloud.job_name)
+        return beam_jobs.BeamJob(pipeline, locate, self._abandon)
 
     def run(self, build: Build) -> Any:
         """Runs the steps that `build` adds to a pipeline, and returns Beam's result.
 
-        An `InputError` or `RunError` on a worker is raised here as the same kind.
+        An `InputError` or `RunError` on a worker is raised here as the same kind. A job that is
+        lost is built and submitted again, so each step must be safe to repeat, even meanwhile.
         """
+        again = resubmissions.Resubmissions()
+        while True:
+            try:
+                return self._run_once(build)
+            except errors.TransientError as loss:
+                again.pause(loss)
+
+    def _run_once(self, build: Build) -> Any:
         job = self.start(self.pipeline(build))
         try:
             job.wait()
@@ -114,76 +166,52 @@ class Launcher(target.Target):
             job.stop()
         return job.result()
 
-    def _check_options(self) -> None:
-        if self._view(beam_options.StandardOptions).streaming:
-            raise errors.InputError("These are batch jobs. Leave out --streaming.")
-        if self._view(beam_options.GoogleCloudOptions).template_location:
+    def _complete_flink_options(self) -> None:
+        options = self._view(beam_options.FlinkRunnerOptions)
+        portable = self._view(beam_options.PortableOptions)
+        if self.has_cluster:
+            job_name = self._view(beam_options.GoogleCloudOptions).job_name
+            self._flink = flink.Cluster(options.flink_master, job_name)
+            # This is Beam's default, which it loses if an uber jar's server is created first.
+            portable.environment_type = portable.environment_type or "DOCKER"
+        elif options.parallelism <= 0 and not portable.job_endpoint:
+            options.parallelism = min(self.workers, _EMBEDDED_FLINK_PARALLELISM)
+
+    def _choose_flink_version(self, job_options: beam_options.PipelineOptions) -> None:
+        """It decides which job server Beam downloads, and Beam's default is the newest Flink."""
+        options = job_options.view_as(beam_options.FlinkRunnerOptions)
+        asked, found = self._asked_flink_version, self._flink and self._flink.version()
+        if found and asked not in (None, found):
+            _LOGGER.warning("The cluster runs Flink %s, not --flink_version=%s.", found, asked)
+            self._asked_flink_version = found
+        known = options.PUBLISHED_FLINK_VERSIONS
+        if found and found not in known and not options.flink_job_server_jar:
             raise errors.InputError(
-                "A template cannot follow a job's progress or resume it. Leave out "
-                "--template_location; to check a job without submitting it, pass --dry_run=true."
+                f"The cluster runs Flink {found}, and this Beam has job servers only for "
+                f"{', '.join(known)}. Name one with --flink_job_server_jar."
             )
+        options.flink_version = found or asked or flink.TESTED_VERSION
+
+    def _locate(self, job_name: str, result: Any) -> str | None:
+        """A submitted job's id and its page in the runner's console, once they are known."""
         if self.is_dataflow:
-            self._check_dataflow_options()
-        elif self.name in ("FlinkRunner", "SparkRunner", "PrismRunner", "PortableRunner"):
-            self._check_job_server_options()
+            cloud, job = self._view(beam_options.GoogleCloudOptions), result.job_id()
+            page = _DATAFLOW_CONSOLE.format(region=cloud.region, job=job, project=cloud.project)
+            return f"Dataflow job {job}: {page}"
+        if self._flink is not None:
+            job = self._flink.job_id(job_name)
+            return job and f"Flink job {job}: {self._flink.url}/#/job/{job}/overview"
+        return f"{self.name} job {getattr(result, '_job_id', job_name)}"
 
-    def _check_dataflow_options(self) -> None:
-        # Left to itself, Beam would run gcloud for a region and create a bucket for its files.
-        cloud = self._view(beam_options.GoogleCloudOptions)
-        missing = [flag for name, flag in _DATAFLOW_NEEDS.items() if not getattr(cloud, name)]
-        if missing:
-            raise errors.InputError(f"Dataflow also needs {' '.join(missing)}.")
-        for name in ("temp_location", "staging_location"):
-            location = getattr(cloud, name)
-            if location and not re.fullmatch(r"gs://[^/]+/.*", location):
-                raise errors.InputError(f"--{name} must be gs://BUCKET/FOLDER, not {location}.")
-        if not _is_installed("google.cloud.storage"):
-            raise errors.InputError(
-                "Dataflow needs Beam's Google Cloud libraries. In the project's folder, run: "
-                'pip install ".[gcp]"'
-            )
-
-    def _check_job_server_options(self) -> None:
-        if self._view(beam_options.PortableOptions).job_endpoint:
-            return
-        if self.name == "PortableRunner":
-            raise errors.InputError("PortableRunner needs --job_endpoint=HOST:PORT.")
-        files = {
-            "flink_job_server_jar": beam_options.FlinkRunnerOptions,
-            "spark_job_server_jar": beam_options.SparkRunnerOptions,
-            "prism_location": beam_options.PrismRunnerOptions,
-        }
-        for name, group in files.items():
-            path = getattr(self._view(group), name)
-            if path and storage.is_local(path) and not os.path.exists(path):
-                raise errors.InputError(f"--{name} names {path}, which does not exist.")
-        java = self._view(beam_options.JobServerOptions).job_server_java_launcher
-        if self.name != "PrismRunner" and shutil.which(java) is None:
-            raise errors.InputError(
-                f"{self.name} starts a job server with `{java}`, which was not found. Install "
-                "Java 17, or pass --job_endpoint for a server that is already running."
-            )
-
-    def _start_job_server(self, pipeline: beam.Pipeline) -> None:
-        """Starts one server for all our jobs. Beam would start one for each, and stop none."""
-        needs_server = (
-            isinstance(self._runner, portable_runner.PortableRunner)
-            and not self._view(beam_options.PortableOptions).job_endpoint
-        )
-        if self._has_job_server or not needs_server:
-            return
-        # Creating a server completes the options, for this job and for those that follow.
-        server = self._runner.default_job_server(pipeline.options)
-        self.options = copy.deepcopy(pipeline.options)
-        self._resources.callback(server.stop)
-        try:
-            server.start()  # It sets a signal handler, which a job's own thread could not.
-        except (RuntimeError, ValueError, OSError) as error:
-            raise errors.RunError(
-                f"The job server of {self.name} did not start: {error}"
-            ) from error
-        self._runner.default_job_server = lambda options: server
-        self._has_job_server = True
+    def _abandon(self) -> None:
+        """Ends a job that has not succeeded. The next gets a new server, as this may be dead."""
+        if self._job_server is not None:
+            self._job_server.stop()
+        if self._flink is not None:
+            try:
+                self._flink.cancel_jobs()
+            except errors.TransientError as error:
+                _LOGGER.warning("The job could not be cancelled, and may still run. %s", error)
 
 
 @contextlib.contextmanager
@@ -212,6 +240,14 @@ def _parse(options: runners.Options) -> beam_options.PipelineOptions:
     return parsed
 
 
+def _given_flink_version(options: beam_options.PipelineOptions) -> str | None:
+    """Beam tells a given value from its default only in these fields, until a view is taken."""
+    is_flag = any(flag.startswith("--flink_version") for flag in options._flags or ())
+    if not (is_flag or "flink_version" in options._all_options):
+        return None
+    return options.view_as(beam_options.FlinkRunnerOptions).flink_version
+
+
 def _create_runner(options: beam_options.PipelineOptions) -> Any:
     name = options.view_as(beam_options.StandardOptions).runner
     if isinstance(name, beam.runners.PipelineRunner):
@@ -230,10 +266,3 @@ def _create_runner(options: beam_options.PipelineOptions) -> Any:
             f"There is no runner {name!r} here. Use {runners.INLINE}, {runners.EMBEDDED} (the "
             "default), PrismRunner, FlinkRunner, SparkRunner, DataflowRunner or PortableRunner."
         ) from error
-
-
-def _is_installed(module: str) -> bool:
-    try:
-        return importlib.util.find_spec(module) is not None
-    except ModuleNotFoundError:  # One of its parents is missing.
-        return False

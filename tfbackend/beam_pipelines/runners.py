@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+from tfbackend import errors
 
 INLINE = "inline"
 EMBEDDED = "FnApiRunner"
@@ -14,6 +16,24 @@ SHARED_FILESYSTEM = "tfbackend_shared_filesystem"
 
 # Beam's `PipelineOptions`, a list of its flags, or None for the embedded runner.
 Options = Any
+
+_S3_ADVICE = "Set AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_STORAGE_ADVICE = {
+    "--s3_": _S3_ADVICE,
+    "--aws_": _S3_ADVICE,
+    "--hdfs_": "Write paths as hdfs://HOST:PORT/PATH, and set HADOOP_HOME and HADOOP_USER_NAME",
+}
+
+
+def refuse_storage_flags(flags: Iterable[str]) -> None:
+    """Raises `InputError` for a flag of Beam's filesystems, through which none of our files go."""
+    for flag in flags:
+        for prefix, advice in _STORAGE_ADVICE.items():
+            if flag.startswith(prefix):
+                raise errors.InputError(  # With no value, which may be a secret.
+                    f"{flag.partition('=')[0]} would have no effect: tfbackend does not use Beam's "
+                    f"filesystems. {advice} as needed, here and for the workers."
+                )
 
 
 def is_inline(options: Options) -> bool:

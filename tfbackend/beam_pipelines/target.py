@@ -24,6 +24,7 @@ _LOGGER = logging.getLogger(__name__)
 _EMBEDDED_MASTER = re.compile(r"\[auto\]|\[local\]|local(\[.*\])?|embed")
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 _ASSUMED_CLUSTER_WORKERS = 16
+_STAGED_OPTIONS = ("extra_packages", "requirements_file", "setup_file")
 
 # A cluster places tasks by hash, so it needs several for each worker to keep them all busy.
 _TASKS_PER_WORKER = 4
@@ -36,12 +37,6 @@ _MAX_SHARDS = 65_536
 _ROUNDS_PER_LOCAL_JOB = 20
 # Elsewhere a job's workers take from seconds to minutes to start.
 _ROUNDS_PER_JOB = 100
-
-# Beam walks a pipeline by recursion, and Dataflow takes graphs up to 10 MB. This many shuffles meet
-# both limits, since no step holds a graph, a model or data.
-_MAX_SHUFFLES = 200
-# Flink's job server overflows its stack on a chain that long.
-_MAX_SHUFFLES_ON_A_JOB_SERVER = 60
 
 
 class Target:
@@ -101,12 +96,7 @@ class Target:
         if not isinstance(self._runner, portable_runner.PortableRunner):
             return False
         portable = self._view(beam_options.PortableOptions)
-        masters = {
-            "FlinkRunner": self._view(beam_options.FlinkRunnerOptions).flink_master,
-            "SparkRunner": self._view(beam_options.SparkRunnerOptions).spark_master_url,
-            "PrismRunner": "local",
-        }
-        master = masters.get(self.name)
+        master = self._master
         if not portable.environment_type:
             # Beam's default is a container, unless the runner is embedded in its job server.
             return master is None or not _EMBEDDED_MASTER.fullmatch(master)
@@ -115,15 +105,14 @@ class Target:
         return portable.environment_type == "DOCKER"
 
     @property
+    def has_cluster(self) -> bool:
+        """Whether the options name the master of a Flink or Spark cluster."""
+        return self._master is not None and not _EMBEDDED_MASTER.fullmatch(self._master)
+
+    @property
     def rounds_per_job(self) -> int:
         """The default for `--rounds_per_job`."""
         return _ROUNDS_PER_LOCAL_JOB if self.runs_in_this_process else _ROUNDS_PER_JOB
-
-    @property
-    def max_shuffles(self) -> int:
-        """How long a chain one job may be, whatever `--rounds_per_job` says."""
-        has_job_server = not (self.is_embedded or self.is_dataflow)
-        return _MAX_SHUFFLES_ON_A_JOB_SERVER if has_job_server else _MAX_SHUFFLES
 
     def parallelism(self, rows: float, shards: int | None) -> Parallelism:
         """How to spread a cohort of about that many rows. `shards` overrides the task count."""
@@ -162,12 +151,50 @@ class Target:
         setup = self._view(beam_options.SetupOptions)
         packages = list(setup.extra_packages or [])
         is_named = any(os.path.basename(path).startswith("tfbackend-") for path in packages)
-        if is_named or not self.is_remote:
+        if not self.is_remote:
+            return
+        if not self._can_fetch_staged_files:
+            self._check_nothing_needs_staging()
+        if is_named:
             return
         if image := self._container_image():
             _LOGGER.warning("The workers' image, %s, must hold this version of tfbackend.", image)
-        else:
+        elif self._can_fetch_staged_files:
             setup.extra_packages = [*packages, worker_wheel.build(folder)]
+
+    @property
+    def _master(self) -> str | None:
+        return {
+            "FlinkRunner": self._view(beam_options.FlinkRunnerOptions).flink_master,
+            "SparkRunner": self._view(beam_options.SparkRunnerOptions).spark_master_url,
+            "PrismRunner": "local",
+        }.get(self.name)
+
+    @property
+    def _can_fetch_staged_files(self) -> bool:
+        """A cluster opens them at the job server's path, by default in a temporary folder here."""
+        return bool(
+            self._master is None
+            or _is_this_machine(self._master)
+            or self._view(beam_options.JobServerOptions).artifacts_dir
+            or self._view(beam_options.PortableOptions).job_endpoint
+            or self._view(beam_options.FlinkRunnerOptions).flink_submit_uber_jar
+            or self._view(beam_options.SparkRunnerOptions).spark_submit_uber_jar
+        )
+
+    def _check_nothing_needs_staging(self) -> None:
+        setup = self._view(beam_options.SetupOptions)
+        environment = self._view(beam_options.PortableOptions).environment_type
+        needed = [f"--{name}" for name in _STAGED_OPTIONS if getattr(setup, name)]
+        if environment in (None, "DOCKER") and not self._container_image():
+            needed.append("tfbackend")
+        if needed:
+            raise errors.InputError(
+                f"The workers of {self.name} cannot fetch {' and '.join(needed)} from this "
+                "machine. Give them an image that holds all they need, with "
+                "--environment_config=IMAGE; or pass --artifacts_dir=FOLDER, which every machine "
+                "of the cluster must mount at that path."
+            )
 
     def _container_image(self) -> str | None:
         portable = self._view(beam_options.PortableOptions)

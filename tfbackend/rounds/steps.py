@@ -119,6 +119,8 @@ def plain_errors() -> Iterator[None]:
         raise errors.RunError(
             f"{error}\nTo leave out clients that fail, pass --max_failed_fraction."
         ) from error
+    except ConnectionError as error:
+        raise errors.TransientError(describe_os_error(error)) from error
     except OSError as error:
         raise errors.RunError(describe_os_error(error)) from error
 

@@ -1,14 +1,16 @@
-"""Cuts a run's rounds into jobs, and follows each job by the rounds that it commits."""
+"""Cuts a run's rounds into jobs, follows each by its commits, and replaces one that is lost."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import logging
+import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tfbackend import errors, plurals, storage, waits
+from tfbackend.beam_pipelines import resubmissions
 from tfbackend.rounds import jobs, shared_files, spill, steps
 from tfbackend.runs import description, metrics_log, recovery
 from tfbackend.runs.lease import Lease
@@ -38,35 +40,28 @@ class JobMonitor:
         self._history = history
         self._on_round = on_round
         self._first_round = history.rounds + 1
+        self._reported = history.rounds
+        self._permit: str | None = None
         self._first_wait = contextlib.ExitStack()
 
     def run(self, launcher: Launcher | None) -> None:
         """Runs jobs until the last round is committed. Errors say where the run stands."""
-        total = self._plan.last_round
         activity = f"Compiling the clients' work, and running round {self._first_round}"
         self._first_wait.enter_context(waits.on(activity))
+        again = resubmissions.Resubmissions()
         try:
-            while self._history.rounds < total:
-                numbers = range(self._history.rounds + 1, total + 1)
-                if launcher is None:
-                    job = jobs.Job(functools.partial(steps.run_inline, self._plan.steps(numbers)))
+            while self._reported < self._plan.last_round:
+                before = self._reported
+                try:
+                    self._run_job(launcher)
+                except errors.TransientError as loss:
+                    if launcher is None:
+                        raise
+                    if self._reported > before:
+                        again.reset()
+                    again.pause(loss)
                 else:
-                    numbers = _one_job(self._plan, numbers, launcher)
-                    if not (launcher.is_embedded and launcher.runs_in_this_process):
-                        _LOGGER.info(
-                            "Starting rounds %d to %d on %s.",
-                            numbers[0],
-                            numbers[-1],
-                            launcher.name,
-                        )
-                    job = launcher.start(_pipeline(self._plan, numbers, launcher))
-                self._follow(job)
-                storage.delete(spill.lasting_folder(self._lease.scratch))
-                if self._history.rounds < numbers[-1]:
-                    raise errors.RunError(
-                        "The job ended, but its rounds are not in the run's folder. "
-                        "Every worker must see the same files at that path."
-                    )
+                    again.reset()
             self._describe()  # A kernel may have given up XLA since the first round.
         except errors.RunError as error:
             raise errors.RunError(self._failure(str(error))) from error
@@ -75,32 +70,85 @@ class JobMonitor:
         finally:
             self._first_wait.close()
 
-    def _follow(self, job: jobs.Job) -> None:
+    def _run_job(self, launcher: Launcher | None) -> None:
+        """Runs one job from the last committed round.
+
+        The fence stays from job to job, so a round that is run again draws its cohort and its noise
+        again as they were. A job that was given up loses only its permit to commit.
+        """
+        self._revoke_permit()
+        self._report_new_rounds()
+        numbers = range(self._history.rounds + 1, self._plan.last_round + 1)
+        if not numbers:
+            return
+        if launcher is None:
+            job = jobs.Job(functools.partial(steps.run_inline, self._plan.steps(numbers)))
+        else:
+            numbers = _one_job(self._plan, numbers, launcher)
+            if not (launcher.is_embedded and launcher.runs_in_this_process):
+                _LOGGER.info(
+                    "Starting rounds %d to %d on %s.", numbers[0], numbers[-1], launcher.name
+                )
+            self._permit = storage.join(self._lease.scratch, f"job-{uuid.uuid4().hex}")
+            with steps.plain_errors():
+                storage.write_bytes(self._permit, b"")
+            job = launcher.start(_pipeline(self._plan, numbers, launcher, self._permit))
+        self._follow(job, may_resubmit=launcher is not None)
+        with steps.plain_errors():
+            storage.delete(spill.lasting_folder(self._lease.scratch))
+        if self._history.rounds < numbers[-1]:
+            raise errors.RunError(
+                "The job ended, but its rounds are not in the run's folder. "
+                "Every worker must see the same files at that path."
+            )
+
+    def _follow(self, job: jobs.Job, may_resubmit: bool) -> None:
         is_local = storage.is_local(self._plan.folder.path)
         try:
             while not job.wait(_POLL_SECONDS_ON_DISK if is_local else _POLL_SECONDS_ELSEWHERE):
                 self._report_new_rounds()
             self._report_new_rounds()
             job.result()
-        except BaseException:
-            self._lease.stop_workers()
-            job.stop()
-            # The log may have been cut short, or a round committed since. A resume mends it too.
-            with contextlib.suppress(OSError):
-                if self._lease.is_held():
-                    self._history.catch_up()
-                    self._history.rewrite_log()
+        except BaseException as error:
+            if may_resubmit and isinstance(error, errors.TransientError):
+                job.stop()
+            else:
+                self._stop_for_good(job)
             raise
         finally:
             shared_files.forget()
         job.stop()
 
+    def _stop_for_good(self, job: jobs.Job) -> None:
+        try:
+            self._lease.stop_workers()
+        finally:  # Storage may be what has failed.
+            job.stop()
+        # The log may have been cut short, or a round committed since. A resume mends it too.
+        with contextlib.suppress(OSError):
+            if self._lease.is_held():
+                self._history.catch_up()
+                self._history.rewrite_log()
+
+    def _revoke_permit(self) -> None:
+        if self._permit is not None:
+            with steps.plain_errors():
+                storage.delete(self._permit)
+            self._permit = None
+
     def _report_new_rounds(self) -> None:
-        if not self._lease.is_held():
-            raise errors.RunError("Another launch has taken the run over.")
-        for record in self._history.catch_up():
+        with steps.plain_errors():
+            if not self._lease.is_held():
+                raise errors.RunError("Another launch has taken the run over.")
+            new = self._history.catch_up()
+            if self._reported + len(new) < self._history.rounds:  # An outage cut the last call off.
+                self._history.rewrite_log()
+                new = self._history.records[self._reported :]
+        for record in new:
             # The step that committed this round may be tried again, and reads this round's files.
-            storage.delete(spill.folder_for(self._lease.scratch, record["round"] - 1))
+            with steps.plain_errors():
+                storage.delete(spill.folder_for(self._lease.scratch, record["round"] - 1))
+            self._reported = record["round"]
             self._first_wait.close()
             if self._on_round is not None:
                 self._on_round(record)
@@ -134,18 +182,20 @@ def _one_job(plan: RunPlan, numbers: range, launcher: Launcher) -> range:
     from tfbackend.beam_pipelines import transforms
 
     numbers = numbers[: plan.config.rounds_per_job or launcher.rounds_per_job]
-    shuffles = 0
+    shuffles, limit = 0, launcher.max_shuffles()
     for count, number in enumerate(numbers):
         shuffles += transforms.shuffle_count(plan.steps(range(number, number + 1)))
-        if shuffles > launcher.max_shuffles:
+        if shuffles > limit:
             return numbers[: max(count, 1)]
     return numbers
 
 
-def _pipeline(plan: RunPlan, numbers: range, launcher: Launcher) -> Any:
+def _pipeline(plan: RunPlan, numbers: range, launcher: Launcher, permit: str | None = None) -> Any:
     import apache_beam as beam
 
     from tfbackend.beam_pipelines import transforms
 
-    rounds = f"Rounds {numbers[0]} to {numbers[-1]}" >> transforms.Steps(plan.steps(numbers))
+    rounds = f"Rounds {numbers[0]} to {numbers[-1]}" >> transforms.Steps(
+        plan.steps(numbers, permit)
+    )
     return launcher.pipeline(lambda pipeline: pipeline | beam.Impulse() | rounds)

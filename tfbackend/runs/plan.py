@@ -74,8 +74,11 @@ class RunPlan:
         """The package that the rounds run."""
         return self._training(1).program
 
-    def steps(self, numbers: range) -> Iterator[Step]:
-        """The chain for those rounds. It starts from the checkpoint before the first."""
+    def steps(self, numbers: range, permit: str | None = None) -> Iterator[Step]:
+        """The chain for those rounds. It starts from the checkpoint before the first.
+
+        With a `permit`, it commits only while that file exists.
+        """
         for number in numbers:
             training, evaluation = self._training(number), None
             yield steps.Begin(self.folder, training)
@@ -88,7 +91,13 @@ class RunPlan:
                 yield steps.EndEvaluation()
             lease = self._run.lease.file if self._run else None
             yield steps.CommitRound(
-                self.folder, training, evaluation, self._accountant, self._evaluated_on, lease
+                self.folder,
+                training,
+                evaluation,
+                self._accountant,
+                self._evaluated_on,
+                lease,
+                permit,
             )
         yield steps.EndJob()
 

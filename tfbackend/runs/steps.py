@@ -91,8 +91,10 @@ class CommitRound(SaveStep):
     accountant: PrivacyAccountant | None
     evaluated_on: str | None
     lease: str | None
+    permit: str | None = None
 
     def __call__(self, result: Result) -> Result | None:
+        self._check_permit()
         # The next round must start from the committed state, whichever attempt wrote it.
         if self.folder.read_commit(self.training.number) is not None:
             return None
@@ -110,6 +112,12 @@ class CommitRound(SaveStep):
         Our files stay for it to count and delete, since some may be the very ones that it wrote.
         """
         if self.lease is not None and not storage.exists(self.lease):
+            raise errors.RunError(STOPPED)
+        self._check_permit()
+
+    def _check_permit(self) -> None:
+        """The launcher deletes this file when it puts another job in the place of ours."""
+        if self.permit is not None and not storage.exists(self.permit):
             raise errors.RunError(STOPPED)
 
     def _record(self, result: Result) -> metrics_log.Record:

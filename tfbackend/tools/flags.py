@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from tfbackend import errors
+from tfbackend.beam_pipelines import runners
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _FLAG = re.compile(r"-[^\d.]")
@@ -95,6 +96,7 @@ class Parser(argparse.ArgumentParser):
         if "--help" in words or "-h" in words:
             self.print_help()
             self.exit()
+        runners.refuse_storage_flags(argv)
         if unchecked and not self._beam_options:
             self._refuse("This command starts no runner, so nothing may follow `--`.")
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import sys
+import threading
 
+from tfbackend.beam_pipelines import runner_threads
 from tfbackend.tools import user_frames, wording
 
 
@@ -18,6 +20,12 @@ def route(shows_all: bool = False) -> None:
     others = [handler for handler in root.handlers if not isinstance(handler, _StandardError)]
     root.handlers = [*others, _StandardError(shows_all)]
     logging.getLogger(None if shows_all else "tfbackend").setLevel(logging.INFO)
+
+
+def route_thread_errors() -> None:
+    """Sends the runner's threads' errors to Beam's log. Some come long after their job's end."""
+    outer = threading.excepthook
+    threading.excepthook = lambda event: runner_threads.log_error(event) or outer(event)
 
 
 class _StandardError(logging.Handler):

@@ -8,11 +8,14 @@ flags, and imports heavy modules inside `execute`, so that `--help` is quick. It
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import NoReturn
 
@@ -68,6 +71,7 @@ def run(*command: str) -> NoReturn:
     native_logs.quieten()
     libraries.watch()
     logs.route()
+    logs.route_thread_errors()
     try:
         exit_status = main([*command, *sys.argv[1:]])
         sys.stdout.flush()
@@ -141,8 +145,24 @@ def _dispatch(argv: Sequence[str]) -> int:
         if hasattr(_module(name), "on_bad_flags"):
             _module(name).on_bad_flags(rest, error)
         raise
-    with status.shown():
+    starts_jobs = getattr(_module(name), "BEAM_OPTIONS", False)
+    with status.shown(), _terminating_as_interrupt() if starts_jobs else contextlib.nullcontext():
         return _module(name).execute(args)
+
+
+@contextlib.contextmanager
+def _terminating_as_interrupt() -> Iterator[None]:
+    """Lets SIGTERM, which schedulers send, cancel a job and clean up as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    stops = (signal.SIGINT, signal.SIGTERM)
+    handlers = [signal.signal(number, signal.default_int_handler) for number in stops]
+    try:
+        yield
+    finally:
+        for number, handler in zip(stops, handlers, strict=True):
+            signal.signal(number, handler)
 
 
 def _module(command: str) -> ModuleType:

@@ -33,8 +33,6 @@ from tfbackend.tools.shared_flags import (
 
 BEAM_OPTIONS = True
 
-_STOPS = (signal.SIGINT, signal.SIGTERM)
-
 # The flags that `run_rounds` takes as they are.
 _PASSED_ON = (
     "clients_per_round",
@@ -138,21 +136,20 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     """Runs the rounds, writes the report and prints a summary."""
-    with _terminating_as_interrupt():
-        try:
-            with stdout.diverted() if args.json else contextlib.nullcontext():
-                run = _run_and_report(args)
-        except BaseException as error:
-            _ignore_stops()  # A scheduler may signal again, and is still owed its object.
-            if args.json:
-                _print_result(args.out, args.rounds, error)
-            if isinstance(error, KeyboardInterrupt):
-                raise errors.RunError(_how_to_go_on(args.out)) from None
-            raise
-        _ignore_stops()
+    try:
+        with stdout.diverted() if args.json else contextlib.nullcontext():
+            run = _run_and_report(args)
+    except BaseException as error:
+        _ignore_stops()  # A scheduler may signal again, and is still owed its object.
         if args.json:
-            target = args.rounds if run is None else min(args.rounds, run.rounds)  # By the budget.
-            _print_result(args.out, target, dry_run=run is None)
+            _print_result(args.out, args.rounds, error)
+        if isinstance(error, KeyboardInterrupt):
+            raise errors.RunError(_how_to_go_on(args.out)) from None
+        raise
+    _ignore_stops()
+    if args.json:
+        target = args.rounds if run is None else min(args.rounds, run.rounds)  # By the budget.
+        _print_result(args.out, target, dry_run=run is None)
     return 0
 
 
@@ -281,24 +278,10 @@ def _showing_progress(args: argparse.Namespace) -> Iterator[Callable[[dict[str, 
         yield show
 
 
-@contextlib.contextmanager
-def _terminating_as_interrupt() -> Iterator[None]:
-    """Lets SIGTERM, which schedulers send, stop the run as cleanly as Ctrl-C does."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    handlers = [signal.signal(number, signal.default_int_handler) for number in _STOPS]
-    try:
-        yield
-    finally:
-        for number, handler in zip(_STOPS, handlers, strict=True):
-            signal.signal(number, handler)
-
-
 def _ignore_stops() -> None:
-    """Holds until the end of `_terminating_as_interrupt`."""
+    """Holds until the command ends, when `main` puts the handlers back."""
     if threading.current_thread() is threading.main_thread():
-        for number in _STOPS:
+        for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
 
 
