@@ -8,7 +8,13 @@ import sys
 
 import pytest
 
+from tests.servers import buckets
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Arrow's clients are native code, which `loopback_only` does not see.
+os.environ.update(buckets.NO_CLOUD)
+for variable in buckets.OUTRANKING:
+    os.environ.pop(variable, None)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -51,6 +57,13 @@ def loopback_only():
         for name in ("connect", "connect_ex"):
             patch.setattr(socket.socket, name, guarded(getattr(socket.socket, name)))
         yield
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """An S3 server, to which every s3:// path leads."""
+    with buckets.moto(tmp_path_factory.mktemp("s3")) as server:
+        yield server
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,6 @@ import tempfile
 
 import pytest
 
-from tests.bucket import Bucket
 from tfbackend import storage
 from tfbackend.folders import FolderKind
 from tfbackend.formats import Format
@@ -62,8 +61,10 @@ def test_many_writers_of_one_file_all_succeed(tmp_path):
 
 
 @pytest.mark.parametrize("is_local", [True, False])
-def test_writing_a_folder_again_removes_what_a_killed_write_left(tmp_path, monkeypatch, is_local):
-    path = tmp_path if is_local else Bucket.new_folder()
+def test_writing_a_folder_again_removes_what_a_killed_write_left(
+    tmp_path, monkeypatch, is_local, s3
+):
+    path = tmp_path if is_local else s3.new_folder()
     if not is_local:
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     die_inside(f"drafts.folder_in({str(tmp_path)!r})")

@@ -12,7 +12,6 @@ from apache_beam.transforms import trigger
 
 import tfbackend as tff
 from beam_pipelines import FederatedRound
-from tests.bucket import Bucket
 from tests.rounds import programs
 from tfbackend import errors
 from tfbackend.beam_pipelines import client_pairs, partition, transforms
@@ -269,7 +268,7 @@ def test_clients_come_from_exactly_one_place(store):
         FederatedRound(package, clients_per_round=3)
 
 
-def test_a_pipeline_for_remote_workers_needs_a_shared_folder_and_gets_this_library():
+def test_a_pipeline_for_remote_workers_needs_a_shared_folder_and_gets_this_library(s3):
     def apply(*flags):
         options = PipelineOptions(["--job_endpoint=localhost:8099", *flags])  # It is never run.
         p = beam.Pipeline("PortableRunner", options)
@@ -278,7 +277,7 @@ def test_a_pipeline_for_remote_workers_needs_a_shared_folder_and_gets_this_libra
 
     with pytest.raises(errors.InputError, match="--temp_location"):
         apply()
-    [wheel] = apply(f"--temp_location={Bucket.new_folder()}")
+    [wheel] = apply(f"--temp_location={s3.new_folder()}")
     assert wheel.endswith("-py3-none-any.whl")
 
 

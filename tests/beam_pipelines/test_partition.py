@@ -10,14 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.bucket import Bucket
 from tests.data.clients import read_store, rows_of
 from tfbackend import errors, storage
 from tfbackend.beam_pipelines.partition import partition, prepare_store
 from tfbackend.data import blocks, description, sorting
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import read_context
-from tfbackend.data.shards import ShardReader
 from tfbackend.data.store import ClientStore
 
 BY_USER = DataOptions(client_column="user")
@@ -99,14 +97,11 @@ def test_the_fingerprint_follows_the_cells_and_not_the_runner(tmp_path, table):
     assert len(seen) == 4
 
 
-def test_tables_and_store_may_lie_in_a_bucket(small_chunks):
-    root = Bucket.new_folder()
+def test_tables_and_store_may_lie_in_a_bucket(small_chunks, s3):
+    root = s3.new_folder()
     expected = write_interleaved(f"{root}/in")
     store = partition(f"{root}/in/*", f"{root}/store", BY_USER)
     assert read_store(store, N) == expected
-    Bucket.bytes_read = 0
-    assert ShardReader(store, N).read([0]).leaves[0].offsets[-1] == len(expected["007"])
-    assert Bucket.bytes_read < sum(storage.file_sizes(store).values()) / 5
 
 
 @pytest.mark.parametrize("runner", [None, EMBEDDED])

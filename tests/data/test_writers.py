@@ -9,7 +9,6 @@ import threading
 import numpy as np
 import pytest
 
-from tests.bucket import Bucket
 from tests.data.clients import read_store, rows_of
 from tfbackend import errors, storage
 from tfbackend.beam_pipelines.partition import prepare_store
@@ -30,11 +29,11 @@ def value_in(out):
 
 
 @pytest.fixture(params=["disk", "bucket"])
-def new_folder(request, tmp_path, monkeypatch):
+def new_folder(request, tmp_path, monkeypatch, s3):
     monkeypatch.setattr(os, "fsync", lambda file: None)  # It would take most of the time.
     numbers = itertools.count()
     on_disk = request.param == "disk"
-    return (lambda: str(tmp_path / str(next(numbers)))) if on_disk else Bucket.new_folder
+    return (lambda: str(tmp_path / str(next(numbers)))) if on_disk else s3.new_folder
 
 
 @contextlib.contextmanager

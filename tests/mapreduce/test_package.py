@@ -14,7 +14,6 @@ import tensorflow as tf
 import mapreduce
 import tfbackend as tff
 from tests import processes
-from tests.bucket import Bucket
 from tests.learning import small_models
 from tests.mapreduce import programs
 from tests.mapreduce.programs import local, run_package
@@ -387,8 +386,8 @@ class TestSaving:
                 spread.save(target)
         assert (contents(saved), os.listdir(saved.parent)) == (before, ["package"])
 
-    def test_a_bucket_holds_a_package(self, spread):
-        path = Bucket.new_folder()
+    def test_a_bucket_holds_a_package(self, spread, s3):
+        path = s3.new_folder()
         for _ in range(2):
             spread.save(path)
         assert Package.load(path).contents.graphs == spread.contents.graphs

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.runners import install
+from tests.servers import buckets
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -15,6 +16,20 @@ def workers_environment():
         patch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
         patch.setenv("NO_GCE_CHECK", "true")  # Google's libraries then ask no metadata server.
         yield
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """SeaweedFS, to which every s3:// path leads."""
+    with buckets.seaweedfs(install.seaweedfs(), tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def gcs(tmp_path_factory):
+    """An emulator, to which every gs:// path leads."""
+    with buckets.fake_gcs_server(install.gcs_emulator(), tmp_path_factory.mktemp("gcs")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ Run it as `python -m tests.runners.install`. TFBACKEND_RUNNERS names another fol
 import hashlib
 import os
 import pathlib
+import shutil
 import subprocess
 import textwrap
 import zipfile
@@ -20,13 +21,8 @@ JOB_SERVER_CLASS = "org.apache.beam.runners.flink.FlinkJobServerDriver"
 
 def prism():
     """The path of Prism's binary, at the version of the installed Beam."""
-    version = metadata.version("apache-beam")
-    binary = CACHE / f"prism-{version}" / "prism"
-    if not binary.exists():
-        module = f"github.com/apache/beam/sdks/v2/go/cmd/prism@v{version}"
-        environment = {**os.environ, "GOBIN": str(binary.parent)}
-        subprocess.run(["go", "install", module], env=environment, check=True)
-    return binary
+    module = "github.com/apache/beam/sdks/v2/go/cmd/prism"
+    return _go_program(module, metadata.version("apache-beam"))
 
 
 def flink_job_server():
@@ -48,6 +44,32 @@ def flink_job_server():
     return jar
 
 
+def seaweedfs():
+    """The path of SeaweedFS, an S3 server: the one on PATH, or else conda-forge's."""
+    prefix = CACHE / "seaweedfs"
+    binary = pathlib.Path(shutil.which("weed") or prefix / "bin" / "weed")
+    if not binary.exists():
+        create = ["create", "--quiet", "--yes", "--prefix", prefix, "--channel", "conda-forge"]
+        subprocess.run(["micromamba", *create, "seaweedfs=4"], check=True)
+    return binary
+
+
+def gcs_emulator():
+    """The path of fake-gcs-server."""
+    return _go_program("github.com/fsouza/fake-gcs-server", "1.56.1")
+
+
+def _go_program(module, version):
+    name = module.rpartition("/")[2]
+    binary = CACHE / f"{name}-{version}" / name
+    if not binary.exists():
+        environment = {**os.environ, "GOBIN": str(binary.parent)}
+        subprocess.run(["go", "install", f"{module}@v{version}"], env=environment, check=True)
+    return binary
+
+
 if __name__ == "__main__":
+    print(seaweedfs())
+    print(gcs_emulator())
     print(prism())
     print(flink_job_server())

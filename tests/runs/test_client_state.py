@@ -12,7 +12,6 @@ import tensorflow as tf
 import mapreduce
 import tfbackend as tff
 from beam_pipelines import FederatedRound, load_run, run_rounds
-from tests.bucket import Bucket
 from tests.rounds import programs
 from tests.rounds.programs import INLINE, package
 from tests.runs import stateful
@@ -44,8 +43,8 @@ def test_state_follows_each_client_across_rounds_and_launches(tmp_path, options)
     assert run.client_state(0) == {} and "nobody" not in run.client_state()
 
 
-def test_a_run_in_a_bucket_keeps_it_too():
-    out = Bucket.new_folder()
+def test_a_run_in_a_bucket_keeps_it_too(s3):
+    out = s3.new_folder()
     launch(out, 2)
     assert held_by(launch(out, 5)) == simulate([CLIENTS] * 5, 3)
 

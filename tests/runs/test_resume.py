@@ -12,7 +12,6 @@ import keras
 import pytest
 
 from beam_pipelines import load_run, run_rounds
-from tests.bucket import Bucket
 from tests.learning import small_models
 from tests.rounds import programs
 from tests.rounds.programs import INLINE, package
@@ -276,8 +275,8 @@ def test_checkpoints_are_thinned_and_the_outputs_stay(launch, tmp_path):
 
 
 @pytest.mark.parametrize("options", [INLINE, None], ids=["inline", "embedded"])
-def test_a_run_works_in_a_bucket_that_has_no_rename(launch, whole, options):
-    out, arguments = Bucket.new_folder(), {"data": programs.numbers(), "pipeline_options": options}
+def test_a_run_works_in_a_bucket_that_has_no_rename(launch, whole, options, s3):
+    out, arguments = s3.new_folder(), {"data": programs.numbers(), "pipeline_options": options}
     launch(out, rounds=2, **arguments)
     newest = storage.list_names(f"{out}/checkpoints")[-1]
     storage.write_bytes(f"{out}/checkpoints/{newest}", b"damaged")

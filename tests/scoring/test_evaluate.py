@@ -15,7 +15,6 @@ import tensorflow as tf
 import beam_pipelines
 import tfbackend as tff
 from beam_pipelines import DataOptions, load_run, partition, run_rounds
-from tests.bucket import Bucket
 from tests.learning.small_models import SPEC, algorithms, linear_functional, linear_network, wrap
 from tests.runs import test_same_program as released
 from tests.scoring import evaluated
@@ -161,13 +160,13 @@ def test_a_result_is_not_shown_for_another_checkpoint(run, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_store_a_python_object_and_a_bucket_give_the_same_figures(run):
+def test_a_store_a_python_object_and_a_bucket_give_the_same_figures(run, s3):
     frame = table(40, seed=3)
     store = partition(saved(frame), "store", DataOptions(client_column="user"))
     clients = {
         user: rows[["a", "b", "y"]].to_dict("records") for user, rows in frame.groupby("user")
     }
-    bucket = Bucket.new_folder()
+    bucket = s3.new_folder()
     evaluate(run, clients, per_client="inline.csv", xla=True)
     options = {"pipeline_options": ["--runner=FnApiRunner"], "shards": 20, "scratch": bucket}
     evaluate(run, store, per_client=f"{bucket}/beam.csv", **options)

@@ -23,7 +23,6 @@ from pyarrow import feather
 import mapreduce
 import tfbackend as tff
 from beam_pipelines import DataOptions, partition, predict, run_rounds
-from tests.bucket import Bucket
 from tests.learning import small_models
 from tests.rounds import programs
 from tests.rounds.programs import INLINE
@@ -296,10 +295,10 @@ def test_a_bad_row_is_named_and_the_earlier_output_stays(people, age, error, mes
 
 
 @pytest.mark.parametrize("runner", [INLINE, ["--direct_num_workers=2"]], ids=["inline", "beam"])
-def test_many_files_and_pieces_keep_their_order_in_a_bucket(linear, monkeypatch, runner):
+def test_many_files_and_pieces_keep_their_order_in_a_bucket(linear, monkeypatch, runner, s3):
     monkeypatch.setattr(steps, "PIECE_ROWS", 7)
     monkeypatch.setattr(model, "_MAX_CALL_ROWS", 2)
-    x, folder = np.random.default_rng(0).integers(-9, 9, (60, 2)), Bucket.new_folder()
+    x, folder = np.random.default_rng(0).integers(-9, 9, (60, 2)), s3.new_folder()
     gaps = np.isin(np.arange(60), [0, 6, *range(14, 21), 33, 59])
     cells = [("" if gap else a, b) for (a, b), gap in zip(x, gaps, strict=True)]
     first = "".join(f"{a},{b},n{n}\n" for n, (a, b) in enumerate(cells[:40]))

@@ -6,7 +6,6 @@ import pytest
 import tensorflow as tf
 
 import tfbackend as tff
-from tests.bucket import Bucket
 from tests.data.clients import read_tables, rows_of
 
 datasets = tff.simulation.datasets
@@ -99,8 +98,8 @@ def test_a_failed_save_keeps_the_old_file(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_a_file_in_a_bucket():
-    path = f"{Bucket.new_folder()}/data.sqlite"
+def test_a_file_in_a_bucket(s3):
+    path = f"{s3.new_folder()}/data.sqlite"
     datasets.save_to_sql_client_data(["a"], lambda key: slices({"n": [4, 5]}), path)
     data = datasets.load_and_parse_sql_client_data(path, {"n": tf.TensorSpec([], tf.int32)})
     assert data.dataset_computation("a") == [{"n": 4}, {"n": 5}]

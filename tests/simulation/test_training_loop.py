@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import tfbackend as tff
-from tests.bucket import Bucket
 from tfbackend import storage
 
 run = tff.simulation.run_training_process
@@ -26,8 +25,8 @@ PROCESS = tff.templates.IterativeProcess(
 
 
 @pytest.mark.parametrize("in_bucket", [False, True])
-def test_a_resumed_loop_redoes_unsaved_rounds_and_logs_none_twice(tmp_path, in_bucket):
-    folder = Bucket.new_folder() if in_bucket else tmp_path
+def test_a_resumed_loop_redoes_unsaved_rounds_and_logs_none_twice(tmp_path, in_bucket, s3):
+    folder = s3.new_folder() if in_bucket else tmp_path
     log = storage.join(folder, "metrics.csv")
     selected = []
 

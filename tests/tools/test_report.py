@@ -6,7 +6,6 @@ import shutil
 import pytest
 from tensorboard.backend.event_processing import event_accumulator
 
-from tests.bucket import Bucket
 from tests.rounds import programs
 from tfbackend import storage
 from tfbackend.runs import driver
@@ -52,8 +51,8 @@ def test_runs_are_compared_in_the_file_that_is_named(folder, capsys):
 
 
 @pytest.mark.parametrize("in_a_bucket", [False, True])
-def test_tensorboard_reads_each_round_of_a_resumed_run_once(tmp_path, in_a_bucket):
-    out = Bucket.new_folder() if in_a_bucket else str(tmp_path / "run")
+def test_tensorboard_reads_each_round_of_a_resumed_run_once(tmp_path, in_a_bucket, s3):
+    out = s3.new_folder() if in_a_bucket else str(tmp_path / "run")
     run(programs.running_total, 1, out)
     for rounds in (3, 4):
         run(programs.running_total, rounds, out, on_round=tensorboard.ScalarWriter(out).update)

@@ -145,7 +145,7 @@ class _Tables:
 
     def signature(self, options: DataOptions, column_types: ColumnTypes | None) -> str:
         """Hashes the files' paths, sizes and times and the options, without reading any file."""
-        stamps = [(file.path, file.size, storage.modified(file.path)) for file in self.files]
+        stamps = [(file.path, file.size, file.modified) for file in self.files]
         wanted = column_types and [column_types.keep_unused, *map(str, column_types.fields)]
         given = {k: v for k, v in options.to_json().items() if v or k not in _HASHED_IF_GIVEN}
         return hashlib.sha256(json.dumps([stamps, given, wanted]).encode()).hexdigest()

@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -44,7 +42,7 @@ def write(path: storage.Path, schema: pa.Schema, batches: Iterable[pa.RecordBatc
     run as a formula gets an apostrophe in front. Parquet keeps every value as it is.
     """
     write_format = _write_csv if check_path(path) == CSV else _write_parquet
-    with _opened(path) as stream:
+    with storage.open_write(path, durable=True) as stream:
         write_format(stream, schema, batches)
 
 
@@ -56,20 +54,6 @@ def _as_text(cells: pa.Array) -> pa.Array:
         with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return cells.cast(schemas.TEXT)
     return pa.array(map(_spelled, cells.to_pylist()), schemas.TEXT)
-
-
-@contextlib.contextmanager
-def _opened(path: storage.Path) -> Iterator[BinaryIO]:
-    if storage.is_local(path):
-        with storage.open_write(path, durable=True) as stream:
-            yield stream
-        return
-    # A write to a bucket cannot be called off, so it starts only when the contents are complete.
-    with tempfile.TemporaryFile() as spool:
-        yield spool
-        spool.seek(0)
-        with storage.open_write(path) as stream:
-            shutil.copyfileobj(spool, stream)
 
 
 def _write_parquet(stream: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:

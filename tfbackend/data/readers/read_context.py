@@ -36,6 +36,7 @@ class TableFile:
       size: The bytes to read.
       constants: Columns given by its folders, as in `user=ann/part-0.parquet`.
       row_groups: The part of a large Parquet file to read.
+      modified: When it was last written, as it was listed.
     """
 
     number: int
@@ -44,6 +45,7 @@ class TableFile:
     size: int
     constants: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
     row_groups: list[int] | None = None
+    modified: float = 0.0
 
 
 @dataclasses.dataclass

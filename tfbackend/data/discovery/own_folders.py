@@ -32,7 +32,10 @@ def among(root: str, files: Iterable[str]) -> list[str]:
 def _as_description(root: str, name: str) -> re.Match[str] | None:
     if match := _DESCRIPTION.fullmatch(name):
         # If an unreadable file is wanted as a table, its reader will report it.
-        with contextlib.suppress(OSError), storage.open_read(storage.join(root, name)) as stream:
+        with (
+            contextlib.suppress(FileNotFoundError, PermissionError),
+            storage.open_read(storage.join(root, name)) as stream,
+        ):
             if _FORMAT.search(stream.read(_HEAD_BYTES)):
                 return match
     return None

@@ -6,10 +6,13 @@ import glob
 import os
 import re
 import urllib.parse
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
+from concurrent import futures
+from typing import NamedTuple
 
 from tfbackend import errors, storage
-from tfbackend.data import file_clients, manifest, names, own_folders
+from tfbackend.data import file_clients, manifest, names
+from tfbackend.data.discovery import logged_tables, own_folders
 from tfbackend.data.readers.read_context import TableFile
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|tfrecords?|sqlite3?)\b", re.IGNORECASE)
@@ -17,19 +20,32 @@ _TABLE_NAME = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|tfrecords?|sqlite3?)\
 _ORIGINAL_NAME = re.compile(r"\.(xls[xm]?|ods|feather|arrows?|ipc)\b", re.IGNORECASE)
 # Beside other tables, this is more often their description than one of them.
 _JSON_NAME = re.compile(r"\.json\b", re.IGNORECASE)
+_THREADS = 16
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+class _Found(NamedTuple):
+    name: str
+    stat: storage.FileStat
+    constants: dict[str, str | None]
 
 
 def find(patterns: Sequence[storage.Path], notes: list[str]) -> list[TableFile]:
     """Lists the files that paths, globs and folders name, once each and in the order given."""
-    files: dict[str, tuple[str, int, dict[str, str | None]]] = {}
-    for pattern in map(str, patterns):
-        for name, size, constants in _expand(pattern, notes):
-            folder, base = os.path.split(storage.absolute(name))
-            files.setdefault(storage.join(storage.resolved(folder), base), (name, size, constants))
+    texts = list(map(str, patterns))
+    with futures.ThreadPoolExecutor(1 if all(map(storage.is_local, texts)) else _THREADS) as pool:
+        stats = list(pool.map(storage.stat, texts))
+    files: dict[str, _Found] = {}
+    for pattern, stat in zip(texts, stats, strict=True):
+        for file in [_Found(pattern, stat, {})] if stat else _expand(pattern, notes):
+            folder, base = os.path.split(storage.absolute(file.name))
+            files.setdefault(storage.join(storage.resolved(folder), base), file)
     # Links to a file that is not listed all count: a cache may keep equal tables as one file.
     kept = [files[at] for at in files if (real := storage.resolved(at)) == at or real not in files]
-    return [TableFile(i, storage.absolute(file[0]), *file) for i, file in enumerate(kept)]
+    return [
+        TableFile(n, storage.absolute(name), name, stat.size, constants, modified=stat.modified)
+        for n, (name, stat, constants) in enumerate(kept)
+    ]
 
 
 def is_named_as_table(path: storage.Path) -> bool:
@@ -38,32 +54,34 @@ def is_named_as_table(path: storage.Path) -> bool:
     return any(pattern.search(name) for pattern in (_TABLE_NAME, _ORIGINAL_NAME, _JSON_NAME))
 
 
-def _expand(pattern: str, notes: list[str]) -> Iterator[tuple[str, int, dict[str, str | None]]]:
-    if storage.is_file(pattern):
-        yield pattern, storage.size(pattern), {}
-    elif storage.is_folder(pattern):
-        for name, size in _tables_in(pattern, notes).items():
-            yield storage.join(pattern, name), size, _constants(name)
-    else:
-        for path in sorted(_tables_matching(pattern, notes), key=names.natural_order):
-            yield path, storage.size(path), {}
+def _expand(pattern: str, notes: list[str]) -> list[_Found]:
+    if storage.is_folder(pattern):
+        tables = _tables_in(pattern, notes).items()
+        return [_Found(storage.join(pattern, n), stat, _constants(n)) for n, stat in tables]
+    matched = _tables_matching(pattern, notes)
+    return [_Found(path, matched[path], {}) for path in sorted(matched, key=names.natural_order)]
 
 
-def _tables_matching(pattern: str, notes: list[str]) -> list[str]:
-    matched = storage.match(pattern)
-    if not matched and storage.is_local(pattern):  # Brackets may be part of a folder's name.
-        matched = storage.match(pattern.replace("[", glob.escape("[")))
+def _tables_matching(pattern: str, notes: list[str]) -> dict[str, storage.FileStat]:
+    matched = storage.match_stats(pattern)
+    if not matched and "[" in pattern:  # Brackets may be part of a folder's name.
+        matched = storage.match_stats(pattern.replace("[", glob.escape("[")))
     if not matched:
         raise errors.InputError(f"There is no file or folder {pattern}. Check the path.")
     root = os.path.dirname(re.split(r"[*?[]", pattern)[0])
     paths = {path[len(root) :].lstrip(os.sep + "/").replace(os.sep, "/"): path for path in matched}
     # What marks a folder as ours need not match the glob itself.
-    tops = {name.partition("/")[0] for name in paths if "/" in name}
-    files = [
-        f"{top}/{name}" for top in tops for name in storage.file_sizes(storage.join(root, top))
-    ]
-    ours = own_folders.among(root, files)
-    return [paths[name] for name in _outside(ours, paths, pattern, notes)]
+    files = _files_under(root, {name.partition("/")[0] for name in paths if "/" in name})
+    kept = _outside(own_folders.among(root, files), paths, pattern, notes)
+    logged_tables.refuse(root, files, kept)
+    return {paths[name]: matched[paths[name]] for name in kept}
+
+
+def _files_under(root: str, tops: set[str]) -> list[str]:
+    """The files in those folders of `root`. One listing of a bucket is quicker than many."""
+    if tops and not storage.is_local(root):
+        return [name for name in storage.file_stats(root) if name.partition("/")[0] in tops]
+    return [f"{top}/{name}" for top in tops for name in storage.file_stats(storage.join(root, top))]
 
 
 def _outside(ours: list[str], files: Collection[str], where: str, notes: list[str]) -> list[str]:
@@ -79,20 +97,21 @@ def _outside(ours: list[str], files: Collection[str], where: str, notes: list[st
     return kept
 
 
-def _tables_in(folder: str, notes: list[str]) -> dict[str, int]:
+def _tables_in(folder: str, notes: list[str]) -> dict[str, storage.FileStat]:
     """Lists the files with a table's extension, or all if none has one. It skips hidden files."""
     if manifest.is_store(folder):
         raise errors.InputError(f"{folder} is a client store already. Give it alone as --data.")
-    sizes = storage.file_sizes(folder)
+    stats = storage.file_stats(folder)
     visible = [
         name
-        for name in sorted(sizes, key=names.natural_order)
+        for name in sorted(stats, key=names.natural_order)
         if not any(part.startswith((".", "_", "~$")) for part in name.split("/"))
     ]
     visible = _outside(own_folders.among(folder, visible), visible, folder, notes)
     tables = _named_as_tables(visible) or visible
     if not tables:
         raise errors.InputError(f"The folder {folder} has no files. Check the path.")
+    logged_tables.refuse(folder, stats, tables)
     others = sorted(set(visible) - set(tables))
     if unnamed := [name for name in others if not is_named_as_table(name)]:
         notes.append(f"{folder}: skipped {names.listed(unnamed)}, which are not named as tables.")
@@ -101,7 +120,7 @@ def _tables_in(folder: str, notes: list[str]) -> dict[str, int]:
             f"{folder}: skipped {names.listed(doubtful)}, which may copy or describe the other "
             "tables. To read them too, give their names or a glob."
         )
-    return {name: sizes[name] for name in tables}
+    return {name: stats[name] for name in tables}
 
 
 def _named_as_tables(files: list[str]) -> list[str]:
