@@ -27,7 +27,8 @@ test-slow: $(VENV)/has-test
 		config.json tokenizer_config.json vocab.txt model.safetensors
 	$(PYTEST) -n 2 --dist worksteal -m slow --ignore tests/runners
 
-# Prism, Flink and Dataflow's dry run. Needs Go, Maven and Java 17.
+# Prism, a Flink cluster, bucket servers and Dataflow's dry run. Needs Linux, Go, Maven, Java 17
+# and micromamba.
 test-runners: $(VENV)/has-test $(VENV)/has-gcp
 	$(BIN)/python -m tests.runners.install
 	$(PYTEST) tests/runners

@@ -8,6 +8,7 @@ block changes that: `<!-- not run -->` leaves it out, `<!-- file: NAME -->` save
 import dataclasses
 import pathlib
 import re
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -45,6 +46,15 @@ def blocks(page):
         )
         for match in _BLOCK.finditer(text)
     ]
+
+
+def command_lines(text):
+    """The words after `tfbackend` on each line that calls one of its commands."""
+    text = text.replace("\\\n", " ")
+    for name, value in re.findall(r'^(\w+)="(.*)"$', text, re.MULTILINE):
+        text = text.replace(f" ${name}", f" {value}")
+    lines = re.findall(r"^[ $]*tfbackend ([a-z]+ .*)$", text, re.MULTILINE)
+    return [shlex.split(re.split(r" [|&>]", line)[0], comments=True) for line in lines]
 
 
 def run(page):

@@ -1,7 +1,6 @@
 import os
 import pathlib
 import re
-import shlex
 import subprocess
 import sys
 
@@ -17,14 +16,6 @@ PATH = os.pathsep.join([str(pathlib.Path(sys.executable).parent), os.environ["PA
 
 def page_name(page):
     return page.name
-
-
-def command_lines(text):
-    """The words after `tfbackend` on each line that calls one of its commands."""
-    for name, value in re.findall(r'^(\w+)="(.*)"$', text, re.MULTILINE):
-        text = text.replace(f" ${name}", f" {value}")
-    lines = re.findall(r"^[ $]*tfbackend ([a-z]+ .*)$", text.replace("\\\n", " "), re.MULTILINE)
-    return [shlex.split(re.split(r" [|&>]", line)[0], comments=True) for line in lines]
 
 
 @pytest.mark.slow
@@ -58,7 +49,8 @@ def test_every_command_line_in_the_manual_parses():
         b.code for page in doc_pages.PAGES for b in doc_pages.blocks(page) if b.language == "sh"
     ]
     parsed = [
-        main.command_parser(name).parse(rest) for name, *rest in command_lines("".join(shell))
+        main.command_parser(name).parse(rest)
+        for name, *rest in doc_pages.command_lines("".join(shell))
     ]
     assert len(parsed) > len(main.COMMANDS)
 
@@ -66,7 +58,7 @@ def test_every_command_line_in_the_manual_parses():
 @pytest.mark.parametrize("command", main.COMMANDS)
 def test_help_has_an_example_that_parses(command):
     parser = main.command_parser(command)
-    examples = [rest for name, *rest in command_lines(parser.epilog) if name == command]
+    examples = [rest for name, *rest in doc_pages.command_lines(parser.epilog) if name == command]
     assert [parser.parse(example) for example in examples]
 
 

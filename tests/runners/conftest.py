@@ -1,11 +1,12 @@
 """Real runners. One that cannot be installed fails its tests; none is skipped."""
 
+import contextlib
 import os
 import sys
 
 import pytest
 
-from tests.runners import install
+from tests.runners import flink_cluster, install
 from tests.servers import buckets
 
 
@@ -33,18 +34,25 @@ def gcs(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def runner_options():
-    """Beam's flags for each runner, by name. Flink's workers are processes of their own."""
-    return {
-        "embedded": [],
-        "processes": ["--direct_num_workers=2", "--direct_running_mode=multi_processing"],
-        "prism": ["--runner=PrismRunner", f"--prism_location={install.prism()}"],
-        "flink": [
-            "--runner=FlinkRunner",
-            f"--flink_job_server_jar={install.flink_job_server()}",
-            "--job_server_jvm_property=-XX:TieredStopAtLevel=1",  # It starts sooner.
-            "--parallelism=2",
-            "--sdk_worker_parallelism=2",
-            "--experiments=use_loopback_process_worker",
-        ],
-    }
+def cluster(s3, tmp_path_factory):
+    """A Flink cluster, whose workers reach the S3 server."""
+    folders = map(tmp_path_factory.mktemp, ["flink", "launcher"])
+    with contextlib.closing(flink_cluster.FlinkCluster(*folders)) as started:
+        started.start()
+        yield started
+
+
+@pytest.fixture
+def options(runner, request):
+    """Beam's flags for the runner that the test is parametrized with."""
+    if runner == "flink":
+        cluster = request.getfixturevalue("cluster")
+        return [
+            *("--runner=FlinkRunner", f"--flink_master={cluster.master}", "--parallelism=2"),
+            f"--job_endpoint={cluster.job_endpoint}",
+            *("--environment_type=EXTERNAL", f"--environment_config={cluster.pool}"),
+        ]
+    if runner == "prism":
+        return ["--runner=PrismRunner", f"--prism_location={install.prism()}"]
+    processes = ["--direct_num_workers=2", "--direct_running_mode=multi_processing"]
+    return {"embedded": [], "processes": processes}[runner]

@@ -9,32 +9,41 @@ import json
 import os
 import pathlib
 import shlex
+import signal
 import socket
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.request
+import uuid
 import zipfile
 
 import pytest
 import yaml
-from tests.servers.buckets import free_ports
 
 from tests.runners import install
+from tests.servers.buckets import free_ports
 
 MACHINES = 2
 SLOTS = 4
+QUICK_START = "-XX:TieredStopAtLevel=1"
 
 _ROOT = pathlib.Path(__file__).parents[2]
 _WAIT_SECONDS = 300
 _SETTINGS = {
     "taskmanager.numberOfTaskSlots": SLOTS,
+    # Beam keeps its workers between steps only if its classes are the cluster's own.
     "classloader.resolve-order": "parent-first",
     # By default a dead TaskManager is noticed after 20 seconds.
     "heartbeat.interval": "1s",
+    # The whole cluster shares a few cores, so a TaskManager can be slow to take its tasks.
+    "pekko.ask.timeout": "2min",
+    # Even a job of two slots has one on each machine.
+    "taskmanager.load-balance.mode": "SLOTS",
 }
 _LOGGING = """\
-rootLogger.level = INFO
+rootLogger.level = WARN
 rootLogger.appenderRef.console.ref = console
 appender.console.type = Console
 appender.console.name = console
@@ -60,12 +69,14 @@ class FlinkCluster:
     Attributes:
         master: The value for --flink_master.
         pool: The address at which each TaskManager finds its own worker pool.
+        job_endpoint: A job server for the cluster, which saves a test the start of its own.
         hidden: A folder that the cluster's processes see as empty, and cannot write to.
     """
 
     def __init__(self, folder, hidden):
-        self.hidden, self._folder, self._processes = hidden, folder, {}
-        rest, rpc, self._pool_port = free_ports(3)
+        self.hidden, self._folder, self._processes, self._ids = hidden, folder, {}, {}
+        rest, rpc, self._pool_port, self._job_port = free_ports(4)
+        self.job_endpoint = f"localhost:{self._job_port}"
         self.master, self.pool = f"127.0.0.1:{rest}", f"worker-pool:{self._pool_port}"
         [self._dist] = install.flink().glob("flink-dist-*.jar")
         with zipfile.ZipFile(self._dist) as jar:
@@ -87,20 +98,40 @@ class FlinkCluster:
             hosts = self._folder / f"hosts-{number}"
             hosts.write_text(f"127.0.0.1 localhost {socket.gethostname()}\n{host} worker-pool\n")
             entry = "org.apache.flink.runtime.taskexecutor.TaskManagerRunner"
-            self._start(
-                f"taskmanager-{number}", self._java("TM", entry, f"-Djdk.net.hosts.file={hosts}")
+            name, command = (
+                f"taskmanager-{number}",
+                self._java("TM", entry, f"-Djdk.net.hosts.file={hosts}"),
             )
+            if name not in self._processes:
+                self._ids[name] = f"{name}-{uuid.uuid4().hex}"
+                self._start(name, [*command, f"-Dtaskmanager.resource-id={self._ids[name]}"])
             pool = [sys.executable, "-m", "tests.runners.worker_pool", f"{host}:{port}"]
             self._start(f"pool-{number}", pool)
-        for pool in pools:
-            wait_until(lambda at=pool: not socket.create_connection(at).close(), "a worker pool")
-        wait_until(lambda: self.get("overview")["taskmanagers"] == MACHINES, "the TaskManagers")
+        server = ["java", QUICK_START, "-jar", str(install.flink_job_server())]
+        server += ["--flink-master", self.master, "--job-port", str(self._job_port)]
+        server += ["--artifact-port", "0", "--expansion-port", "0", "--artifacts-dir", "artifacts"]
+        self._start("job-server", server)
+        for address in [*pools, ("localhost", self._job_port)]:
+            wait_until(lambda at=address: not socket.create_connection(at).close(), address)
+        wait_until(lambda: self._registered() == set(self._ids.values()), "TaskManagers")
 
     def kill(self, name):
         """Kills `jobmanager`, `taskmanager-N` or `pool-N`."""
         process = self._processes.pop(name)
         process.kill()
         process.wait()
+
+    @contextlib.contextmanager
+    def pools_paused(self):
+        """A context in which a job can start, and cannot get on."""
+        pools = [self._processes[f"pool-{number}"] for number in range(MACHINES)]
+        try:
+            for pool in pools:
+                pool.send_signal(signal.SIGSTOP)
+            yield
+        finally:
+            for pool in pools:
+                pool.send_signal(signal.SIGCONT)
 
     def close(self):
         for name in list(self._processes):
@@ -114,6 +145,9 @@ class FlinkCluster:
     def job_states(self):
         """The state of each job that the cluster has had, by its id."""
         return {job["id"]: job["status"] for job in self.get("jobs")["jobs"]}
+
+    def _registered(self):
+        return {manager["id"] for manager in self.get("taskmanagers")["taskmanagers"]}
 
     def _start(self, name, command):
         if name in self._processes:
@@ -138,13 +172,12 @@ class FlinkCluster:
         return [line.partition("EXEC_RESULT:")[2].split() for line in lines[-2:]]
 
     def _java(self, part, entry, *options):
-        # The job server's jar only lists Beam's jars, so the cluster needs them too.
         beam = install.flink_job_server().parent.glob("lib/*.jar")
         jars = [self._dist, *install.flink().glob("log4j-*.jar")]
         jars += [jar for jar in sorted(beam) if not jar.name.startswith(("flink-", "slf4j"))]
         for_java, for_flink = self._sizes[part]
         return [
-            *("java", *self._java_options, *for_java, *options, "-XX:TieredStopAtLevel=1"),
+            *("java", *self._java_options, *for_java, *options, QUICK_START, "-XX:+UseSerialGC"),
             f"-Dlog4j.configurationFile={self._folder / 'log4j2.properties'}",
             *("-cp", os.pathsep.join(map(str, jars)), entry),
             *("--configDir", str(self._folder), *for_flink),

@@ -10,7 +10,7 @@ from tfbackend.beam_pipelines.launcher import Launcher
 
 
 @pytest.mark.parametrize("runner", ["processes", "prism", "flink"])
-def test_pairs_with_clients_that_fail(runner, runner_options):
+def test_pairs_with_clients_that_fail(options):
     clients = [*((n, [n]) for n in range(50)), ("misfit", None), ("raises", [-1])]
     this_round = FederatedRound(programs.package(programs.running_total), max_failed_fraction=0.1)
 
@@ -19,5 +19,5 @@ def test_pairs_with_clients_that_fail(runner, runner_options):
         assert_that(result.state, equal_to([sum(range(50))]), label="state")
         assert_that(result.failures | beam.Keys(), equal_to(["misfit", "raises"]), label="failures")
 
-    with Launcher(runner_options[runner]) as launcher:
+    with Launcher(options) as launcher:
         launcher.run(build)

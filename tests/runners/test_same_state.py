@@ -15,15 +15,15 @@ on_each_runner = pytest.mark.parametrize("runner", ["embedded", "processes", "pr
 
 
 @pytest.fixture
-def launch(tmp_path, runner_options):
+def launch(tmp_path, options):
     """Runs three rounds from a store, so that the only job is the rounds'."""
 
-    def launch(runner, program, clients, rounds=3, options=None, **arguments):
+    def launch(runner, program, clients, rounds=3, **arguments):
         store = prepare_store(clients, tmp_path / "store", package(program).client_type)
-        options = options or (INLINE if runner == "inline" else runner_options[runner])
+        chosen = INLINE if runner == "inline" else options
         out = tmp_path / runner
         return run_rounds(
-            package(program), store, rounds, out, pipeline_options=options, **arguments
+            package(program), store, rounds, out, pipeline_options=chosen, **arguments
         )
 
     return launch
@@ -62,16 +62,14 @@ def test_secure_sums_are_exact_or_fail(launch, runner, tmp_path):
     assert line["output"] == {"bounded": 765, "modular": 2, "wide": 6}
 
 
-def test_flink_takes_the_longest_job_that_is_made_for_it_and_then_another(launch, runner_options):
-    in_this_process = [flag for flag in runner_options["flink"] if "loopback" not in flag]
-    run = launch(
-        "flink", programs.running_total, {"a": [1]}, 31, in_this_process, rounds_per_job=1000
-    )
+@pytest.mark.parametrize("runner", ["flink"])
+def test_the_longest_job_that_is_made_for_a_job_server_and_then_another(launch, runner):
+    run = launch(runner, programs.running_total, {"a": [1]}, 31, rounds_per_job=1000)
     assert run.state() == 2**31 - 1
 
 
-@pytest.mark.parametrize("runner", ["prism", "flink"])
-def test_partition(tmp_path, runner_options, runner):
+@pytest.mark.parametrize("runner", ["prism"])  # test_cluster.py has Flink.
+def test_partition(tmp_path, options, runner):
     for part in range(3):
         rows = "".join(f"u{row % 7},{100 * part + row}\n" for row in range(50))
         (tmp_path / f"part-{part}.csv").write_text("user,n\n" + rows)
@@ -81,21 +79,21 @@ def test_partition(tmp_path, runner_options, runner):
                 tmp_path / "part-*.csv",
                 tmp_path / name,
                 DataOptions(client_column="user"),
-                pipeline_options=options,
+                pipeline_options=chosen,
             )
         )
-        for name, options in {"inline": INLINE, runner: runner_options[runner]}.items()
+        for name, chosen in {"inline": INLINE, runner: options}.items()
     ]
     assert (len(stores[1]), stores[1].num_rows) == (7, 150)
     assert stores[1].fingerprint == stores[0].fingerprint
 
 
 @pytest.mark.parametrize("runner", ["processes", "prism", "flink"])
-def test_predict(launch, tmp_path, runner_options, runner):
+def test_predict(launch, tmp_path, options):
     run = launch("inline", programs.fed_adam, programs.examples(3), rounds=1)
     x = np.random.default_rng(0).integers(-99, 99, (40_000, 2))
     np.savetxt(tmp_path / "new.csv", x, "%d", ",", header="a,b", comments="")
-    out, options = tmp_path / "out.csv", runner_options[runner]
+    out = tmp_path / "out.csv"
     predict(run, tmp_path / "new.csv", out, columns="a+b", pipeline_options=options)
     kernel, bias = run.state()["global_model_weights"]["trainable"]
     expected = np.column_stack([x, x @ kernel + bias])
@@ -103,12 +101,12 @@ def test_predict(launch, tmp_path, runner_options, runner):
 
 
 @on_each_runner
-def test_evaluate(launch, tmp_path, runner_options, runner):
+def test_evaluate(launch, tmp_path, options):
     run = launch("inline", programs.fed_adam, programs.examples(24), rounds=1)
     files = {name: tmp_path / f"{name}.csv" for name in ("expected", "actual")}
     expected = evaluate(run, tmp_path / "store", per_client=files["expected"])
-    options = {"pipeline_options": runner_options[runner], "shards": 18}
-    actual = evaluate(run, tmp_path / "store", per_client=files["actual"], **options)
+    arguments = {"pipeline_options": options, "shards": 18}
+    actual = evaluate(run, tmp_path / "store", per_client=files["actual"], **arguments)
     assert actual.metrics == pytest.approx(expected.metrics, rel=1e-5)
     figures = [np.genfromtxt(file, delimiter=",", skip_header=1)[:, 1:] for file in files.values()]
     assert len(figures[0]) == 24

@@ -131,7 +131,7 @@ class Target:
             f"  {role}: {os.fspath(path)}" for role, path in paths.items() if storage.is_local(path)
         ]
         if local:
-            scheme = "gs://" if self.is_dataflow else "gs://, s3:// or hdfs://"
+            scheme = "gs://" if self.is_dataflow else "s3:// or gs://"
             raise errors.InputError(
                 "\n".join(
                     [
