@@ -13,9 +13,9 @@ from apache_beam.transforms import trigger
 import tfbackend as tff
 from beam_pipelines import FederatedRound
 from tests.rounds import programs
-from tfbackend import errors
+from tfbackend import errors, storage
 from tfbackend.beam_pipelines import client_pairs, partition, transforms
-from tfbackend.rounds import worker_cache
+from tfbackend.rounds import spill, worker_cache
 
 ANY_FAIL = {"max_failed_fraction": 1.0}
 KEPT = collections.defaultdict(list)
@@ -256,6 +256,24 @@ def test_the_graph_does_not_follow_a_huge_number_of_shards(store):
         )
         assert_that(result.output, holds([total]))
         assert sum("merge by" in label for label in p.applied_labels) == 3
+
+
+def test_a_round_deletes_the_files_that_held_its_clients_data(tmp_path, monkeypatch):
+    monkeypatch.setattr(spill, "ELEMENT_BYTES", 0)
+    deleted, delete = [], storage.delete
+
+    def noting(path):
+        deleted.extend(storage.file_stats(path))
+        delete(path)
+
+    monkeypatch.setattr(storage, "delete", noting)
+    package = programs.package(programs.running_total)
+    with pipeline(f"--temp_location={tmp_path}") as p:
+        pairs = p | beam.Create([("a", [1]), ("b", [2])])
+        first = pairs | FederatedRound(package)
+        assert_that((pairs | FederatedRound(package, first.state, round_number=2)).state, holds(9))
+    assert deleted
+    assert not list(tmp_path.iterdir())
 
 
 def test_clients_come_from_exactly_one_place(store):

@@ -1,15 +1,16 @@
 import email
+import shutil
 import zipfile
 
 import apache_beam as beam
 import pytest
 import tensorflow as tf
-from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
+from apache_beam.options.pipeline_options import FlinkRunnerOptions, PipelineOptions, SetupOptions
 
 from beam_pipelines import run_rounds
 from tests.rounds import programs
 from tfbackend import errors
-from tfbackend.beam_pipelines import launcher, runners, worker_wheel
+from tfbackend.beam_pipelines import flink, launcher, runners, worker_wheel
 
 # No test here starts a job, so these addresses are never contacted.
 JOB_SERVER = ["--runner=PortableRunner", "--job_endpoint=localhost:8099"]
@@ -77,6 +78,40 @@ def test_remote_workers_are_sent_this_library_unless_they_have_it(extra, staged)
     assert not setup.save_main_session
 
 
+@pytest.mark.parametrize(
+    ("extra", "outcome"),
+    [
+        ([], "cannot fetch tfbackend from this machine"),
+        (["--environment_config=image", "--extra_package=a.whl"], "cannot fetch --extra_package"),
+        (["--environment_config=image"], False),
+        (["--environment_type=EXTERNAL", "--environment_config=localhost:50000"], False),
+        (["--artifacts_dir=/mounted"], True),
+        (["--flink_submit_uber_jar"], True),
+    ],
+)
+def test_nothing_is_staged_where_a_cluster_cannot_fetch_it(extra, outcome, monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda java: java)
+    options = ["--runner=FlinkRunner", "--flink_master=flink.invalid:8081", *extra]
+    with launcher.Launcher(options) as runner:
+        if isinstance(outcome, str):
+            with pytest.raises(errors.InputError, match=outcome):
+                runner.pipeline(lambda pipeline: None)
+            return
+        pipeline = runner.pipeline(lambda pipeline: None)
+        # As an uber jar's server does, which would have Beam choose workers in this process.
+        pipeline.options.view_as(FlinkRunnerOptions).flink_master = "[auto]"
+        environment = pipeline.runner.default_environment(pipeline.options)
+    assert bool(list(environment.artifacts())) == outcome
+    assert "Loopback" not in type(environment).__name__
+
+
+@pytest.mark.parametrize(("parallelism", "shuffles"), [(2, 60), (8, 37), (32, 10)])
+def test_a_job_is_shorter_the_more_peers_each_slot_has(parallelism, shuffles):
+    """With Flink's default memory and four slots, each has 1,024 network buffers."""
+    slot = flink.Slot(managed=128 << 20, network=32 << 20)
+    assert min(slot.max_shuffles(parallelism), 60) == shuffles
+
+
 def test_the_wheel_holds_the_running_code_and_pins_tensorflow(tmp_path):
     with zipfile.ZipFile(worker_wheel.build(str(tmp_path))) as wheel:
         with open(launcher.__file__, "rb") as source:
@@ -98,6 +133,8 @@ def test_the_wheel_holds_the_running_code_and_pins_tensorflow(tmp_path):
         (["--runner=PortableRunner"], "needs --job_endpoint"),
         (["--runner=FlinkRunner", "--flink_job_server_jar=no.jar"], "no.jar, which does not exist"),
         (["--runner=FlinkRunner", "--job_server_java_launcher=no-java"], "Install Java 17"),
+        (["--s3_endpoint_url=http://localhost:9000"], "--s3_endpoint_url would.*AWS_ENDPOINT_URL"),
+        (["--hdfs_host=name-node"], "hdfs://HOST:PORT"),
         (["--streaming"], "batch jobs"),
         (["--template_location=template"], "cannot follow a job"),
         (["--direct_num_workers=many"], "Beam refused its options"),

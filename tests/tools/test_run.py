@@ -198,6 +198,7 @@ def test_a_failed_round_exits_with_1_and_no_traceback(totals, capfd):
         ("--disable_meta_optimizer", "already optimised"),
         ("--clients_per_round 3", "the data has 2 clients"),
         ("--runner=DataflowRunner", "--project=PROJECT"),
+        ("--runner=inline --s3_secret_access_key=x", "--s3_secret_access_key would have no effect"),
         ("--direct_num_wrokers=2", "--direct_num_workers?"),
     ],
 )
@@ -230,15 +231,15 @@ def test_a_signal_stops_the_run_cleanly_and_says_how_to_go_on(totals, stop, runn
 
 
 @pytest.mark.slow
-def test_a_worker_that_dies_gives_an_error_that_names_the_round(totals):
+def test_a_run_outlives_a_worker_process(totals):
     workers = "--direct_num_workers=2 --direct_running_mode=multi_processing"
     assert main.main(["partition", "numbers.csv", "--client_column", "user", "--out", "store"]) == 0
-    with running(f"package --data store --out run --rounds 100 {workers}") as process:
+    with running(f"package --data store --out run --rounds 20 {workers}") as process:
         family = psutil.Process(process.pid).children(recursive=True)
         next(child for child in family if not child.children()).kill()
         printed = process.communicate(timeout=120)[1]
-    assert process.returncode == 1
-    assert f"Round {reader.load_run('run').rounds + 1} failed. A worker died" in printed
+    assert (process.returncode, reader.load_run("run").rounds) == (0, 20), printed
+    assert printed.count("A worker died") == printed.count("Submitting the job again") == 1
     assert "Traceback" not in printed
     assert not psutil.wait_procs(family, timeout=30)[1]
 

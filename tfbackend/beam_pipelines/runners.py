@@ -21,7 +21,7 @@ _S3_ADVICE = "Set AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET
 _STORAGE_ADVICE = {
     "--s3_": _S3_ADVICE,
     "--aws_": _S3_ADVICE,
-    "--hdfs_": "Write paths as hdfs://HOST:PORT/PATH, and set HADOOP_HOME and HADOOP_USER_NAME",
+    "--hdfs_": "Write paths as hdfs://HOST:PORT/PATH, and set HADOOP_USER_NAME",
 }
 
 

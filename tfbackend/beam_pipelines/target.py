@@ -24,7 +24,11 @@ _LOGGER = logging.getLogger(__name__)
 _EMBEDDED_MASTER = re.compile(r"\[auto\]|\[local\]|local(\[.*\])?|embed")
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 _ASSUMED_CLUSTER_WORKERS = 16
-_STAGED_OPTIONS = ("extra_packages", "requirements_file", "setup_file")
+_STAGING_FLAGS = {
+    "extra_packages": "--extra_package",
+    "requirements_file": "--requirements_file",
+    "setup_file": "--setup_file",
+}
 
 # A cluster places tasks by hash, so it needs several for each worker to keep them all busy.
 _TASKS_PER_WORKER = 4
@@ -185,7 +189,7 @@ class Target:
     def _check_nothing_needs_staging(self) -> None:
         setup = self._view(beam_options.SetupOptions)
         environment = self._view(beam_options.PortableOptions).environment_type
-        needed = [f"--{name}" for name in _STAGED_OPTIONS if getattr(setup, name)]
+        needed = [flag for name, flag in _STAGING_FLAGS.items() if getattr(setup, name)]
         if environment in (None, "DOCKER") and not self._container_image():
             needed.append("tfbackend")
         if needed:
