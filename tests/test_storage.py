@@ -110,7 +110,8 @@ class TestInABucket:
         for name in ("a.csv", ".b.csv", "A.CSV", "d/c.csv", "d/e/f.csv", "d/.g/h.csv", "d1/i.txt"):
             for root in (folder, tmp_path):
                 storage.write_bytes(f"{root}/{name}", b"")
-        for pattern in ["*", "*.csv", ".*", "**", "**/*.csv", "d/**", "d*/*", "*/*/*", "**/e/*", "[a-b].*", "d?/*", "**.csv", "a.csv", "d"]:  # fmt: skip
+        patterns = "* *.csv .* ** **/*.csv d/** d*/* */*/* **/e/* [a-b].* d?/* **.csv a.csv d"
+        for pattern in patterns.split():
             found = glob.glob(pattern, root_dir=tmp_path, recursive=True)
             expected = sorted(f"{folder}/{n}" for n in found if (tmp_path / n).is_file())
             assert storage.match(f"{folder}/{pattern}") == expected, pattern

@@ -77,7 +77,7 @@ class FolderKind:
             if is_new and is_local:
                 with contextlib.suppress(OSError):
                     os.rmdir(path)  # Unless another writer has put something there.
-            if isinstance(error, OSError):
+            if isinstance(error, OSError) and not isinstance(error, ConnectionError):
                 raise errors.InputError(f"Cannot write {path}: {error}") from None
             raise
 

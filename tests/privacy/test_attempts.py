@@ -22,14 +22,14 @@ class Killed(BaseException):
 
 
 def before_the_marker(monkeypatch, number, action):
-    write = storage.write_pieces
+    publish = storage.publish
 
-    def hooked(path, *arguments, **options):
+    def hooked(draft, path):
         if path.endswith(f"rounds/{number:06d}.json"):
             action()
-        write(path, *arguments, **options)
+        publish(draft, path)
 
-    monkeypatch.setattr(storage, "write_pieces", hooked)
+    monkeypatch.setattr(storage, "publish", hooked)
 
 
 def die_once():
@@ -102,6 +102,23 @@ def test_a_job_that_is_taken_over_as_it_commits_leaves_no_marker(tmp_path, monke
     last = spent(launch(gaussian(), 100, 2, tmp_path))
     assert values_of(tmp_path, 1) == ONE_VALUE
     assert last["epsilon"] == by_hand((1.0, 0.1, 3), (0.5**0.5, 0.1, 1))
+
+
+@pytest.mark.parametrize("in_a_bucket", [False, True])
+def test_a_job_that_is_held_up_after_its_last_check_spoils_no_marker(
+    tmp_path, monkeypatch, s3, in_a_bucket
+):
+    out, taken = s3.new_folder() if in_a_bucket else tmp_path, []
+
+    def take_over():
+        if not taken:
+            taken.append(None)
+            taken.append(launch(gaussian(), 100, 1, out, take_over=True).state())
+
+    before_the_marker(monkeypatch, 1, take_over)
+    with pytest.raises(RuntimeError, match="taken"):
+        launch(gaussian(), 100, 1, out)
+    assert load_run(out).state() == taken[1]
 
 
 def test_a_take_over_keeps_room_in_the_budget_for_the_other_jobs_round(tmp_path):

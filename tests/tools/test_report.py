@@ -51,14 +51,17 @@ def test_runs_are_compared_in_the_file_that_is_named(folder, capsys):
 
 
 @pytest.mark.parametrize("in_a_bucket", [False, True])
-def test_tensorboard_reads_each_round_of_a_resumed_run_once(tmp_path, in_a_bucket, s3):
+def test_tensorboard_reads_each_round_of_a_resumed_run_once(tmp_path, monkeypatch, in_a_bucket, s3):
+    monkeypatch.setattr(tensorboard, "_MAX_COPIED_BYTES", 1)
     out = s3.new_folder() if in_a_bucket else str(tmp_path / "run")
     run(programs.running_total, 1, out)
-    for rounds in (3, 4):
+    for rounds in (2, 4):
         run(programs.running_total, rounds, out, on_round=tensorboard.ScalarWriter(out).update)
 
-    (name,) = storage.list_names(storage.join(out, "tensorboard"))
-    storage.copy_file(storage.join(out, "tensorboard", name), tmp_path / "logs" / name)
+    names = storage.list_names(storage.join(out, "tensorboard"))
+    assert len(names) == (2 if in_a_bucket else 1)
+    for name in names:
+        storage.copy_file(storage.join(out, "tensorboard", name), tmp_path / "logs" / name)
     reader = event_accumulator.EventAccumulator(str(tmp_path / "logs")).Reload()
     assert sorted(reader.Tags()["scalars"]) == ["clients", "output/total", "seconds"]
     totals = [(event.step, event.value) for event in reader.Scalars("output/total")]

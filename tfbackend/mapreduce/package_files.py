@@ -129,8 +129,8 @@ class Reader:
             inside = pathlib.Path(os.path.realpath(self._path))
             if inside not in pathlib.Path(os.path.realpath(file)).parents:
                 raise self.damaged(name, "is a link to a file outside the package")
-        if not storage.is_file(file):
+        if (found := storage.stat(file)) is None:
             raise self.damaged(name, "is missing")
-        if storage.size(file) >= _MAX_FILE_BYTES:
+        if found.size >= _MAX_FILE_BYTES:
             raise self.damaged(name, "is larger than any file that we write")
         return storage.read_bytes(file)

@@ -61,7 +61,7 @@ class FileProgramStateManager(ProgramStateManager[Any]):
     `to_bytes()` and a class method `from_bytes(data)` saves itself. Nothing is pickled.
 
     Args:
-      root_dir: The folder, on the local disk or any filesystem that Beam knows.
+      root_dir: The folder, on the local disk or in a bucket.
       prefix: A file's name is this and then its version.
       keep_total: The most versions to keep; 0 or less for no limit. The latest always stays.
       keep_first: Whether the first version stays too.

@@ -142,9 +142,9 @@ class RunFolder:
         output: list[np.ndarray] | None,
         clients: Snapshot | None = None,
         evaluated_on: str | None = None,
-        before_marker: Callable[[], None] = lambda: None,
+        write_marker: Callable[[str, bytes], None] | None = None,
     ) -> None:
-        """Commits a round, unless `before_marker` raises. Round 0 has no output."""
+        """Commits a round. Round 0 has no output. `write_marker` gets a path and its contents."""
         number = record["round"]
         names = self._write_state(number, state)
         if output is not None:
@@ -155,8 +155,10 @@ class RunFolder:
             names["evaluated_on"] = evaluated_on
         contents = {"record": record, **names}
         marker = {**contents, "checksum": _checksum(contents)}
-        before_marker()
-        self._write(_marker_name(number), metrics_log.to_line(marker))
+        if write_marker is None:
+            self._write(_marker_name(number), metrics_log.to_line(marker))
+        else:
+            write_marker(self.file(_marker_name(number)), metrics_log.to_line(marker))
 
     def read_commit(self, number: int) -> Commit | None:
         """A round's marker, or None if it is missing or not whole."""

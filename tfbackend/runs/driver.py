@@ -186,6 +186,7 @@ def run_rounds(
                 _LOGGER.info("Resuming %s after round %d.", out, done)
             plan = RunPlan(folder, config, launcher, run, accountant, rounds)
             monitor.JobMonitor(plan, run.lease, history, on_round).run(launcher)
+            history.rewrite_log()
             if take_over:
                 history.remove_twins()
                 _record_total(folder, accountant, history)

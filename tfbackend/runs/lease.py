@@ -112,7 +112,7 @@ class Lease:
         try:
             sign = self.heartbeat if storage.exists(self.heartbeat) else self.file
             return time.time() - storage.modified(sign) < _LONGEST_SILENCE_SECONDS
-        except OSError:
+        except FileNotFoundError:
             return False
 
     def is_held(self) -> bool:
@@ -148,8 +148,7 @@ def hold(
         for other in others:
             Lease(folder, other).stop_workers()
             storage.delete(Lease(folder, other).file)
-        with contextlib.suppress(OSError):  # A stopped job may still be writing there.
-            storage.delete(folder.file(directory.SCRATCH))
+        _clear_scratch(folder)
         storage.write_bytes(lease.fence, keys.new_secret(), durable=True)
         with _beating(lease):
             yield lease
@@ -157,6 +156,15 @@ def hold(
         with contextlib.suppress(OSError):
             storage.delete(lease.scratch)
         storage.delete(lease.file)
+
+
+def _clear_scratch(folder: directory.RunFolder) -> None:
+    """Deletes earlier launches' temporary files, and so any draft of a marker."""
+    try:
+        storage.delete(folder.file(directory.SCRATCH))
+    except OSError:
+        if not storage.is_local(folder.path):  # On a disk, a stopped job may have added a file.
+            raise
 
 
 def _holders(folder: directory.RunFolder) -> list[Holder]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import logging
+import time
 
 from tfbackend import errors, storage
 from tfbackend.rounds.client_state.sweeping import Sweeper
@@ -16,6 +17,9 @@ _LOGGER = logging.getLogger(__name__)
 
 # One to go back to, should the newest be damaged; and a step that is retried reads it.
 _MIN_CLIENT_STATES = 2
+# In a bucket, the log is written again once it has grown by this factor, or is this old.
+_LOG_GROWTH = 1.125
+_LOG_SECONDS = 60
 
 
 class History:
@@ -60,8 +64,8 @@ class History:
         if storage.is_local(self._folder.path):
             with open(self._folder.file(directory.METRICS), "ab") as log:
                 log.write(b"".join(map(metrics_log.to_line, new)))
-        else:
-            self.rewrite_log()
+        elif self._is_log_due():
+            self._write_log()
         self._prune()
         return new
 
@@ -76,7 +80,18 @@ class History:
         path = self._folder.file(directory.METRICS)
         lines = b"".join(map(metrics_log.to_line, self.records))
         if not storage.is_file(path) or storage.read_bytes(path) != lines:
-            storage.write_bytes(path, lines)
+            self._write_log()
+        self._logged = self.rounds, time.monotonic()
+
+    def _write_log(self) -> None:
+        lines = map(metrics_log.to_line, self.records)
+        storage.write_pieces(self._folder.file(directory.METRICS), lines)
+        self._logged = self.rounds, time.monotonic()
+
+    def _is_log_due(self) -> bool:
+        """A bucket has no append, and writing the whole log at each round would be quadratic."""
+        rounds, when = self._logged
+        return self.rounds >= rounds * _LOG_GROWTH or time.monotonic() - when >= _LOG_SECONDS
 
     def _roll_back(self) -> None:
         """Removes the rounds after the newest whose checkpoint is sound, and any other attempts."""

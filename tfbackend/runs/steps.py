@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import uuid
 from typing import Any
 
 from tfbackend import errors, storage
@@ -100,15 +101,27 @@ class CommitRound(SaveStep):
         record = self._record(result)
         evaluated_on = self.evaluated_on if "eval" in record else None
         self.folder.commit(
-            record, result.state, result.output, _snapshot(result), evaluated_on, self._check_lease
+            record, result.state, result.output, _snapshot(result), evaluated_on, self._write_marker
         )
         return result
 
-    def _check_lease(self) -> None:
-        """A launch that has taken the run over runs this round with other noise.
+    def _write_marker(self, path: str, contents: bytes) -> None:
+        """Commits only while the launch has the run, however long this worker is held up.
 
-        Our files stay for it to count and delete, since some may be the very ones that it wrote.
+        Whoever takes the run deletes the lease, then the scratch folder, and then reads the markers.
+        So it either finds this marker, or has deleted its draft. Our other files stay for it to
+        count and delete, since some may be the very ones that it wrote.
         """
+        draft = storage.join(self.training.scratch, f"marker-{uuid.uuid4().hex}")
+        try:
+            storage.write_bytes(draft, contents, durable=True)
+            self._check_lease()
+            storage.publish(draft, path)
+        except OSError:
+            self._check_lease()
+            raise
+
+    def _check_lease(self) -> None:
         if self.lease is not None and not storage.exists(self.lease):
             raise errors.RunError(STOPPED)
 

@@ -12,6 +12,7 @@ from tfbackend.tools import metrics
 
 FOLDER = "tensorboard"
 
+_MAX_COPIED_BYTES = 32 << 10  # In a bucket, the rounds after so many bytes go to a new file.
 _NOT_SCALARS = ("round", "failures", "eval_failures")
 
 
@@ -25,7 +26,7 @@ class ScalarWriter:
     def __init__(self, run_path: storage.Path) -> None:
         self._run_path = run_path
         self._folder = storage.join(run_path, FOLDER)
-        self._name = f"events.out.tfevents.{time.time_ns() // 10**9}.tfbackend"
+        self._started, self._files = time.time_ns() // 10**9, 0
         self._writer: Any = None
         # A bucket has no append, so its file grows on the local disk and is copied over.
         self._spool = None if storage.is_local(run_path) else tempfile.TemporaryDirectory()
@@ -38,21 +39,32 @@ class ScalarWriter:
         self._write_scalars(record)
         self._writer.flush()
         if self._spool:
-            storage.copy_file(
-                os.path.join(self._local_folder, self._name), storage.join(self._folder, self._name)
-            )
+            local = os.path.join(self._local_folder, self._name)
+            storage.copy_file(local, storage.join(self._folder, self._name))
+            if os.path.getsize(local) > _MAX_COPIED_BYTES:
+                self._writer.close()
+                self._open_file()
 
-    def _start(self, before: int) -> None:
+    @property
+    def _name(self) -> str:
+        """TensorBoard reads the files in the order of their names."""
+        return f"events.out.tfevents.{self._started}.{self._files:06d}.tfbackend"
+
+    def _open_file(self) -> None:
         import tensorflow as tf
 
+        self._files += 1
+        self._writer = tf.io.TFRecordWriter(os.path.join(self._local_folder, self._name))
+        self._write(file_version="brain.Event:2")
+
+    def _start(self, before: int) -> None:
         from tfbackend.runs import reader
 
         for name in storage.list_names(self._folder):
             if name.endswith(".tfbackend"):
                 storage.delete(storage.join(self._folder, name))
         os.makedirs(self._local_folder, exist_ok=True)
-        self._writer = tf.io.TFRecordWriter(os.path.join(self._local_folder, self._name))
-        self._write(file_version="brain.Event:2")
+        self._open_file()
         # Tells a TensorBoard that is already open to drop what it read from the older file.
         self._write(session_log={"status": "START"})
         if before > 1:

@@ -45,7 +45,7 @@ def read_evaluated(folder: RunFolder) -> dict[str, Any] | None:
         contents = json.loads(storage.read_bytes(folder.file(EVALUATED)))
         result = contents["result"]
         return result if contents["checksum"] == _checksum(folder, result) else None
-    except (OSError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
 
 
