@@ -64,7 +64,7 @@ def test_every_command_takes_a_buckets_paths_in_a_process_of_its_own(server, tmp
     command("package fares.py:process --out {out}/package")
     command("partition {tables} --client_column driver --out {out}/store")
     command("run {out}/package --data {out}/store --rounds 1 --out {out}/run[1]")
-    command("verify {out}/package --data {out}/store")
+    command("verify fares.py:process --data {out}/store")
     assert json.loads(command("describe {out}/run[1] --json"))["rounds"] == 1
     command("report {out}/run[1] --out {out}/report.html")
     assert b"<svg" in storage.read_bytes(f"{out}/report.html")

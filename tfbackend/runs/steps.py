@@ -108,9 +108,9 @@ class CommitRound(SaveStep):
     def _write_marker(self, path: str, contents: bytes) -> None:
         """Commits only while the launch has the run, however long this worker is held up.
 
-        Whoever takes the run deletes the lease, then the scratch folder, and then reads the markers.
-        So it either finds this marker, or has deleted its draft. Our other files stay for it to
-        count and delete, since some may be the very ones that it wrote.
+        Whoever takes the run deletes the lease, then the scratch folder, and then reads the
+        markers. So it either finds this one, or has deleted its draft. Our other files stay for it
+        to count and delete, since some may be the very ones that it wrote.
         """
         draft = storage.join(self.training.scratch, f"marker-{uuid.uuid4().hex}")
         try:
