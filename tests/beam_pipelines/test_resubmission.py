@@ -2,6 +2,7 @@
 
 import collections
 import errno
+import pathlib
 import threading
 
 import apache_beam as beam
@@ -11,7 +12,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from beam_pipelines import load_run, run_rounds
 from tests.rounds import programs
 from tests.servers.buckets import free_ports
-from tfbackend import errors
+from tfbackend import errors, storage
 from tfbackend.beam_pipelines import beam_jobs, failures, launcher, resubmissions
 from tfbackend.rounds import jobs, steps
 from tfbackend.runs import directory, plan
@@ -28,15 +29,15 @@ def one_resubmission(monkeypatch):
 @pytest.fixture
 def outages(monkeypatch):
     """By round, how often a worker loses the bucket between its checkpoint and its marker."""
-    counts, write = collections.Counter(), directory.RunFolder._write
+    counts, publish = collections.Counter(), storage.publish
 
-    def failing(self, name, *pieces):
-        if name.startswith(directory.MARKERS) and counts[number := int(name.split("/")[1][:6])]:
+    def failing(draft, path):
+        if counts[number := int(pathlib.Path(path).stem)]:
             counts[number] -= 1
             raise OUTAGE
-        write(self, name, *pieces)
+        publish(draft, path)
 
-    monkeypatch.setattr(directory.RunFolder, "_write", failing)
+    monkeypatch.setattr(storage, "publish", failing)
     return counts
 
 
@@ -68,14 +69,14 @@ def test_losses_with_no_progress_end_the_run(tmp_path, outages):
 def test_a_job_that_was_given_up_commits_nothing(tmp_path, outages, monkeypatch):
     chains, make = [], plan.RunPlan.steps
 
-    def recording(self, numbers, permit=None):
-        if permit is not None:
+    def recording(self, numbers, job_folder=None):
+        if job_folder is not None:
             if chains:  # The first job comes back to life just before the second starts.
                 with pytest.raises(errors.RunError, match="stopped"):
                     steps.run_inline(chains[0])
                 assert load_run(tmp_path).rounds == 0
-            chains.append(list(make(self, numbers, permit)))
-        return make(self, numbers, permit)
+            chains.append(list(make(self, numbers, job_folder)))
+        return make(self, numbers, job_folder)
 
     monkeypatch.setattr(plan.RunPlan, "steps", recording)
     outages[1] = 1

@@ -133,6 +133,17 @@ class FlinkCluster:
             for pool in pools:
                 pool.send_signal(signal.SIGCONT)
 
+    @contextlib.contextmanager
+    def holding(self, number):
+        """Holds up the first worker that commits that round. Yields a check for whether one has."""
+        gate, reached = (self._folder / f"gate-{number}{end}" for end in ("", ".reached"))
+        gate.touch()
+        try:
+            yield reached.exists
+        finally:
+            gate.unlink(missing_ok=True)
+            reached.unlink(missing_ok=True)
+
     def close(self):
         for name in list(self._processes):
             self.kill(name)

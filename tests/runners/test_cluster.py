@@ -8,7 +8,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 
 import psutil
 import pytest
@@ -120,25 +119,6 @@ def deployment(cluster, s3, tmp_path):
         yield Deployment(cluster, s3, tmp_path, stack)
 
 
-def commits(number, traffic):
-    return any(re.match(rf"PUT \S*/rounds/{number:06d}", line) for line in traffic.lines)
-
-
-@contextlib.contextmanager
-def at_commit(s3, number, action):
-    """Calls `action` while a worker waits to store that round's marker. Yields an event."""
-    done = threading.Event()
-
-    def watch(traffic):
-        if not done.is_set() and commits(number, traffic):
-            action()
-            done.set()
-        return False
-
-    with s3.relay.cutting(watch):
-        yield done
-
-
 def jobs_shown(stderr, cluster):
     page = rf"^Flink job (\w+): http://{cluster.master}/#/job/\1/overview$"
     return re.findall(page, stderr, re.MULTILINE)
@@ -159,36 +139,39 @@ def test_the_manuals_commands_give_the_inline_runners_state(deployment, cluster,
     assert tf.saved_model.load(tmp_path / "model").signatures["state"]()["state"] == expected
 
 
-def test_a_run_outlives_a_task_manager_and_then_its_job_server(deployment, cluster, s3):
-    def kill_job_server():
-        children = psutil.Process(command.process.pid).children(recursive=True)
-        [server] = [child for child in children if child.name() == "java"]
-        server.kill()
-        held.enter_context(cluster.pools_paused())  # Its job lives on, until it is cancelled.
+def test_a_run_outlives_a_task_manager_and_then_its_job_server(deployment, cluster):
+    """A worker of each lost job lives on, and is let go only when the run is past its round."""
+    with cluster.holding(6) as is_at_round_6:
+        with cluster.holding(2) as is_at_round_2, cluster.holding(4) as is_at_round_4:
+            command = deployment.start_short_run(6)
+            command.wait_for(is_at_round_2, "round 2")
+            cluster.kill("taskmanager-0")
+            cluster.start()
 
-    with (
-        at_commit(s3, 2, lambda: cluster.kill("taskmanager-0")) as killed,
-        at_commit(s3, 5, kill_job_server),
-        contextlib.ExitStack() as held,
-    ):
-        command = deployment.start_short_run(7)
-        command.wait_for(killed.is_set, "round 2")
-        cluster.start()
-        command.wait_for(lambda: "A connection broke" in command.stderr, "the job server's loss")
-        orphan = jobs_shown(command.stderr, cluster)[-1]
-        held.close()
-        printed = command.finish()
-    assert AGAIN in printed.partition("A connection broke")[0]
-    assert cluster.job_states()[orphan] == "CANCELED"
-    deployment.check_run(7)
+            command.wait_for(is_at_round_4, "round 4")
+            [orphan] = [job for job, state in cluster.job_states().items() if state == "RUNNING"]
+            children = psutil.Process(command.process.pid).children(recursive=True)
+            [job_server] = [child for child in children if child.name() == "java"]
+            job_server.kill()
+
+            command.wait_for(is_at_round_6, "round 6")
+            markers = [f"{deployment.bucket}/run/rounds/00000{number}.json" for number in (2, 4)]
+            committed = list(map(storage.read_bytes, markers))
+        assert cluster.job_states()[orphan] == "CANCELED"
+    assert command.finish().count(AGAIN) >= 2
+    assert list(map(storage.read_bytes, markers)) == committed
+    deployment.check_run(6)
 
 
-def test_a_run_waits_while_the_bucket_is_away(deployment, s3):
-    with s3.relay.cutting(lambda traffic: commits(2, traffic)):
-        command = deployment.start_short_run(4)
+def test_a_run_waits_while_the_bucket_is_away(deployment, cluster, s3):
+    with contextlib.ExitStack() as outage:
+        with cluster.holding(2) as is_at_round_2:
+            command = deployment.start_short_run(3)
+            command.wait_for(is_at_round_2, "round 2")
+            outage.enter_context(s3.away())
         command.wait_for(lambda: "does not answer" in command.stderr, "seconds of silence")
     assert AGAIN not in command.finish()
-    deployment.check_run(4)
+    deployment.check_run(3)
 
 
 def test_sigterm_cancels_the_job_on_the_cluster(deployment, cluster):

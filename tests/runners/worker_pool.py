@@ -4,16 +4,31 @@ Beam's own command listens on every address, and starts a process for each job, 
 TensorFlow. Here the workers are threads of the pool's process, so they stay warm.
 """
 
-import importlib
+import contextlib
+import pathlib
 import sys
+import time
 
 import grpc
 from apache_beam.portability.api import beam_fn_api_pb2_grpc
 from apache_beam.runners.worker import worker_pool_main
 from apache_beam.utils import thread_pool_executor
 
+from tfbackend.runs import steps
+
+
+def publish_past_gate(draft, path, publish=steps.storage.publish):
+    """The first worker to commit a round that has a gate waits until the test opens it."""
+    gate = pathlib.Path(f"gate-{int(pathlib.Path(path).stem)}")
+    with contextlib.suppress(FileNotFoundError):
+        reached = gate.rename(gate.with_suffix(".reached"))
+        while reached.exists():
+            time.sleep(0.05)
+    publish(draft, path)
+
+
 if __name__ == "__main__":
-    importlib.import_module("tfbackend.runs.steps")
+    steps.storage.publish = publish_past_gate
     server = grpc.server(thread_pool_executor.shared_unbounded_instance())
     pool = worker_pool_main.BeamFnExternalWorkerPoolServicer()
     beam_fn_api_pb2_grpc.add_BeamFnExternalWorkerPoolServicer_to_server(pool, server)

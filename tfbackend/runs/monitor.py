@@ -15,6 +15,7 @@ from tfbackend.rounds import jobs, shared_files, spill, steps
 from tfbackend.runs import description, metrics_log, recovery
 from tfbackend.runs.lease import Lease
 from tfbackend.runs.plan import RunPlan
+from tfbackend.runs.steps import PERMIT
 
 if TYPE_CHECKING:
     from tfbackend.beam_pipelines.launcher import Launcher
@@ -41,13 +42,24 @@ class JobMonitor:
         self._on_round = on_round
         self._first_round = history.rounds + 1
         self._reported = history.rounds
-        self._permit: str | None = None
+        self._job_folder: str | None = None
         self._first_wait = contextlib.ExitStack()
 
     def run(self, launcher: Launcher | None) -> None:
         """Runs jobs until the last round is committed. Errors say where the run stands."""
         activity = f"Compiling the clients' work, and running round {self._first_round}"
         self._first_wait.enter_context(waits.on(activity))
+        try:
+            self._run_jobs(launcher)
+            self._describe()  # A kernel may have given up XLA since the first round.
+        except errors.RunError as error:
+            raise errors.RunError(self._failure(str(error))) from error
+        except OSError as error:
+            raise errors.RunError(self._failure(steps.describe_os_error(error))) from error
+        finally:
+            self._first_wait.close()
+
+    def _run_jobs(self, launcher: Launcher | None) -> None:
         again = resubmissions.Resubmissions()
         try:
             while self._reported < self._plan.last_round:
@@ -62,13 +74,13 @@ class JobMonitor:
                     again.pause(loss)
                 else:
                     again.reset()
-            self._describe()  # A kernel may have given up XLA since the first round.
-        except errors.RunError as error:
-            raise errors.RunError(self._failure(str(error))) from error
-        except OSError as error:
-            raise errors.RunError(self._failure(steps.describe_os_error(error))) from error
-        finally:
-            self._first_wait.close()
+        except BaseException:
+            # The log may have been cut short, or a round committed since. A resume mends it too.
+            with contextlib.suppress(OSError):
+                if self._lease.is_held():
+                    self._history.catch_up()
+                    self._history.rewrite_log()
+            raise
 
     def _run_job(self, launcher: Launcher | None) -> None:
         """Runs one job from the last committed round.
@@ -89,10 +101,10 @@ class JobMonitor:
                 _LOGGER.info(
                     "Starting rounds %d to %d on %s.", numbers[0], numbers[-1], launcher.name
                 )
-            self._permit = storage.join(self._lease.scratch, f"job-{uuid.uuid4().hex}")
+            self._job_folder = storage.join(self._lease.scratch, f"job-{uuid.uuid4().hex}")
             with steps.plain_errors():
-                storage.write_bytes(self._permit, b"")
-            job = launcher.start(_pipeline(self._plan, numbers, launcher, self._permit))
+                storage.write_bytes(storage.join(self._job_folder, PERMIT), b"")
+            job = launcher.start(_pipeline(self._plan, numbers, launcher, self._job_folder))
         self._follow(job, may_resubmit=launcher is not None)
         with steps.plain_errors():
             storage.delete(spill.lasting_folder(self._lease.scratch))
@@ -110,41 +122,32 @@ class JobMonitor:
             self._report_new_rounds()
             job.result()
         except BaseException as error:
-            if may_resubmit and isinstance(error, errors.TransientError):
+            try:
+                if not (may_resubmit and isinstance(error, errors.TransientError)):
+                    self._lease.stop_workers()
+            finally:  # Storage may be what has failed.
                 job.stop()
-            else:
-                self._stop_for_good(job)
             raise
         finally:
             shared_files.forget()
         job.stop()
 
-    def _stop_for_good(self, job: jobs.Job) -> None:
-        try:
-            self._lease.stop_workers()
-        finally:  # Storage may be what has failed.
-            job.stop()
-        # The log may have been cut short, or a round committed since. A resume mends it too.
-        with contextlib.suppress(OSError):
-            if self._lease.is_held():
-                self._history.catch_up()
-                self._history.rewrite_log()
-
     def _revoke_permit(self) -> None:
-        if self._permit is not None:
+        """After this the last job commits nothing, even if a worker of it is about to."""
+        if self._job_folder is not None:
             with steps.plain_errors():
-                storage.delete(self._permit)
-            self._permit = None
+                storage.delete(storage.join(self._job_folder, PERMIT))
+                storage.delete(self._job_folder)
+            self._job_folder = None
 
     def _report_new_rounds(self) -> None:
         with steps.plain_errors():
             if not self._lease.is_held():
                 raise errors.RunError("Another launch has taken the run over.")
-            new = self._history.catch_up()
-            if self._reported + len(new) < self._history.rounds:  # An outage cut the last call off.
-                self._history.rewrite_log()
-                new = self._history.records[self._reported :]
-        for record in new:
+            self._history.catch_up()
+        if self._history.rounds == self._reported:
+            return
+        for record in self._history.records[self._reported :]:
             # The step that committed this round may be tried again, and reads this round's files.
             with steps.plain_errors():
                 storage.delete(spill.folder_for(self._lease.scratch, record["round"] - 1))
@@ -190,12 +193,14 @@ def _one_job(plan: RunPlan, numbers: range, launcher: Launcher) -> range:
     return numbers
 
 
-def _pipeline(plan: RunPlan, numbers: range, launcher: Launcher, permit: str | None = None) -> Any:
+def _pipeline(
+    plan: RunPlan, numbers: range, launcher: Launcher, job_folder: str | None = None
+) -> Any:
     import apache_beam as beam
 
     from tfbackend.beam_pipelines import transforms
 
     rounds = f"Rounds {numbers[0]} to {numbers[-1]}" >> transforms.Steps(
-        plan.steps(numbers, permit)
+        plan.steps(numbers, job_folder)
     )
     return launcher.pipeline(lambda pipeline: pipeline | beam.Impulse() | rounds)

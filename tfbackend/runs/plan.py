@@ -74,10 +74,10 @@ class RunPlan:
         """The package that the rounds run."""
         return self._training(1).program
 
-    def steps(self, numbers: range, permit: str | None = None) -> Iterator[Step]:
+    def steps(self, numbers: range, job_folder: str | None = None) -> Iterator[Step]:
         """The chain for those rounds. It starts from the checkpoint before the first.
 
-        With a `permit`, it commits only while that file exists.
+        With a `job_folder`, it commits only while that holds a permit.
         """
         for number in numbers:
             training, evaluation = self._training(number), None
@@ -97,7 +97,7 @@ class RunPlan:
                 self._accountant,
                 self._evaluated_on,
                 lease,
-                permit,
+                job_folder,
             )
         yield steps.EndJob()
 

@@ -19,6 +19,9 @@ from tfbackend.runs import directory, metrics_log, weights
 from tfbackend.runs.budget.accountant import PrivacyAccountant
 from tfbackend.runs.spread import files as spread_files, sample
 
+# In a job's folder, the file that must exist for the job to commit.
+PERMIT = "permit"
+
 
 @dataclasses.dataclass(frozen=True)
 class Begin(ServerStep):
@@ -92,7 +95,7 @@ class CommitRound(SaveStep):
     accountant: PrivacyAccountant | None
     evaluated_on: str | None
     lease: str | None
-    permit: str | None = None
+    job_folder: str | None = None
 
     def __call__(self, result: Result) -> Result | None:
         self._check_permit()
@@ -114,7 +117,8 @@ class CommitRound(SaveStep):
         markers. So it either finds this one, or has deleted its draft. Our other files stay for it
         to count and delete, since some may be the very ones that it wrote.
         """
-        draft = storage.join(self.training.scratch, f"marker-{uuid.uuid4().hex}")
+        folder = self.job_folder or self.training.scratch
+        draft = storage.join(folder, f"marker-{uuid.uuid4().hex}")
         try:
             storage.write_bytes(draft, contents, durable=True)
             self._check_lease()
@@ -129,8 +133,8 @@ class CommitRound(SaveStep):
         self._check_permit()
 
     def _check_permit(self) -> None:
-        """The launcher deletes this file when it puts another job in the place of ours."""
-        if self.permit is not None and not storage.exists(self.permit):
+        """The launcher deletes it, and then our drafts, when it gives this job up for another."""
+        if self.job_folder and not storage.exists(storage.join(self.job_folder, PERMIT)):
             raise errors.RunError(STOPPED)
 
     def _record(self, result: Result) -> metrics_log.Record:
