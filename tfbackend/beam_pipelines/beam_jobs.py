@@ -29,14 +29,14 @@ class BeamJob(jobs.Job):
         pipeline: What to run.
         locate: From Beam's result to a line that says where the job is, or None if it is too soon
             to say. It is not given for the embedded runner, whose jobs cannot be cancelled either.
-        abandon: Ends what Beam's own `cancel` leaves of a job that has not succeeded.
+        abandon: Ends a job that has not succeeded, whether or not Beam's own `cancel` has.
     """
 
     def __init__(
         self,
         pipeline: beam.Pipeline,
         locate: Callable[[Any], str | None] | None = None,
-        abandon: Callable[[], None] = lambda: None,
+        abandon: Callable[[], None] | None = None,
     ) -> None:
         self._locate, self._abandon = locate, abandon
         self._submitted: Any = None
@@ -55,7 +55,8 @@ class BeamJob(jobs.Job):
         self._is_stopped = True
         if not self._has_succeeded:
             jobs.Job(self._cancel).stop()  # The call has no timeout of its own.
-            self._abandon()
+            if self._abandon is not None:
+                self._abandon()
         for worker in _child_workers() - self._older_workers:
             with contextlib.suppress(psutil.NoSuchProcess):
                 worker.kill()
@@ -92,7 +93,7 @@ class BeamJob(jobs.Job):
         try:
             self._submitted.cancel()
         except Exception as error:  # Each runner has its own, and the server may be gone.
-            if not self.wait(0):
+            if self._abandon is None and not self.wait(0):
                 cause = str(failures.as_our_error(error))
                 _LOGGER.warning("The job could not be cancelled, and may still run. %s", cause)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 
 from tfbackend import errors
 
@@ -15,6 +16,8 @@ _OUR_ERROR = re.compile(
 _STEP = re.compile(r" \[while running '.*", re.DOTALL)
 _CAUSE = re.compile(r"^(?:Caused by: )?([\w.$]*(?:Error|Exception|Rendezvous)\b.*)", re.MULTILINE)
 _WRAPPERS = re.compile(r"^(?:RuntimeError: |Pipeline \S+ failed in state FAILED: )+")
+_JAVA_PACKAGE = re.compile(r"\b(?:java|org)\.(?:[a-z\d_]+\.)+")
+_NOTICE_WIDTH = 240
 _GRPC_DETAILS = re.compile(r'details = "(.+)"')
 
 _FROM_PYTHON = re.compile(r"Traceback \(most recent call last\)|\[while running '")
@@ -73,7 +76,9 @@ def _of_kind(name: str, message: str) -> Exception:
 
 
 def _lost(message: str) -> errors.TransientError:
-    return errors.TransientError(f"{message.rstrip('. ')}.")
+    """The message goes into a notice of one line."""
+    plain = textwrap.shorten(_JAVA_PACKAGE.sub("", message), _NOTICE_WIDTH, placeholder="")
+    return errors.TransientError(f"{plain.rstrip('. ')}.")
 
 
 def _advice(text: str) -> str | None:

@@ -56,7 +56,7 @@ _MAX_SHUFFLES_ON_A_JOB_SERVER = 60
 class Launcher(target.Target):
     """One runner with its options checked. Close it, or use `with`, to stop what it started.
 
-    Nothing is contacted before a job starts.
+    Nothing is contacted before a job is planned.
     """
 
     def __init__(self, options: runners.Options = None) -> None:
@@ -82,7 +82,7 @@ class Launcher(target.Target):
         if isinstance(self._runner, portable_runner.PortableRunner) and not portable.job_endpoint:
             self._job_server = job_server.JobServer(self._runner)
             self._resources.callback(self._job_server.close)
-        self._flink = None
+        self._flink: flink.Cluster | None = None
         if self.name == "FlinkRunner":
             self._complete_flink_options()
 
@@ -143,7 +143,8 @@ class Launcher(target.Target):
                 self._choose_flink_version(pipeline.options)
             self._job_server.serve(pipeline.options)
         locate = None if self.is_embedded else functools.partial(self._locate, cloud.job_name)
-        return beam_jobs.BeamJob(pipeline, locate, self._abandon)
+        abandon = self._abandon if self._job_server or self._flink else None
+        return beam_jobs.BeamJob(pipeline, locate, abandon)
 
     def run(self, build: Build) -> Any:
         """Runs the steps that `build` adds to a pipeline, and returns Beam's result.
