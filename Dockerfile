@@ -1,17 +1,25 @@
-# A Beam worker with tfbackend and TensorFlow installed. docs/deploy.md says how to use it.
-# Python and Beam must have the same versions here as on the machine that launches the job.
-ARG PYTHON_VERSION=3.11
-ARG BEAM_VERSION=2.78.0
+# A Beam worker with tfbackend and TensorFlow. Build it in the environment that launches the jobs:
+#
+#     docker build $(python image/build_args.py) -t IMAGE .
+#
+# No default could be right: Python and Beam must have the launcher's versions.
+ARG PYTHON_VERSION=missing-build-arg
+ARG BEAM_VERSION=missing-build-arg
 
 FROM apache/beam_python${PYTHON_VERSION}_sdk:${BEAM_VERSION} AS beam
 
+# Only the wheel leaves this stage, so the checkout is no layer of the image.
+FROM python:${PYTHON_VERSION}-slim AS wheel
+COPY . /source
+RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel /source
+
 FROM python:${PYTHON_VERSION}-slim
 ARG BEAM_VERSION
-COPY . /tmp/tfbackend
-RUN grep -v '^apache-beam==' /tmp/tfbackend/constraints.txt > /tmp/constraints.txt \
-    && pip install --no-cache-dir --constraint /tmp/constraints.txt \
-        "/tmp/tfbackend[gcp]" "apache-beam==${BEAM_VERSION}" \
-    && rm -r /tmp/tfbackend /tmp/constraints.txt
+ARG TENSORFLOW_VERSION
+COPY --from=wheel /wheel /wheel
+# constraints.txt is not used, since its pins fit only one release of Beam.
+RUN pip install --no-cache-dir "$(echo /wheel/*.whl)[gcp]" "apache-beam==${BEAM_VERSION}" \
+        "tensorflow${TENSORFLOW_VERSION:+==$TENSORFLOW_VERSION}"
 COPY --from=beam /opt/apache/beam /opt/apache/beam
 ENV TF_CPP_MIN_LOG_LEVEL=2
 ENTRYPOINT ["/opt/apache/beam/boot"]
