@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import dataclasses
+import decimal
 import shlex
 import unicodedata
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfbackend import errors
-from tfbackend.data import fields, file_clients, gaps, names, numerals, schemas
+from tfbackend.data import cells, fields, file_clients, gaps, names, numerals, schemas
 from tfbackend.data.fields import Field
 from tfbackend.data.manifest import Source
 from tfbackend.data.options import DataOptions
@@ -131,7 +133,7 @@ def _client_ids(
     if options.label_column is not None:
         advice = f"--label_column names it.{no_header}"
         column = names.require(options.label_column, columns, context.file.name, advice)
-        return None, splitter.dirichlet(key_column(rows, column, trim, "label"))
+        return None, splitter.dirichlet(key_column(rows, column, trim, "label", context.note))
     wanted = options.client_column or chunk.client_column
     if wanted is None:
         raise errors.InputError(
@@ -143,10 +145,12 @@ def _client_ids(
     column = names.require(
         wanted, columns, context.file.name, f"--client_column names it.{no_header}"
     )
-    return column, key_column(rows, column, trim, "client id")
+    return column, key_column(rows, column, trim, "client id", context.note)
 
 
-def key_column(rows: TracedRows, column: str, trim: bool, role: str) -> pa.Array:
+def key_column(
+    rows: TracedRows, column: str, trim: bool, role: str, note: Callable[[str], None] | None = None
+) -> pa.Array:
     """Returns a column of ids or labels as text. An empty one is filled or refused."""
     keys, filler = rows.batch[column], rows.options.filler(column, named_only=True)
     with rows.locating(column):
@@ -155,7 +159,10 @@ def key_column(rows: TracedRows, column: str, trim: bool, role: str) -> pa.Array
             numerals.refuse(pc.invert(single), keys, f"is not one {role}.")
             keys = pc.list_element(keys, 0)
         rows.check_formulas(keys)
-        keys = _as_text(gaps.emptied(keys, rows.options.missing), role)
+        keys = gaps.emptied(keys, rows.options.missing)
+        if note is not None and (doubt := _doubt_about(keys)):
+            note(f"the column {column!r} has {doubt}")
+        keys = _as_text(keys, role)
         keys = pc.utf8_trim_whitespace(keys) if trim else keys
         empty = pc.equal(keys, "").fill_null(True)
         if empty.true_count and not filler:
@@ -171,18 +178,67 @@ def key_column(rows: TracedRows, column: str, trim: bool, role: str) -> pa.Array
     return pc.if_else(empty, pa.scalar(filler, schemas.TEXT), keys) if empty.true_count else keys
 
 
+def _doubt_about(keys: pa.Array) -> str | None:
+    """Why these keys may not match the same ones in another file."""
+    if pa.types.is_floating(keys.type):
+        exact = 2 ** (np.finfo(f"f{keys.type.byte_width}").nmant + 1)
+        if pc.greater(pc.abs(keys.cast(pa.float64())), float(exact)).true_count:
+            return (
+                f"floats above {exact:,}, which may have been rounded as they were saved, so that "
+                "several are now one. Save them as integers or text."
+            )
+    if keys.type == schemas.BYTES and _cast(keys, schemas.TEXT) is None:
+        return "bytes that are not UTF-8. Those are spelled in hexadecimal, and 16 as a UUID."
+    return None
+
+
 def _as_text(keys: pa.Array, role: str) -> pa.Array:
+    """Spells each key by its own value, whatever the keys beside it and its type's precision."""
     if pa.types.is_floating(keys.type):  # pandas saves a column of integers with a gap so.
-        with contextlib.suppress(pa.ArrowInvalid):
-            keys = pc.if_else(pc.is_nan(keys), None, keys)
-            keys = keys.cast(pa.int64())
+        keys = keys.cast(pa.float32()) if keys.type == pa.float16() else keys
+        keys = pc.if_else(pc.is_nan(keys), None, keys)
+        if (whole := _cast(keys, pa.int64())) is not None:
+            return whole.cast(schemas.TEXT)
+        return _each_spelled(keys, lambda key: _float_text(key, keys.type))
+    if pa.types.is_decimal(keys.type):
+        return _each_spelled(keys.cast(schemas.TEXT), _number_text)
+    if pa.types.is_temporal(keys.type):
+        return cells.spelled_times(keys)
+    if (text := _cast(keys, schemas.TEXT)) is not None:
+        return text
+    if keys.type == schemas.BYTES:
+        return _each_spelled(keys, _bytes_text)
+    numerals.refuse(keys.is_valid(), keys, f"is no {role}. Use text or whole numbers.")
+    return pa.nulls(len(keys), schemas.TEXT)
+
+
+def _cast(keys: pa.Array, target: pa.DataType) -> pa.Array | None:
     try:
-        return keys.cast(schemas.TEXT)
+        return keys.cast(target)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        if keys.type == schemas.BYTES:
-            given = [key or b"" for key in keys.to_pylist()]
-            bad = np.array([key.decode(errors="replace").encode() != key for key in given])
-        else:
-            bad = np.ones(len(keys), bool)
-        numerals.refuse(bad, keys, f"is no {role}. Use text or whole numbers.")
-        raise
+        return None
+
+
+def _each_spelled(keys: pa.Array, spell: Callable[[Any], str]) -> pa.Array:
+    encoded = keys.dictionary_encode()
+    spelled = [spell(key) for key in encoded.dictionary.to_pylist()]
+    return pa.array(spelled, schemas.TEXT).take(encoded.indices)
+
+
+def _float_text(key: float, kind: pa.DataType) -> str:
+    if key.is_integer():
+        return str(int(key))
+    # The fewest digits that give it back in its own type.
+    return np.format_float_positional(np.dtype(f"f{kind.byte_width}").type(key))
+
+
+def _number_text(key: str) -> str:
+    text = format(decimal.Decimal(key), "f")
+    return text.rstrip("0").removesuffix(".") if "." in text else text
+
+
+def _bytes_text(key: bytes) -> str:
+    try:
+        return key.decode()
+    except UnicodeDecodeError:
+        return str(uuid.UUID(bytes=key)) if len(key) == 16 else key.hex()

@@ -76,6 +76,19 @@ def to_numpy(values: pa.Array, dtype: np.dtype) -> np.ndarray:
     return values.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
 
 
+def spelled_times(values: pa.Array) -> pa.Array:
+    """Dates, times or durations as text. One that has no spelling is an error."""
+    try:
+        text = values.cast(schemas.TEXT)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:  # Such as an unknown zone.
+        refuse(values.is_valid(), values, f"cannot be spelled ({error}). Save the column as text.")
+        return pa.nulls(len(values), schemas.TEXT)
+    # Arrow's words for a time such as a database's `infinity`.
+    is_too_far = pc.starts_with(text, "<value out of range")
+    refuse(is_too_far, values, "lies outside the calendar. Correct it, or save the column as text.")
+    return text
+
+
 def _measure(cells: pa.Array, shape: Shape) -> tuple[pa.Array, np.ndarray]:
     depth = schemas.innermost(cells.type)[1]
     shapes = np.zeros((len(cells), depth), np.int64)
@@ -163,8 +176,10 @@ def _to_strings(values: pa.Array) -> pa.Array:
     if kind in (schemas.TEXT, schemas.BYTES):
         return values
     # Each of these has one exact spelling. A float or a boolean has several.
-    if pa.types.is_integer(kind) or pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
+    if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
         return values.cast(schemas.TEXT)
+    if pa.types.is_temporal(kind):
+        return spelled_times(values)
     refuse(values.is_valid(), values, "is not text. Declare the field with the column's type.")
     return pa.nulls(len(values), schemas.TEXT)
 

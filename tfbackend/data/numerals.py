@@ -43,7 +43,10 @@ def refuse(
     mask = bad if isinstance(bad, np.ndarray) else bad.fill_null(False).to_numpy(False)
     if mask.any():
         row = int(mask.argmax())
-        cell = cells[row].as_py()
+        try:
+            cell = cells[row].as_py()
+        except (ValueError, OverflowError, KeyError):  # Such as nanoseconds, or the year 10000.
+            raise CellError(row, f"a value of type {cells.type} {problem}") from None
         marker = cell.strip() if may_be_marker and _MARKER.fullmatch(cell.strip()) else None
         raise CellError(row, f"{names.quoted(cell)} {problem}", marker)
 

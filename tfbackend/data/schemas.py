@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import uuid
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -10,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfbackend import errors
-from tfbackend.data import names
+from tfbackend.data import names, nested
 
 # Our own columns. Readers strip the spaces around a user's names, so none can clash with these.
 CLIENT = " client"
@@ -70,15 +72,36 @@ def type_name(arrow_type: pa.DataType) -> str:
     return known.get(arrow_type, str(arrow_type)) + (f"[{','.join(sizes)}]" if sizes else "")
 
 
-def stored_columns(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
-    """A typed source's column as a store keeps it. A record's fields become columns `a.b`."""
+def stored_columns(
+    name: str, array: pa.Array, key: str | None = None
+) -> Iterator[tuple[str, pa.Array]]:
+    """A typed source's column as a store keeps it. A record's fields become columns `a.b`.
+
+    UUIDs are kept as bytes, except in the column `key`, whose values name clients or labels.
+    """
+    if array.type == pa.uuid() and key is not None and names.fold(name) == names.fold(key):
+        cells = array.storage.to_pylist()
+        array = pa.array([cell and str(uuid.UUID(bytes=cell)) for cell in cells], TEXT)
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     if pa.types.is_struct(array.type):
         for field, child in zip(array.type, array.flatten(), strict=True):
-            yield from stored_columns(f"{name}.{field.name}", child)
+            yield from stored_columns(f"{name}.{field.name}", child, key)
+    elif (widened := _cast_to_plain(array)) is not None:
+        yield name.strip(), widened
     else:
-        yield name.strip(), array.cast(_widened(array.type))
+        yield from stored_columns(name, nested.plain(array), key)
+
+
+def _cast_to_plain(array: pa.Array) -> pa.Array | None:
+    """The array in its widened type, if that is plain and a cast can reach it."""
+    widened = _widened(array.type)
+    if nested.is_plain(array.type):
+        return array.cast(widened)
+    if nested.is_plain(widened) and not pa.types.is_struct(widened):
+        with contextlib.suppress(pa.ArrowNotImplementedError):
+            return array.cast(widened)
+    return None
 
 
 def _widened(arrow_type: pa.DataType) -> pa.DataType:
@@ -173,7 +196,19 @@ def _common_type(name: str, first: pa.DataType, second: pa.DataType) -> pa.DataT
         both = [pa.schema({name: first}), pa.schema({name: second})]
         return pa.unify_schemas(both, promote_options="permissive").field(0).type
     except (pa.ArrowTypeError, pa.ArrowInvalid):
+        if pa.types.is_map(first) and pa.types.is_map(second):
+            return pa.map_(*_common_type(name, first.field(0).type, second.field(0).type))
+        if pa.types.is_struct(first) and pa.types.is_struct(second):
+            return _common_record(name, first, second)
         return TEXT  # It loses nothing, and is parsed later as the program declares.
+
+
+def _common_record(name: str, first: pa.StructType, second: pa.StructType) -> pa.StructType:
+    fields = {field.name: field for field in first}
+    for field in second:
+        known = fields.get(field.name, field)
+        fields[field.name] = known.with_type(_common_type(name, known.type, field.type))
+    return pa.struct(fields.values())
 
 
 def _type_clash(name: str, first: pa.DataType, second: pa.DataType) -> errors.InputError:

@@ -252,6 +252,10 @@ def _lookalikes(ids: pa.Array) -> list[str]:
     forms = pc.utf8_trim(pc.utf8_lower(pc.utf8_normalize(ids, "NFKD")), " .")
     # pandas writes 4 as 4.0 in a column that has had a gap, and a spreadsheet writes 007 as 7.
     forms = pc.replace_substring_regex(forms, r"^(-?)0*([0-9]+)([.,]0+)?$", r"\1\2")
+    # A timestamp is spelled with as many digits as its file's unit has.
+    forms = pc.replace_substring_regex(
+        forms, r"(:[0-9]{2})\.?([0-9]*?)0*(z|[+-][0-9]{4})?$", r"\1\2\3"
+    )
     forms = forms.dictionary_encode()
     if len(forms.dictionary) == len(ids):
         return []

@@ -57,7 +57,7 @@ def database(tmp_path):
     return path
 
 
-@pytest.mark.parametrize("compression", [None, "GZIP"])
+@pytest.mark.parametrize("compression", [None, "GZIP", "ZLIB"])
 def test_tfrecord_features_take_the_declared_shapes(tmp_path, compression):
     records = [example(2, "b"), example(0, "a"), example(1, "b")]
     path = write_records(tmp_path / "data-00000-of-00001", records, compression)
@@ -73,6 +73,23 @@ def test_a_damaged_record_is_named(tmp_path, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(errors.InputError, match=r"record 2: .*checksum"):
         read_tables(path, tmp_path / "store", FEATURES)
+
+
+def test_zlib_shards_may_be_empty_or_joined_but_not_cut(tmp_path):
+    records = [example(n, "a") for n in range(300)]
+    options = tf.io.TFRecordOptions("ZLIB", window_bits=10, compression_level=1)
+    path = write_records(tmp_path / "data-1", records, options)
+    empty = write_records(tmp_path / "data-0", [], "ZLIB")
+    path.write_bytes(path.read_bytes() + empty.read_bytes() + path.read_bytes())
+    found = read_tables([empty, path], tmp_path / "store", FEATURES)
+    assert found == {"a": [row(n) for n in range(300)] * 2}
+    path.write_bytes(path.read_bytes()[:-2])
+    with pytest.raises(errors.InputError, match=r"data-1: it cannot be read .*ends early"):
+        read_tables(path, tmp_path / "store", FEATURES)
+
+
+def test_text_that_starts_as_zlib_does_is_text(load):
+    assert load("x^2,user\n4,a\n", rows_of(square=np.int32)) == {"a": [(4,)]}
 
 
 def test_records_that_are_no_examples_are_refused(tmp_path):
@@ -123,6 +140,22 @@ def test_parquet_keeps_its_types(tmp_path):
     columns = description.describe(tmp_path / "store")["columns"]
     held = [columns[name] for name in ("n", "kind", "v", "at.lat")]
     assert held == ["int16", "text", "float32[2]", "float64"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "dtype", "message"),
+    [
+        (pa.array([1], pa.time64("ns")), np.int64, "is not int64. Declare the field as a string"),
+        (pa.array([10**15], pa.timestamp("ms")), np.int64, "is not int64"),
+        (pa.array([2**63 - 1], pa.timestamp("us")), np.str_, "lies outside the calendar"),
+        (pa.array([2**31 - 1], pa.date32()), np.str_, "lies outside the calendar"),
+        (pa.array([1], pa.timestamp("ms", "Mars/Tharsis")), np.str_, "cannot be spelled .*Mars"),
+    ],
+)
+def test_a_time_that_python_cannot_hold_is_refused_by_its_place(tmp_path, cells, dtype, message):
+    pq.write_table(pa.table({"user": ["a"], "at": cells}), tmp_path / "t.parquet")
+    with pytest.raises(errors.InputError, match=f"row 1, column 'at': .* {message}"):
+        read_tables(tmp_path / "t.parquet", tmp_path / "store", rows_of(at=dtype))
 
 
 def test_a_large_parquet_file_is_shared_out_and_keeps_its_row_numbers(tmp_path, monkeypatch):

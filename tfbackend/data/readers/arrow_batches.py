@@ -40,24 +40,29 @@ def chunks(
 def without_rows(schema: pa.Schema, context: ReadContext) -> Iterator[Chunk]:
     """What a file with no rows gives."""
     if context.as_given and schema.names:
-        rows = pa.RecordBatch.from_pylist([], schema)
+        rows = pa.record_batch([pa.nulls(0, field.type) for field in schema], schema)
         yield Chunk(rows, np.arange(0), Source(context.file.name, "row"))
 
 
 def _stored(piece: pa.RecordBatch, context: ReadContext) -> pa.RecordBatch:
+    key = context.options.label_column or context.options.client_column
     return context.batch(
         column
         for name, array in zip(piece.schema.names, piece.columns, strict=True)
         if name != _PANDAS_INDEX
-        for column in schemas.stored_columns(name, array)
+        for column in schemas.stored_columns(name, array, key)
     )
 
 
 def _grouped(
     pieces: Iterable[pa.RecordBatch], chunk_rows: int, max_bytes: int
 ) -> Iterator[list[pa.RecordBatch]]:
-    group, rows, size = [], 0, 0
+    group: list[pa.RecordBatch] = []
+    rows = size = 0
     for piece in pieces:
+        if group and piece.schema != group[0].schema:
+            yield group
+            group, rows, size = [], 0, 0
         while len(piece):
             part, piece = piece.slice(0, chunk_rows - rows), piece.slice(chunk_rows - rows)
             group.append(part)

@@ -77,6 +77,10 @@ def _columns(
     for key in keys:
         name, values = prefix + key, [record.get(key) for record in records]
         kinds = set(map(type, values)) - {type(None)}
+        if float in kinds and len(kinds) > 1 and _is_key(name, context):
+            # As text, 4.0 would be another client than it is among numbers alone.
+            values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
+            kinds = set(map(type, values)) - {type(None)}
         if kinds != {dict}:
             yield from schemas.stored_columns(name, _array(values, kinds))
             continue
@@ -92,6 +96,11 @@ def _columns(
                 f"JSON text in {whole!r} (unless --columns names its keys)."
             )
             yield whole, _texts(values)
+
+
+def _is_key(name: str, context: ReadContext) -> bool:
+    key = context.options.client_column
+    return key is not None and names.fold(key) == names.fold(name)
 
 
 def _array(values: list[Any], kinds: set[type]) -> pa.Array:

@@ -9,8 +9,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfbackend import storage
-from tfbackend.data.readers import arrow_batches
+from tfbackend.data.readers import arrow_batches, int96, streams
 from tfbackend.data.readers.read_context import Chunk, ReadContext, TableFile
 from tfbackend.graphs.columns import splits_of
 
@@ -22,7 +21,8 @@ _TRIAL_ROWS = 16
 
 def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
     """Yields the rows, in the file's own types."""
-    file = pq.ParquetFile(stream, buffer_size=1 << 20, page_checksum_verification=True)
+    source = pa.PythonFile(stream, "r")  # Its lock lets two readers share the stream.
+    file = pq.ParquetFile(source, buffer_size=1 << 20, page_checksum_verification=True)
     groups = list(context.file.row_groups or range(file.num_row_groups))
     starts = splits_of([file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)])
     trial = (
@@ -33,6 +33,7 @@ def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
         return
     chunk_rows = arrow_batches.rows_to_a_chunk(len(trial), trial.nbytes)
     pieces = file.iter_batches(_piece_rows(file, groups, chunk_rows), groups, use_threads=False)
+    pieces = int96.unwrapped(pieces, source, file, groups)
     yield from arrow_batches.chunks(pieces, chunk_rows, starts[groups[0]] + 1, context)
 
 
@@ -57,10 +58,14 @@ def divide(file: TableFile, task_bytes: int) -> list[TableFile]:
     if file.size <= task_bytes:
         return [file]
     try:
-        with storage.open_read(file.path) as stream:
+        with streams.stored(file.path) as stream:
             groups = pq.ParquetFile(stream).num_row_groups if stream.read(4) == MAGIC else 0
-    except (OSError, pa.ArrowInvalid):
-        return [file]  # Reading it will report the fault.
+    except (PermissionError, FileNotFoundError):
+        return [file]  # Reading it will say so.
+    except (OSError, pa.ArrowInvalid) as error:
+        if streams.is_storage_failure(error):
+            raise  # To go on would give other tasks, and so perhaps another store.
+        return [file]  # Reading it will report the damage.
     if groups < 2:
         return [file]
     step = max(1, groups * task_bytes // file.size)

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import bz2
-import contextlib
-import gzip
 import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -23,6 +20,7 @@ from tfbackend.data.readers import (
     read_context as limits,
     sheets,
     sqlite,
+    streams,
     text,
     tfrecord,
     xlsx,
@@ -31,13 +29,6 @@ from tfbackend.data.readers.read_context import Chunk, ReadContext
 
 Reader = Callable[[BinaryIO, ReadContext], Iterator[Chunk]]
 
-_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b\x08": gzip.open,
-    # The digit is the level. A block follows it, or the end of an empty file.
-    **{b"BZh%d%s" % (n, mark): bz2.open for n in range(1, 10) for mark in (b"1AY", b"\x17rE")},
-    b"\xfd7zXZ\0": lzma.open,
-    b"]\0\0": lzma.open,
-}
 _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password. Save it as plain .xlsx or CSV",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it, or use gzip",
@@ -53,7 +44,7 @@ def read(context: ReadContext) -> Iterator[Chunk]:
     """Yields a file's rows. A column that one chunk has, the later ones have too."""
     seen: dict[str, None] = {}
     try:
-        with _opened(context.file.path) as stream:
+        with streams.opened(context.file.path) as stream:
             reader = _choose_reader(stream.read(1024), context)
             stream.seek(0)
             _note_unused_flags(reader, context)
@@ -69,29 +60,28 @@ def read(context: ReadContext) -> Iterator[Chunk]:
                 yield chunk._replace(
                     rows=pa.record_batch(columns, metadata=chunk.rows.schema.metadata)
                 )
+    except PermissionError as error:
+        raise context.error(
+            f"reading it was refused ({error.strerror or error}). Check its permissions, and for a "
+            "bucket the credentials, on the workers too."
+        ) from None
+    except FileNotFoundError:
+        raise context.error(
+            "it was listed, but is not there to read. Check that nothing moves it, and that the "
+            "workers see the same files."
+        ) from None
     except _DAMAGE as error:
-        problem = f"it cannot be read ({error}). Check that the file is whole and readable."
+        if streams.is_storage_failure(error):
+            raise
+        problem = f"it cannot be read ({error}). Check that the file is whole."
         raise context.error(problem) from None
     if not seen:
         context.note("it has no rows.")
 
 
-@contextlib.contextmanager
-def _opened(path: str) -> Iterator[BinaryIO]:
-    """Opens a file, decompressing it if need be. Arrow's streams cannot seek, as readers must."""
-    with contextlib.ExitStack() as stack:
-        stream = stack.enter_context(storage.open_read(path))
-        head = stream.read(12)
-        stream.seek(0)
-        for magic, decompressed in _COMPRESSIONS.items():
-            if head.startswith(magic) and not tfrecord.starts_record(head):
-                stream = stack.enter_context(decompressed(stream))
-        yield stream
-
-
 def _choose_reader(head: bytes, context: ReadContext) -> Reader:
     name = storage.basename(context.file.path).lower()
-    if tfrecord.starts_record(head) or ".tfrecord" in name:
+    if tfrecord.starts_record(head) or tfrecord.is_deflated(head) or ".tfrecord" in name:
         return tfrecord.read
     if head.startswith(sqlite.MAGIC):
         return sqlite.read

@@ -221,7 +221,8 @@ def _marking_the_last(chunks: Iterator[Chunk]) -> Iterator[tuple[Chunk, bool]]:
 def _traced(stored: pa.RecordBatch, piece: Piece) -> TracedRows:
     """A stored piece with its cells as partitioning sees them."""
     *cells, origins = stored.columns
-    columns = map(schemas.stored_columns, stored.schema.names, cells)
+    keys = itertools.repeat(piece.options.client_column)
+    columns = map(schemas.stored_columns, stored.schema.names, cells, keys)
     rows = pa.record_batch(dict(column for flattened in columns for column in flattened))
     chunk = Chunk(rows, origins.to_numpy(), piece.source, piece.typed_by_hand)
     batch = assignment.with_origins(chunk, 0, piece.options)
