@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.feather
@@ -62,7 +64,10 @@ def test_a_union_becomes_a_record_of_its_members(name):
 
 @pytest.mark.parametrize(
     ("write", "columns"),
-    [(pq.write_table, IN_PARQUET), (pyarrow.feather.write_feather, COLUMNS | UNIONS)],
+    [
+        (functools.partial(pq.write_table, row_group_size=3), IN_PARQUET),
+        (pyarrow.feather.write_feather, COLUMNS | UNIONS),
+    ],
     ids=["parquet", "feather"],
 )
 def test_an_unused_column_of_any_type_is_no_hindrance(tmp_path, write, columns):

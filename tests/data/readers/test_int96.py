@@ -42,7 +42,10 @@ def rewrite(path, old, new):
 def test_every_year_is_read_as_written_at_any_depth(tmp_path, monkeypatch):
     monkeypatch.setattr(arrow_batches, "MAX_ROWS", 2)
     monkeypatch.setattr(arrow_batches, "PIECE_ROWS", 3)
-    files = [save(tmp_path / "1.parquet", TIMES[:2]), save(tmp_path / "2.parquet", TIMES)]
+    files = [
+        save(tmp_path / "1.parquet", TIMES[:2]),
+        save(tmp_path / "2.parquet", TIMES, row_group_size=4),
+    ]
     client_type = rows_of(at=np.str_, **{"span.ends": (np.str_, [2])})
     found = read_tables(files, tmp_path / "store", client_type)
     assert found == {"a": [(text, [text, text]) for text in SPELLED[:2] + SPELLED]}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from tfbackend.data import schemas
+from tfbackend.data import nested, schemas
 from tfbackend.data.manifest import Source
 from tfbackend.data.readers import read_context as limits
 from tfbackend.data.readers.read_context import Chunk, ReadContext
@@ -17,6 +17,14 @@ MAX_ROWS = 1 << 18
 PIECE_ROWS = 2048
 
 _PANDAS_INDEX = "__index_level_0__"
+
+
+def size_of(rows: pa.RecordBatch) -> int:
+    """The bytes that some rows take."""
+    try:
+        return rows.nbytes
+    except pa.ArrowTypeError:  # pyarrow 21 cannot measure views, in which Polars saves text.
+        return sum(nested.plain(column).nbytes for column in rows.columns)
 
 
 def rows_to_a_chunk(rows: int, size: int) -> int:
@@ -66,7 +74,7 @@ def _grouped(
         while len(piece):
             part, piece = piece.slice(0, chunk_rows - rows), piece.slice(chunk_rows - rows)
             group.append(part)
-            rows, size = rows + len(part), size + part.nbytes
+            rows, size = rows + len(part), size + size_of(part)
             if rows == chunk_rows or size > max_bytes:
                 yield group
                 group, rows, size = [], 0, 0

@@ -22,9 +22,8 @@ def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
 def _pieces(stream: BinaryIO) -> Iterator[pa.RecordBatch]:
     for batch in _batches(stream):
         batch.validate(full=True)  # The format has no checksums, and Arrow trusts its offsets.
-        step = min(
-            arrow_batches.PIECE_ROWS, arrow_batches.rows_to_a_chunk(len(batch), batch.nbytes)
-        )
+        size = arrow_batches.size_of(batch)
+        step = min(arrow_batches.PIECE_ROWS, arrow_batches.rows_to_a_chunk(len(batch), size))
         yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 
 

@@ -6,6 +6,7 @@ word. A coarser unit would drop digits, so they are read twice: once more as sec
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -35,7 +36,10 @@ def unwrapped(
     )
     pairs = zip(file.schema_arrow, coarse.schema_arrow, strict=True)
     timed = [field.name for field, other in pairs if field.type != other.type]
-    batches = coarse.iter_batches(arrow_batches.PIECE_ROWS, groups, timed, use_threads=False)
+    batches = itertools.chain.from_iterable(
+        coarse.iter_batches(arrow_batches.PIECE_ROWS, [group], timed, use_threads=False)
+        for group in groups
+    )
     by_arrow = (file.metadata.created_by or "").startswith("parquet-cpp")
     held = pa.Table.from_batches([next(batches)])
     for piece in pieces:

@@ -25,16 +25,26 @@ def read(stream: BinaryIO, context: ReadContext) -> Iterator[Chunk]:
     file = pq.ParquetFile(source, buffer_size=1 << 20, page_checksum_verification=True)
     groups = list(context.file.row_groups or range(file.num_row_groups))
     starts = splits_of([file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)])
-    trial = (
-        next(file.iter_batches(_TRIAL_ROWS, groups, use_threads=False), None) if groups else None
-    )
+    trial = next(_batches(file, _TRIAL_ROWS, groups), None) if groups else None
     if trial is None:
         yield from arrow_batches.without_rows(file.schema_arrow, context)
         return
-    chunk_rows = arrow_batches.rows_to_a_chunk(len(trial), trial.nbytes)
-    pieces = file.iter_batches(_piece_rows(file, groups, chunk_rows), groups, use_threads=False)
+    chunk_rows = arrow_batches.rows_to_a_chunk(len(trial), arrow_batches.size_of(trial))
+    pieces = _batches(file, _piece_rows(file, groups, chunk_rows), groups)
     pieces = int96.unwrapped(pieces, source, file, groups)
     yield from arrow_batches.chunks(pieces, chunk_rows, starts[groups[0]] + 1, context)
+
+
+def _batches(file: pq.ParquetFile, rows: int, groups: list[int]) -> Iterator[pa.RecordBatch]:
+    # Arrow cannot make a batch of two row groups if a dictionary lies within a list or a record.
+    is_apart = any(map(_holds_a_dictionary, file.schema_arrow.types))
+    for span in [[group] for group in groups] if is_apart else [groups]:
+        yield from file.iter_batches(rows, span, use_threads=False)
+
+
+def _holds_a_dictionary(kind: pa.DataType) -> bool:
+    inner = [kind.field(index).type for index in range(kind.num_fields)]
+    return any(pa.types.is_dictionary(each) or _holds_a_dictionary(each) for each in inner)
 
 
 def _piece_rows(file: pq.ParquetFile, groups: list[int], chunk_rows: int) -> int:
@@ -48,8 +58,8 @@ def _piece_rows(file: pq.ParquetFile, groups: list[int], chunk_rows: int) -> int
         if group.num_rows
     )
     few = min(chunk_rows, stated, arrow_batches.PIECE_ROWS)
-    longer_trial = next(file.iter_batches(few, groups, use_threads=False))
-    measured = arrow_batches.rows_to_a_chunk(len(longer_trial), longer_trial.nbytes)
+    longer_trial = next(_batches(file, few, groups))
+    measured = arrow_batches.rows_to_a_chunk(len(longer_trial), arrow_batches.size_of(longer_trial))
     return chunk_rows if chunk_rows <= 4 * min(stated, measured) else min(few, measured)
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 from tfbackend import storage
 from tfbackend.data import schemas
 from tfbackend.data.readers import (
+    arrow_batches,
     delimited,
     feather,
     json_document,
@@ -61,10 +62,9 @@ def read(context: ReadContext) -> Iterator[Chunk]:
                     rows=pa.record_batch(columns, metadata=chunk.rows.schema.metadata)
                 )
     except PermissionError as error:
-        raise context.error(
-            f"reading it was refused ({error.strerror or error}). Check its permissions, and for a "
-            "bucket the credentials, on the workers too."
-        ) from None
+        # A bucket's reason names the credentials, and ends in the path.
+        reason = f"{error.strerror}: {error.filename or context.file.path}"
+        raise context.error(f"the right to read it is refused. {reason}") from None
     except FileNotFoundError:
         raise context.error(
             "it was listed, but is not there to read. Check that nothing moves it, and that the "
@@ -109,7 +109,7 @@ def _note_unused_flags(reader: Reader, context: ReadContext) -> None:
 
 
 def _check_size(chunk: Chunk, context: ReadContext) -> None:
-    if chunk.rows.nbytes > limits.MAX_ROW_BYTES:
+    if arrow_batches.size_of(chunk.rows) > limits.MAX_ROW_BYTES:
         sizes = schemas.row_bytes(chunk.rows)
         if sizes.max() > limits.MAX_ROW_BYTES:
             raise context.too_large(chunk.numbers[sizes.argmax()], chunk.source.unit)
