@@ -40,8 +40,8 @@ def test_a_users_tables_runs_and_keys_are_not_sent_and_the_whole_library_is(tmp_
     patterns = re.findall(r"^[^#\n].*", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
     sent = map(pathlib.Path, build.exclude_paths(tmp_path, patterns))
     files = {path for path in sent if (tmp_path / path).is_file()}
-    assert not files - needed
-    assert not needed - files, "Add these files' folders to .dockerignore."
+    assert sorted(files - needed) == []
+    assert sorted(needed - files) == [], "Add these files' folders to .dockerignore."
 
 
 def test_the_build_arguments_are_the_dockerfiles_with_the_running_versions():

@@ -76,8 +76,8 @@ def _offsets(lists: pa.Array) -> np.ndarray:
 def _members(union: pa.Array) -> pa.Array:
     def own_buffer(index: int, dtype: type) -> np.ndarray:
         # `type_codes` and `offsets` take no account of a slice.
-        whole = np.frombuffer(union.buffers()[index] or b"", dtype, union.offset + len(union))
-        return whole[union.offset :]
+        count = union.offset + len(union)
+        return np.frombuffer(union.buffers()[index] or b"", dtype, count)[union.offset :]
 
     codes = own_buffer(1, np.int8)
     rows = own_buffer(2, np.int32) if union.type.mode == "dense" else np.arange(len(union))
