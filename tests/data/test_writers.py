@@ -28,12 +28,12 @@ def value_in(out):
     return n
 
 
-@pytest.fixture(params=["disk", "bucket"])
-def new_folder(request, tmp_path, monkeypatch, s3):
+@pytest.fixture
+def new_folder(tmp_path, monkeypatch):
+    """`tests/runners/test_buckets.py` runs some of these tests in buckets too."""
     monkeypatch.setattr(os, "fsync", lambda file: None)  # It would take most of the time.
     numbers = itertools.count()
-    on_disk = request.param == "disk"
-    return (lambda: str(tmp_path / str(next(numbers)))) if on_disk else s3.new_folder
+    return lambda: str(tmp_path / str(next(numbers)))
 
 
 @contextlib.contextmanager

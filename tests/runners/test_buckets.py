@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from beam_pipelines import load_run, run_rounds
 from tests import processes
+from tests.data import test_writers as writers
 from tests.rounds import programs
 from tests.test_storage import TestAnywhere, TestInABucket, impatient, root  # noqa: F401
 from tfbackend import storage
@@ -87,6 +88,15 @@ def test_a_run_whose_name_looks_like_a_glob_leaves_its_neighbour_whole(new_folde
     for rounds in (1, 2):
         assert launch(f"{new_folder}/lr[1]", rounds).state() == 2**rounds - 1
     assert storage.file_stats(f"{new_folder}/lr1") == before
+
+
+def test_a_store_outlives_writers_that_race(server):
+    writers.test_of_writers_at_once_one_leaves_a_whole_store(server.new_folder, range(3))
+    writers.test_an_open_store_never_gives_the_rows_that_replaced_it(server.new_folder)
+
+
+def test_a_store_outlives_a_writer_that_is_killed_at_any_step(s3):
+    writers.test_a_writer_that_is_killed_at_any_step_blocks_nobody(s3.new_folder)
 
 
 def test_a_long_run_writes_its_log_a_few_times_and_ends_with_all_of_it(s3, monkeypatch):
