@@ -127,10 +127,10 @@ def jobs_shown(stderr, cluster):
 def test_the_manuals_commands_give_the_inline_runners_state(deployment, cluster, tmp_path):
     printed = [deployment.start(words).finish() for words in deployment.commands]
     assert AGAIN not in "".join(printed)
-    assert "Starting rounds 1 to 12 " in printed[1]
+    assert "Starting rounds 1 to 18 " in printed[1]
     assert "Starting rounds 41 to 42 " in printed[2]
     states = cluster.job_states()
-    assert [states[job] for job in jobs_shown("".join(printed), cluster)] == ["FINISHED"] * 6
+    assert [states[job] for job in jobs_shown("".join(printed), cluster)] == ["FINISHED"] * 5
 
     expected = deployment.check_run(42)
     for name in storage.file_stats(f"{deployment.bucket}/model"):

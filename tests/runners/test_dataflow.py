@@ -15,6 +15,7 @@ from tests.learning import small_models
 from tests.rounds import programs
 from tfbackend import errors
 from tfbackend.beam_pipelines import worker_wheel
+from tfbackend.beam_pipelines.launcher import Launcher
 from tfbackend.tools import main
 
 DRY_RUN = [
@@ -130,6 +131,15 @@ def test_dataflow_checks_the_jobs_of_evaluate_and_partition(tmp_path, jobs):
     options = DataOptions(client_column="user")
     partition("gs://example-bucket/t.csv", STORE, options, pipeline_options=DRY_RUN)
     assert len(jobs) == 2
+
+
+def test_a_submitted_job_is_shown_with_its_page_in_the_console():
+    job = dataflow_runner.dataflow_api.Job(id="2026-01-01_1")
+    line = Launcher(DRY_RUN)._locate(None, dataflow_runner.DataflowPipelineResult(job, None))
+    assert line == (
+        "Dataflow job 2026-01-01_1: https://console.cloud.google.com/dataflow/jobs/"
+        "europe-west1/2026-01-01_1?project=example-project"
+    )
 
 
 def test_the_staged_wheel_installs_and_holds_what_workers_import(tmp_path):
