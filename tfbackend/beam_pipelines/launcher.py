@@ -39,7 +39,8 @@ Build = Callable[[beam.Pipeline], object]
 
 # Beam's DirectRunner downloads Prism and picks an engine by itself. Ours is always the same one.
 _EMBEDDED_NAMES = ("fnapi", "fnapirunner", "direct", "directrunner")
-_WORKER_LINGER_MILLISECONDS = 600_000
+# A worker also stays this long after its job, beside those of the next.
+_WORKER_LINGER_MILLISECONDS = 60_000
 # Its network buffers grow with the square of the parallelism, and its memory does not.
 _EMBEDDED_FLINK_PARALLELISM = 8
 _DATAFLOW_CONSOLE = (
