@@ -29,7 +29,7 @@ from tests.rounds import programs
 from tests.rounds.programs import INLINE
 from tests.runs import test_same_program as released
 from tfbackend import errors, storage
-from tfbackend.data import sorting
+from tfbackend.data import discovery, sorting
 from tfbackend.scoring import table_options
 from tfbackend.scoring.predictions import model, steps
 from tfbackend.tools import main
@@ -172,7 +172,9 @@ def test_a_store_remembers_its_layout_for_the_runs_on_it():
     reading = {"columns": ["p1+p2,label"], "batch_size": 2}
     run = run_rounds(linear_package(), store, 0, "run", pipeline_options=INLINE, **reading)
     storage.delete(store)
-    found = table_options.for_table(run, 0, "train.txt", DataOptions())
+    found = table_options.TrainingTable.of(run, 0).options_for_all(
+        discovery.find(["train.txt"], []), DataOptions()
+    )
     assert found == DataOptions(**layout, **cells, **reading)
     assert_last_columns(predicted(run, "1:?\n3:4\n")[1], for_points(run, [[1, 7], [3, 4]]))
     with pytest.raises(errors.InputError, match="Give --column_names"):

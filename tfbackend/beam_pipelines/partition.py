@@ -75,7 +75,7 @@ def partition(
 
         if partition_job.dry_run(paths, builder, pipeline_options):
             return None
-    found = _Tables.find(paths)
+    found = Tables.find(paths)
     with builder.begun():
         _commit(builder, _sort_tables(builder, found, pipeline_options))
     return builder.path
@@ -94,7 +94,7 @@ def prepare_store(
     Args:
       data: A store, which is used as it is. Or what is written to `out`: tables; a `ClientData`;
         a mapping from id to data; ids alone, for a program that takes a string; or a function
-        that returns any of these.
+        that returns any of these. Tables that have been listed may be given as `Tables`.
       out: A folder of ours. A store of the same data that is there already is used again.
       client_type: The program's type for one client. Only the columns that it needs are kept.
       options: How to read the data.
@@ -104,9 +104,11 @@ def prepare_store(
     options = options or DataOptions()
     if callable(data) and not hasattr(data, "client_ids"):
         data = data()
-    paths = _as_paths(data, client_type)
+    found = data if isinstance(data, Tables) else None
+    paths = None if found else _as_paths(data, client_type)
     is_store = paths is not None and len(paths) == 1 and manifest.is_store(paths[0])
-    if (options.split is not None or options.client_from_file) and (is_store or paths is None):
+    has_clients = is_store or (paths is None and found is None)
+    if (options.split is not None or options.client_from_file) and has_clients:
         # No error, since a run's evaluation data is read with the same options.
         flag = "--client_from_file" if options.client_from_file else "--split"
         _LOGGER.warning("%s is for tables. Data that has its clients already keeps them.", flag)
@@ -116,7 +118,7 @@ def prepare_store(
         return reader.store.path
     column_types = ColumnTypes(fields.declared(client_type, options.batch_size), keep_unused=False)
     out_path = storage.absolute(out)
-    found = None if paths is None else _Tables.find(paths)
+    found = found if paths is None else Tables.find(paths)
     earlier = manifest.Manifest.read(out_path) if manifest.is_store(out_path) else None
     if not (found and earlier and earlier.inputs == found.signature(options, column_types)):
         with StoreBuilder(out_path, options, column_types).begun() as builder:
@@ -132,14 +134,14 @@ def prepare_store(
 
 
 @dataclasses.dataclass(frozen=True)
-class _Tables:
+class Tables:
     """The files to read, and notes on the files that were skipped."""
 
     files: list[TableFile]
     notes: list[str]
 
     @classmethod
-    def find(cls, paths: Sequence[storage.Path]) -> _Tables:
+    def find(cls, paths: Sequence[storage.Path]) -> Tables:
         notes: list[str] = []
         return cls(discovery.find(paths, notes), notes)
 
@@ -174,14 +176,14 @@ def _check_suits_store(options: DataOptions, stored: manifest.Manifest) -> None:
 
 @waits.on(_SORTING)
 def _sort_tables(
-    builder: StoreBuilder, tables: _Tables, pipeline_options: runners.Options
+    builder: StoreBuilder, tables: Tables, pipeline_options: runners.Options
 ) -> manifest.Manifest:
     signature = tables.signature(builder.options, builder.column_types)  # Before a file can change.
     tasks = builder.tasks(tables.files)
     # One task gains nothing from the embedded runner, and importing Beam takes seconds.
     if runners.is_inline(pipeline_options) or (not pipeline_options and len(tasks) == 1):
-        for plan in builder.plan(map(builder.sort_task, tasks)):
-            builder.write_part(plan)
+        for share in builder.plan(map(builder.sort_share, builder.shares(tasks))):
+            builder.write_parts(share)
     else:
         from tfbackend.beam_pipelines import partition_job
 
@@ -194,8 +196,8 @@ def _sort_object(builder: StoreBuilder, data: Any, client_type: types.Type) -> m
     """Sorts a Python object's rows in this process, since the object is never pickled."""
     stats = ReadStats()
     rows = objects.assigned_rows(data, client_type, builder.options, stats)
-    for plan in builder.plan([builder.sort_rows(0, rows, stats)]):
-        builder.write_part(plan)
+    for share in builder.plan([builder.sort_rows(rows, stats)]):
+        builder.write_parts(share)
     return builder.finish(files=[], notes=[], inputs=None)
 
 

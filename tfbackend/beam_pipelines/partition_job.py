@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import apache_beam as beam
 
@@ -12,7 +12,7 @@ from tfbackend import storage
 from tfbackend.beam_pipelines import launcher, runners
 from tfbackend.data import sorting
 from tfbackend.data.readers.read_context import TableFile
-from tfbackend.data.store_builder import StoreBuilder, Task
+from tfbackend.data.store_builder import StoreBuilder, Task, TaskShare
 
 
 class _WriteParts(beam.PTransform):
@@ -28,13 +28,13 @@ class _WriteParts(beam.PTransform):
         return (
             pipeline
             | "Start" >> beam.Create([_tasks_path(builder)])
-            | "ListTasks" >> beam.FlatMap(_load_tasks)
+            | "ListTasks" >> beam.FlatMap(_load_tasks, builder)
             | "SpreadTasks" >> beam.Reshuffle()
-            | "SortTask" >> beam.Map(builder.sort_task)
+            | "SortTasks" >> beam.Map(builder.sort_share)
             | "Gather" >> beam.combiners.ToList()
             | "PlanParts" >> beam.FlatMap(builder.plan)
             | "SpreadParts" >> beam.Reshuffle()
-            | "WritePart" >> beam.Map(builder.write_part)
+            | "WriteParts" >> beam.Map(builder.write_parts)
         )
 
 
@@ -71,6 +71,6 @@ def _tasks_path(builder: StoreBuilder) -> str:
     return sorting.scratch(builder.folder, "tasks.json")
 
 
-def _load_tasks(path: str) -> Iterator[Task]:
-    for number, files in enumerate(json.loads(storage.read_bytes(path))):
-        yield Task(number, [TableFile(**file) for file in files])
+def _load_tasks(path: str, builder: StoreBuilder) -> list[TaskShare]:
+    listed = enumerate(json.loads(storage.read_bytes(path)))
+    return builder.shares([Task(n, [TableFile(**file) for file in files]) for n, files in listed])

@@ -4,41 +4,68 @@ from __future__ import annotations
 
 import contextlib
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import google_crc32c
+import numpy as np
 import pyarrow as pa
 
 from tfbackend import errors, storage
+from tfbackend.data import fetching
 
 # Where a block starts in its file, its size in bytes, and its CRC-32C, which version 1 lacks.
 Extent = tuple[int, int, int | None]
 
-_BLOCK_BYTES = 256 << 10  # Stores' fingerprints depend on it, and on `_COLUMN_BYTES`.
-# A block is checked whole, so small clients get smaller ones.
-_MIN_BLOCK_BYTES = 32 << 10
-_CLIENTS_IN_A_BLOCK = 4
-# A block costs time for each of its columns, so a wide table gets larger ones.
+# A full block. It costs time for each of its columns, so a wide table gets larger ones. Stores'
+# fingerprints depend on both figures.
+_BLOCK_BYTES = 256 << 10
 _COLUMN_BYTES = 8 << 10
-_MAGIC_BYTES = 8
+# The same for a block that small clients share. It is read whole, for any one of them. On a disk
+# the time that each block takes counts for more, and in a bucket the bytes.
+_SHARED_ON_DISK = 32 << 10, 8 << 10
+_SHARED_IN_BUCKET = 2 << 10, 96
+
+# An Arrow file starts with its magic, a marker and the length of its schema. It ends with the
+# length of its footer, and the magic.
+_MAGIC_BYTES, _HEAD_BYTES, _TAIL_BYTES = 8, 16, 10
+# What Arrow raises for wrong bytes in memory.
+_MALFORMED = (OSError, EOFError, ValueError, MemoryError, pa.ArrowException)
 
 
-def rows_per_block(rows: pa.RecordBatch, clients: int) -> int:
-    """How many of these rows make a block of a good size."""
-    by_clients = min(_CLIENTS_IN_A_BLOCK * rows.nbytes // max(1, clients), _BLOCK_BYTES)
-    target = max(by_clients, _MIN_BLOCK_BYTES, _COLUMN_BYTES * rows.num_columns)
+def rows_per_block(rows: pa.RecordBatch) -> int:
+    """How many of these rows make a full block."""
+    target = max(_BLOCK_BYTES, _COLUMN_BYTES * rows.num_columns)
     return max(1, rows.num_rows * target // max(1, rows.nbytes))
 
 
-def cut(rows: pa.RecordBatch, clients: int = 1) -> list[pa.RecordBatch]:
-    """The rows of that many clients as blocks that share their memory."""
-    step = rows_per_block(rows, clients)
+def cut(rows: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """The rows as full blocks that share their memory."""
+    step = rows_per_block(rows)
     return [rows.slice(start, step) for start in range(0, rows.num_rows, step)]
 
 
+def cuts_between_clients(
+    rows: pa.RecordBatch, row_bounds: np.ndarray, byte_bounds: np.ndarray, is_local: bool
+) -> list[int]:
+    """The bounds of blocks that hold one client, a part of a large one, or several small ones.
+
+    The arrays say where each client starts and the last ends, in rows and in bytes.
+    """
+    least, per_column = _SHARED_ON_DISK if is_local else _SHARED_IN_BUCKET
+    shared_bytes, step = max(least, per_column * rows.num_columns), rows_per_block(rows)
+    cuts: list[int] = []
+    client = 0
+    while client < len(row_bounds) - 1:
+        fitting = byte_bounds.searchsorted(byte_bounds[client] + shared_bytes, "right") - 1
+        stop = max(int(fitting), client + 1)
+        cuts += range(row_bounds[client], row_bounds[stop], step)
+        client = stop
+    return [*cuts, rows.num_rows]
+
+
 def write(
-    path: str, schema: pa.Schema, blocks: list[pa.RecordBatch], durable: bool = False
+    path: str, schema: pa.Schema, blocks: Iterable[pa.RecordBatch], durable: bool = False
 ) -> list[Extent]:
     """Writes blocks uncompressed, so that reading them copies and decodes nothing."""
     extents: list[Extent] = []
@@ -54,15 +81,46 @@ def write(
 
 
 def read(
-    path: str, schema: pa.Schema, extents: Iterable[Extent], columns: list[str] | None = None
+    files: Sequence[tuple[str, Sequence[Extent]]],
+    schema: pa.Schema,
+    columns: list[str] | None = None,
 ) -> Iterator[pa.RecordBatch]:
-    """Some blocks of a file. Arrow's own reader would first spend a millisecond on its footer."""
-    with _opened(path) as source:
-        for start, size, checksum in extents:
-            source.seek(start)
-            data = _checked(source.read_buffer(size), checksum)
-            block = pa.ipc.read_record_batch(data, schema)
-            yield _sound(block if columns is None else block.select(columns), checksum)
+    """Some blocks of some files. Arrow's own reader would first spend a millisecond on a footer."""
+    fetched = fetch(files)
+    for path, extents in files:
+        for _, _, checksum in extents:
+            data = next(fetched)
+            try:
+                block = pa.ipc.read_record_batch(_checked(data, checksum), schema)
+                block = _sound(block if columns is None else block.select(columns), checksum)
+            except _MALFORMED as error:
+                raise damaged(path, error) from error
+            yield block
+
+
+def fetch(files: Sequence[tuple[str, Sequence[Extent]]]) -> Iterator[pa.Buffer]:
+    """The bytes of those blocks, unchecked.
+
+    A local file is mapped for as long as a block of it lives. Mapped pages count as the process's
+    memory, so no file is kept open between reads.
+    """
+    wanted = [
+        fetching.Range(path, start, size)
+        for path, extents in files
+        if not storage.is_local(path)
+        for start, size, _ in extents
+    ]
+    downloads = map(pa.py_buffer, fetching.ranges(wanted))
+    for path, extents in files:
+        with _reporting_absence(path):
+            mapped = _mapped(path) if extents and storage.is_local(path) else None
+            for start, size, _ in extents:
+                if start < 0:
+                    raise damaged(path, "a block starts before it")
+                data = next(downloads) if mapped is None else mapped[start : start + size]
+                if len(data) < size:
+                    raise damaged(path, "it is too short")
+                yield data
 
 
 def write_whole(path: str, block: pa.RecordBatch) -> int:
@@ -77,19 +135,29 @@ def write_whole(path: str, block: pa.RecordBatch) -> int:
 
 def read_whole(path: str, checksum: int | None) -> pa.RecordBatch:
     """The block that `write_whole` wrote. It is not mapped, so it stays as it was checked."""
-    with _reporting_damage(path):
-        data = _checked(pa.py_buffer(storage.read_bytes(path)), checksum)
-        return _sound(pa.ipc.open_file(data).get_batch(0), checksum)
+    with _reporting_absence(path):
+        data = pa.py_buffer(storage.read_bytes(path))
+    try:
+        return _sound(pa.ipc.open_file(_checked(data, checksum)).get_batch(0), checksum)
+    except _MALFORMED as error:
+        raise damaged(path, error) from error
 
 
 def read_schema(path: str) -> pa.Schema:
     """The columns of a file that has no checksum. Arrow stores them at both of its ends."""
-    with _opened(path) as source:
-        schema = pa.ipc.open_file(source).schema
-        source.seek(_MAGIC_BYTES)
-        if pa.ipc.read_schema(pa.ipc.read_message(source)) != schema:
+    with _reporting_absence(path):
+        size = storage.size(path)
+        head = _edge(path, size, _HEAD_BYTES)
+        head = _edge(path, size, _HEAD_BYTES + int.from_bytes(head[-4:], "little"))
+        tail = _edge(path, size, -_TAIL_BYTES)
+        tail = _edge(path, size, -_TAIL_BYTES - int.from_bytes(tail[:4], "little"))
+    try:
+        schema = pa.ipc.open_file(head + tail).schema
+        if pa.ipc.read_schema(pa.py_buffer(head[_MAGIC_BYTES:])) != schema:
             raise ValueError("its two lists of columns differ")
-        return schema
+    except _MALFORMED as error:
+        raise damaged(path, error) from error
+    return schema
 
 
 def damaged(path: str, problem: object) -> errors.DamageError:
@@ -101,13 +169,23 @@ def damaged(path: str, problem: object) -> errors.DamageError:
 
 
 @contextlib.contextmanager
-def _reporting_damage(path: str) -> Iterator[None]:
+def _reporting_absence(path: str) -> Iterator[None]:
+    """Any other failure of the storage says nothing about the file, and passes as it is."""
     try:
         yield
-    except errors.InputError:  # Such as a filesystem that is not installed.
-        raise
-    except (OSError, EOFError, ValueError, MemoryError, pa.ArrowException) as error:
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
         raise damaged(path, error) from error
+
+
+def _mapped(path: str) -> pa.Buffer:
+    with pa.memory_map(path) as file:
+        return file.read_buffer()
+
+
+def _edge(path: str, size: int, count: int) -> bytes:
+    """The first `count` bytes of a file of that size, or the last for a count below zero."""
+    length = min(size, abs(count))
+    return b"".join(storage.read_ranges(path, [(0 if count > 0 else size - length, length)]))
 
 
 def _checked(data: pa.Buffer, checksum: int | None) -> pa.Buffer:
@@ -121,20 +199,6 @@ def _sound(block: pa.RecordBatch, checksum: int | None) -> pa.RecordBatch:
     if checksum is None:
         block.validate(full=True)
     return block
-
-
-@contextlib.contextmanager
-def _opened(path: str) -> Iterator[pa.NativeFile]:
-    """A local file is mapped for as long as a block of it lives.
-
-    Mapped pages count as the process's memory, so no file is kept open between reads.
-    """
-    is_local = storage.is_local(path)
-    with (
-        _reporting_damage(path),
-        pa.memory_map(path) if is_local else pa.PythonFile(storage.open_read(path), "r") as file,
-    ):
-        yield file
 
 
 class _Recorder(io.RawIOBase):

@@ -123,11 +123,13 @@ class ClientStore:
         """The rows at strictly increasing positions."""
         if not len(wanted):
             return pa.RecordBatch.from_pylist([], self.schema).select(columns)
-        cuts = np.searchsorted(wanted, self._block_bounds)
-        needed = np.flatnonzero(np.diff(cuts))
-        within = wanted - np.repeat(self._block_bounds[:-1], np.diff(cuts))
-        starts, stops = cuts[needed], cuts[needed + 1]
-        unused_share = 1 - (stops - starts) / np.diff(self._block_bounds)[needed]
+        bounds = self._block_bounds
+        # Only the blocks of the wanted rows are looked at, however many the store has.
+        block_of = np.searchsorted(bounds, wanted, "right") - 1
+        starts = np.flatnonzero(np.diff(block_of, prepend=-1))
+        stops, needed = np.append(starts[1:], len(wanted)), block_of[starts]
+        within = wanted - bounds[block_of]
+        unused_share = 1 - (stops - starts) / (bounds[needed + 1] - bounds[needed])
         spare = np.cumsum(self._block_places[needed, 2] * unused_share)
         is_over = np.diff(spare // _SPARE_BYTES, prepend=0) > 0
         spans = np.column_stack([starts, stops, within[starts], within[stops - 1], is_over])
@@ -135,7 +137,9 @@ class ClientStore:
         copied, slices = [], []
         for block, span in zip(read, spans.tolist(), strict=True):
             start, stop, first, last, lets_go = span
-            if last - first + 1 == stop - start:
+            if stop - start == len(block):
+                slices.append(block)
+            elif last - first + 1 == stop - start:
                 slices.append(block.slice(first, stop - start))
             else:
                 slices.append(block.take(within[start:stop]))
@@ -148,15 +152,16 @@ class ClientStore:
     def _read_blocks(
         self, numbers: np.ndarray, columns: list[str] | None
     ) -> Iterator[pa.RecordBatch]:
-        lengths = iter(np.diff(self._block_bounds)[numbers].tolist())
-        places = self._block_places[numbers].tolist()
+        places, files = self._block_places[numbers].tolist(), []
         for part, within in itertools.groupby(places, key=lambda place: place[0]):
-            path = self._file(manifest.part_name(part))
             extents = [(start, size, crc[0] if crc else None) for _, start, size, *crc in within]
-            for block in blocks.read(path, self.schema, extents, columns):
-                if self.manifest.checksums is None:
-                    self._check_block(path, block, next(lengths))
-                yield block
+            files.append((self._file(manifest.part_name(part)), extents))
+        read = blocks.read(files, self.schema, columns)
+        if self.manifest.checksums is not None:
+            return read
+        paths = (path for path, extents in files for _ in extents)
+        lengths = self._block_bounds[numbers + 1] - self._block_bounds[numbers]
+        return map(self._sound_block, paths, read, lengths.tolist())
 
     def _read_whole(self, name: str) -> pa.RecordBatch:
         checksums = self.manifest.checksums
@@ -173,7 +178,7 @@ class ClientStore:
                 raise _replaced(self.path) from None
             raise
 
-    def _check_block(self, path: str, block: pa.RecordBatch, length: int) -> None:
+    def _sound_block(self, path: str, block: pa.RecordBatch, length: int) -> pa.RecordBatch:
         """With no checksums, makes sure at least that a block could be right."""
         if len(block) != length:
             raise blocks.damaged(path, f"it disagrees with {manifest.BLOCK_INDEX}")
@@ -181,6 +186,7 @@ class ClientStore:
             sources = schemas.source_of(block[schemas.ORIGIN].fill_null(-1).to_numpy())
             if not 0 <= sources.min() <= sources.max() < max(len(self.manifest.sources), 1):
                 raise blocks.damaged(path, f"it has rows from no table of {manifest.FILE_NAME}")
+        return block
 
     def _check_indexes(self, layout: pa.RecordBatch, clients: pa.RecordBatch) -> None:
         """Likewise for the indexes."""

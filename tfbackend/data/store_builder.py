@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import errno
+import functools
 import hashlib
+import itertools
 import json
 import os
 import uuid
@@ -19,6 +21,7 @@ from tfbackend import errors, folders, storage
 from tfbackend.data import (
     assignment,
     blocks,
+    fetching,
     fields,
     file_clients,
     manifest,
@@ -32,6 +35,7 @@ from tfbackend.data.assignment import ColumnTypes, ReadStats
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import parquet
 from tfbackend.data.readers.read_context import TableFile
+from tfbackend.data.sorting import parts, runs
 
 _NOTES_KEPT = 20
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
@@ -39,19 +43,28 @@ _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.ER
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """Consecutive files that one worker reads."""
+    """Consecutive files, of about the size of a part."""
 
     number: int
     files: Sequence[TableFile]
 
 
 @dataclasses.dataclass(frozen=True)
-class SortedTask:
-    """The sorted runs that a task wrote, and what it found while reading."""
+class TaskShare:
+    """Consecutive tasks that one worker sorts. It is the share `number` of `count`."""
 
     number: int
-    runs: list[sorting.Run]
-    stats: ReadStats
+    count: int
+    tasks: Sequence[Task]
+
+
+@dataclasses.dataclass(frozen=True)
+class SortedShare:
+    """The sorted runs of a share, and what each of its tasks found while reading."""
+
+    number: int
+    written: runs.Written
+    stats: list[ReadStats]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,9 +100,10 @@ class StoreBuilder:
         except OSError as error:
             if error.errno not in _CANNOT_WRITE:  # It may be from the user's own code.
                 raise
+            spool = "" if storage.is_local(self.path) else ", and some in each worker's TMPDIR"
             raise errors.RunError(
                 f"The store {self.path} cannot be written: {error}. Partitioning needs room for "
-                "the data twice over, uncompressed. Check the room and "
+                f"the data twice over, uncompressed{spool}. Check the room and "
                 "the permissions, or choose another --out."
             ) from error
         finally:
@@ -103,43 +117,54 @@ class StoreBuilder:
             file_clients.check_distinct(files, self.options)
         groups: list[list[TableFile]] = []
         size = self.part_bytes
-        for share in (share for file in files for share in parquet.divide(file, self.part_bytes)):
-            if size + share.size > self.part_bytes or not groups:
+        for piece in divided(files, self.part_bytes):
+            if size + piece.size > self.part_bytes or not groups:
                 groups.append([])
                 size = 0
-            groups[-1].append(share)
-            size += share.size
+            groups[-1].append(piece)
+            size += piece.size
         return [Task(number, group) for number, group in enumerate(groups)]
 
-    def sort_task(self, task: Task) -> SortedTask:
-        """Reads a task's files into sorted runs."""
-        stats = ReadStats()
-        rows = assignment.assigned_rows(
-            task.files, task.number, self.options, self.column_types, stats
+    def shares(self, tasks: Sequence[Task]) -> list[TaskShare]:
+        """Shares the tasks out."""
+        shares = sorting.shares(tasks, self.folder)
+        return [TaskShare(number, len(shares), share) for number, share in enumerate(shares)]
+
+    def sort_share(self, share: TaskShare) -> SortedShare:
+        """Reads the files of some tasks into sorted runs."""
+        found = [ReadStats() for _ in share.tasks]
+        rows = (
+            assignment.assigned_rows(
+                task.files, task.number, self.options, self.column_types, stats
+            )
+            for task, stats in zip(share.tasks, found, strict=True)
         )
-        return self.sort_rows(task.number, rows, stats)
+        written = runs.write(self.folder, share.number, share.count, rows, self.part_bytes)
+        return SortedShare(share.number, written, found)
 
-    def sort_rows(self, task: int, rows: Iterable[pa.RecordBatch], stats: ReadStats) -> SortedTask:
-        """Writes any rows as sorted runs. `stats` is complete once they have been read."""
-        runs = sorting.write_runs(self.folder, task, rows, self.part_bytes)
-        return SortedTask(task, runs, stats)
+    def sort_rows(self, rows: Iterable[pa.RecordBatch], stats: ReadStats) -> SortedShare:
+        """Writes any rows as the only share. `stats` is complete once they have been read."""
+        return SortedShare(0, runs.write(self.folder, 0, 1, [rows], self.part_bytes), [stats])
 
-    def plan(self, sorted_tasks: Iterable[SortedTask]) -> list[sorting.PartPlan]:
-        """Plans the parts, and saves what the tasks found for `finish`."""
-        tasks = sorted(sorted_tasks, key=lambda task: task.number)
-        found = [task.stats for task in tasks]
-        runs = [run for task in tasks for run in task.runs]
+    def plan(self, sorted_shares: Iterable[SortedShare]) -> Iterator[parts.Share]:
+        """Plans the parts, and saves their schema and what the tasks found for `finish`."""
+        shares = sorted(sorted_shares, key=lambda share: share.number)
+        found = [stats for share in shares for stats in share.stats]
+        run_schemas = [schema for share in shares for schema in share.written.schemas]
         client_column = next((f.client_column for f in found if f.client_column), None)
         empty_clients = sorted({client for f in found for client in f.empty_clients})
         notes = list(dict.fromkeys(note for f in found for note in f.notes))
-        if not runs and not empty_clients:
+        if not run_schemas and not empty_clients:
             raise errors.InputError(" ".join(["The data has no rows, so no clients.", *notes[:3]]))
-        schema = schemas.unify(run.schema for run in runs) if runs else self._schema_without_rows()
+        schema = schemas.unify(run_schemas) if run_schemas else self._schema_without_rows()
         if self.column_types is not None:  # Each file fitted alone, but perhaps by other columns.
             fields.match(self.column_types.fields, schema, client_column, self.options, "The data")
-        plans = sorting.plan_parts(runs, schema, self.part_bytes)
+        written = [share.written for share in shares]
+        count, plans = parts.plan(self.folder, written, schema, self.part_bytes)
+        no_rows = pa.RecordBatch.from_pylist([], schema).drop_columns([schemas.CLIENT])
         summary = {
-            "parts": len(plans),
+            "parts": count,
+            "checksum": blocks.write_whole(storage.join(self.folder, manifest.SCHEMA), no_rows),
             "columns": {
                 name: str(schema.field(name).type) for name in schemas.user_columns(schema)
             },
@@ -151,26 +176,23 @@ class StoreBuilder:
         storage.write_bytes(self._summary_path, json.dumps(summary).encode())
         return plans
 
-    def write_part(self, plan: sorting.PartPlan) -> None:
-        """Writes one part."""
-        sorting.write_part(self.folder, plan)
+    def write_parts(self, share: parts.Share) -> None:
+        """Writes some parts."""
+        parts.write(self.folder, share)
 
     def finish(
         self, files: Sequence[TableFile], notes: Sequence[str], inputs: str | None
     ) -> manifest.Manifest:
         """Writes the indexes, once every part is written, and gives the manifest for `commit`."""
         summary = json.loads(storage.read_bytes(self._summary_path))
-        written = [sorting.read_written(self.folder, n) for n in range(summary["parts"])]
+        read = functools.partial(parts.read_written, self.folder)
+        written = list(fetching.each(read, range(summary["parts"]), self.folder))
         index = _client_index([part.sizes for part in written], summary["empty_clients"])
-        contents = {
-            manifest.CLIENT_INDEX: index,
-            manifest.BLOCK_INDEX: _block_index(written),
-            manifest.SCHEMA: pa.RecordBatch.from_pylist([], self._written_schema()),
-        }
+        contents = {manifest.CLIENT_INDEX: index, manifest.BLOCK_INDEX: _block_index(written)}
         checksums = {
             name: blocks.write_whole(storage.join(self.folder, name), entries)
             for name, entries in contents.items()
-        }
+        } | {manifest.SCHEMA: summary["checksum"]}
         storage.delete(sorting.scratch(self.folder))
 
         fingerprint = hashlib.sha256(index.select(["client", "end"]).serialize())
@@ -195,9 +217,6 @@ class StoreBuilder:
     def commit(self, finished: manifest.Manifest) -> None:
         """Writes the manifest, then deletes the rows of earlier and abandoned builds."""
         writers.commit(self.path, finished)
-
-    def _written_schema(self) -> pa.Schema:
-        return blocks.read_schema(storage.join(self.folder, manifest.part_name(0)))
 
     @property
     def _summary_path(self) -> str:
@@ -226,6 +245,15 @@ class StoreBuilder:
                 f"zeros, such as {names.listed(alike[:2])}. They are different clients."
             )
         return notes
+
+
+def divided(files: Sequence[TableFile], task_bytes: int) -> list[TableFile]:
+    """The files, with each large Parquet file as several ranges of row groups."""
+    large = [file for file in files if file.size > task_bytes]
+    remote = next((file.path for file in large if not storage.is_local(file.path)), "")
+    pieces = fetching.each(lambda file: parquet.divide(file, task_bytes), large, remote)
+    whole_or_pieces = (next(pieces) if file.size > task_bytes else [file] for file in files)
+    return list(itertools.chain.from_iterable(whole_or_pieces))
 
 
 def _foreign_names(path: str) -> list[str]:
@@ -259,9 +287,9 @@ def _lookalikes(ids: pa.Array) -> list[str]:
     return ids.filter(codes == np.bincount(codes).argmax()).to_pylist()
 
 
-def _block_index(written: list[sorting.WrittenPart]) -> pa.RecordBatch:
-    entries = [[number, *block] for number, part in enumerate(written) for block in part.layout]
-    *places, rows = np.array(entries, np.int64).reshape(-1, len(store.BLOCK_INDEX)).T
+def _block_index(written: list[parts.WrittenPart]) -> pa.RecordBatch:
+    entries = [np.insert(part.layout, 0, number, axis=1) for number, part in enumerate(written)]
+    *places, rows = np.concatenate(entries).T
     return pa.record_batch([*places, np.cumsum(rows)], store.BLOCK_INDEX)
 
 
@@ -271,7 +299,7 @@ def _client_index(sizes: list[pa.RecordBatch], empty_clients: list[str]) -> pa.R
         ids = pa.array(empty_clients, schemas.TEXT)
         ids = ids.filter(pc.invert(pc.is_in(ids, clients["client"])))
         zeros = pa.array(np.zeros(len(ids), np.int64))
-        empty = pa.record_batch([ids, zeros, zeros], sorting.SIZES_SCHEMA)
+        empty = pa.record_batch([ids, zeros, zeros], parts.SIZES_SCHEMA)
         clients = pa.concat_batches([clients, empty]).sort_by("client")
     ends = pa.array(np.cumsum(clients["rows"].to_numpy()))
     return pa.record_batch([clients["client"], ends, clients["bytes"]], store.CLIENT_INDEX)

@@ -10,8 +10,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 
 from tfbackend import drafts, errors, storage
-from tfbackend.data import discovery, manifest, sorting
-from tfbackend.data.readers import parquet
+from tfbackend.data import discovery, manifest, sorting, store_builder
 from tfbackend.data.readers.read_context import TableFile
 
 
@@ -26,7 +25,7 @@ def find_tables(
         )
     files = discovery.find(patterns, notes)
     check_apart(out, patterns, [*(file.path for file in files), *training_sources])
-    return [part for file in files for part in parquet.divide(file, sorting.PART_BYTES)]
+    return store_builder.divided(files, sorting.PART_BYTES)
 
 
 def check_apart(

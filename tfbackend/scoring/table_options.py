@@ -11,13 +11,12 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tfbackend import errors, storage
-from tfbackend.data import discovery, manifest, names
+from tfbackend.data import fetching, manifest, names
 from tfbackend.data.fields import Field
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import tables
 from tfbackend.data.readers.read_context import ReadContext, TableFile
 from tfbackend.data.shards import ShardReader
-from tfbackend.rounds import arguments
 from tfbackend.runs.reader import Run
 
 _LOGGER = logging.getLogger(__name__)
@@ -30,29 +29,6 @@ _READING = ("columns", "batch_size", "fill_empty", "decimal_mark", "missing")
 _RULES = ("fill_empty", "drop_empty", "missing")
 # Another file may be saved otherwise, and nothing in it would show that these misread it.
 _OF_ONE_FILE = ("encoding", "header_line", "footer_rows", "literal_quotes", "sheet", "sql_split")
-
-
-def for_table(run: Run, round: int, data: Any, given: DataOptions) -> DataOptions:
-    """The options for reading `data` as the run read the data of that round.
-
-    `data` is tables, a store or a Python object. What `given` sets overrides the run's options.
-    """
-    training = TrainingTable.of(run, round)
-    paths = arguments.paths_in(data)
-    if not paths or manifest.is_store(paths[0]):
-        return training.overridden(given, _READING)
-    notes: list[str] = []
-    first, *others = discovery.find(paths, [])
-    options = training.options_for(first, given, notes)
-    for file in others:
-        if training.options_for(file, given, []) != options:
-            raise errors.InputError(
-                f"{first.name} and {file.name} are not laid out alike. Say how all are to be read "
-                "with --delimiter and --column_names, or give them one at a time."
-            )
-    for note in notes:
-        _LOGGER.warning("%s", note)
-    return options
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,6 +98,27 @@ class TrainingTable:
             if names.fold(field.name) not in taken:
                 entries += [f"{field.name}={field.columns[0]}", *field.columns[1:]]
         return dataclasses.replace(given, columns=entries)
+
+    def options_for_all(self, files: Sequence[TableFile], given: DataOptions) -> DataOptions:
+        """The options for reading some tables, or with none a store or a Python object.
+
+        What `given` sets overrides the run's options.
+        """
+        if not files:
+            return self.overridden(given, _READING)
+        notes: list[str] = []
+        first, *others = files
+        options = self.options_for(first, given, notes)
+        found = fetching.each(lambda file: self.options_for(file, given, []), others, first.path)
+        for file, its_options in zip(others, found, strict=True):
+            if its_options != options:
+                raise errors.InputError(
+                    f"{first.name} and {file.name} are not laid out alike. Say how all are to be "
+                    "read with --delimiter and --column_names, or give them one at a time."
+                )
+        for note in notes:
+            _LOGGER.warning("%s", note)
+        return options
 
     def options_for(
         self, file: TableFile, given: DataOptions, notes: list[str], needed: Collection[str] = ()

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 
 from tfbackend import errors, storage
+from tfbackend.data import fetching
 from tfbackend.rounds.client_state import index, value_files
 
 _NAME = re.compile(r"\d{6,}-[0-9a-f]{32}-(\d+\.bin|[0-9a-f]{8}\.arrow)")
@@ -47,5 +48,6 @@ class Sweeper:
 
     def _delete(self, names: list[str]) -> None:
         # Indexes go first, so that none is left to name a file that has gone.
-        for name in sorted(names, key=lambda name: name.endswith(".bin")):
-            storage.delete(storage.join(self._folder, name))
+        for suffix in (".arrow", ".bin"):
+            paths = [storage.join(self._folder, name) for name in names if name.endswith(suffix)]
+            list(fetching.each(storage.delete, paths, self._folder))

@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfbackend import errors, storage
+from tfbackend.data import fetching
 from tfbackend.graphs.columns import splits_of
 from tfbackend.rounds.client_state.records import Record
 
@@ -31,8 +32,11 @@ ENTRIES = pa.schema(
     }
 )
 
-# Reading across a gap of this size costs less than another read.
+# On a disk, reading across a gap of this size costs less than another read.
 _GAP_BYTES = 16 << 10
+
+# Some files, each with the offsets of some records, in order, and their sizes.
+_Wanted = Sequence[tuple[str, np.ndarray, np.ndarray]]
 
 
 def keys_of(ids: Iterable[str]) -> np.ndarray:
@@ -63,10 +67,16 @@ def read(folder: str, entries: pa.Table) -> list[Record]:
     offsets, sizes = (entries[column].to_numpy() for column in ("offset", "bytes"))
     order = np.lexsort((sizes, offsets, file_of))  # An empty record shares its offset.
     records: list[Any] = [None] * len(order)
-    for rows in np.split(order, np.flatnonzero(np.diff(file_of[order])) + 1) if records else []:
-        path = storage.join(folder, names[file_of[rows[0]]])
-        for row, record in zip(rows.tolist(), _read(path, offsets[rows], sizes[rows]), strict=True):
-            records[row] = record
+    by_file = np.split(order, np.flatnonzero(np.diff(file_of[order])) + 1) if records else []
+    paths = [storage.join(folder, names[file_of[rows[0]]]) for rows in by_file]
+    wanted = [(path, offsets[rows], sizes[rows]) for path, rows in zip(paths, by_file, strict=True)]
+    found = _from_disk(wanted) if storage.is_local(folder) else _from_bucket(wanted)
+    for path, rows in zip(paths, by_file, strict=True):
+        try:
+            for row in rows.tolist():
+                records[row] = next(found)
+        except FileNotFoundError:
+            raise damage(path, "is missing") from None
     checksums = np.fromiter(map(zlib.crc32, records), np.uint32, len(records))
     for row in np.flatnonzero(checksums != entries["checksum"].to_numpy()):
         problem = f"is damaged, at the state of client {entries['client'][row].as_py()!r}"
@@ -101,11 +111,11 @@ def damage(path: str, problem: str) -> errors.DamageError:
     return errors.DamageError(f"{path} {problem}. Restore that file from a copy.")
 
 
-def _read(path: str, offsets: np.ndarray, sizes: np.ndarray) -> Iterator[Record]:
-    """Records in order of offset. One that the file is too short for comes out short."""
-    ends = offsets + sizes
-    cuts = np.flatnonzero(offsets[1:] - ends[:-1] > _GAP_BYTES) + 1
-    try:
+def _from_disk(wanted: _Wanted) -> Iterator[Record]:
+    """A record that its file is too short for comes out short."""
+    for path, offsets, sizes in wanted:
+        ends = offsets + sizes
+        cuts = np.flatnonzero(offsets[1:] - ends[:-1] > _GAP_BYTES) + 1
         with storage.open_read(path) as stream:
             for first, stop in itertools.pairwise([0, *cuts.tolist(), len(offsets)]):
                 base = int(offsets[first])
@@ -113,5 +123,12 @@ def _read(path: str, offsets: np.ndarray, sizes: np.ndarray) -> Iterator[Record]
                 span = memoryview(stream.read(int(ends[stop - 1]) - base))
                 starts, stops = offsets[first:stop] - base, ends[first:stop] - base
                 yield from map(span.__getitem__, map(slice, starts.tolist(), stops.tolist()))
-    except FileNotFoundError:
-        raise damage(path, "is missing") from None
+
+
+def _from_bucket(wanted: _Wanted) -> Iterator[Record]:
+    ranges = [
+        fetching.Range(path, *record)
+        for path, offsets, sizes in wanted
+        for record in zip(offsets.tolist(), sizes.tolist(), strict=True)
+    ]
+    return fetching.ranges(ranges)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Sequence
 from typing import Any
 
 from tfbackend import errors, storage
-from tfbackend.data import discovery, manifest, names
+from tfbackend.beam_pipelines.partition import Tables
+from tfbackend.data import fetching, manifest, names
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import tables
 from tfbackend.data.readers.read_context import ReadContext, TableFile
@@ -18,14 +20,15 @@ from tfbackend.rounds.cohorts import Indices, Sampling
 from tfbackend.runs.directory import RunFolder
 from tfbackend.runs.held_out import clients as held_out_clients
 from tfbackend.runs.reader import Run
-from tfbackend.scoring import table_options
 from tfbackend.scoring.evaluation import grouping
 from tfbackend.scoring.evaluation.model import EvaluatedModel
+from tfbackend.scoring.table_options import TrainingTable
 
 _LOGGER = logging.getLogger(__name__)
 
 # A client must fit in memory, so a table with none is dealt into groups of about this size.
 _GROUP_BYTES = 1 << 18
+_GLANCE_BYTES = 1 << 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,32 +37,36 @@ class Reading:
 
     Attributes:
         options: Training's, where they hold for this data, and the user's.
-        files: The tables; none for a store or a Python object.
+        tables: Their listing; None for a store or a Python object.
         no_clients: If a table names no clients, a sentence that says so.
         has_real_ids: False if ids are made up now, and would match the run's only by chance.
     """
 
     options: DataOptions
-    files: Sequence[TableFile] = ()
+    tables: Tables | None = None
     no_clients: str | None = None
     has_real_ids: bool = True
 
+    @property
+    def files(self) -> Sequence[TableFile]:
+        return self.tables.files if self.tables else ()
+
     @classmethod
-    def of(cls, run: Run, number: int, data: Any, given: DataOptions) -> Reading:
-        options = table_options.for_table(run, number, data, given)
+    def of(cls, training: TrainingTable, data: Any, given: DataOptions) -> Reading:
         paths = arguments.paths_in(data)
         if not paths or manifest.is_store(paths[0]):
-            return cls(options)
-        files = discovery.find(paths, [])
+            return cls(training.options_for_all([], given))
+        found = Tables.find(paths)
+        files = found.files
+        options = training.options_for_all(files, given)
         if options.split:
-            was_split = "split" in table_options.TrainingTable.of(run, number).options
-            return cls(options, files, has_real_ids=was_split)
-        is_told = given.client_column or options.client_from_file
-        if is_told or any(_has_clients(file, options) for file in files):
-            return cls(options, files)
+            return cls(options, found, has_real_ids="split" in training.options)
+        if given.client_column or options.client_from_file or _any_has_clients(files, options):
+            return cls(options, found)
         by_format = dataclasses.replace(options, client_column=None)
-        if all(_has_clients(file, by_format) for file in files):  # As LEAF's JSON names them.
-            return cls(by_format, files)
+        # As LEAF's JSON names them.
+        if by_format != options and all(_has_clients(ReadContext(f, by_format)) for f in files):
+            return cls(by_format, found)
         column = names.fold(options.client_column or "")
         dealt = dataclasses.replace(
             options,
@@ -69,7 +76,7 @@ class Reading:
             num_clients=1 + sum(file.size for file in files) // _GROUP_BYTES,
         )
         lacks = f"the column {options.client_column!r}" if column else "a known column of clients"
-        return cls(dealt, files, f"{files[0].name} lacks {lacks}", has_real_ids=False)
+        return cls(dealt, found, f"{files[0].name} lacks {lacks}", has_real_ids=False)
 
     def check_suits(self, model: EvaluatedModel, flags_by_client: Sequence[str]) -> None:
         """Refuses a table with no clients if the flags, or the figures, depend on the clients."""
@@ -147,9 +154,25 @@ def count_trained_on(
     return count
 
 
-def _has_clients(file: TableFile, options: DataOptions) -> bool:
-    chunk = next(tables.read(ReadContext(file, options)), None)
+class _Glance(ReadContext):
+    """For reading only a file's first rows."""
+
+    @property
+    def chunk_bytes(self) -> int:
+        return _GLANCE_BYTES
+
+
+def _any_has_clients(files: Sequence[TableFile], options: DataOptions) -> bool:
+    with contextlib.suppress(errors.InputError):  # A whole chunk may settle what a few rows cannot.
+        if _has_clients(_Glance(files[0], options)):
+            return True
+    contexts = [ReadContext(file, options) for file in files]
+    return any(fetching.each(_has_clients, contexts, files[0].path))
+
+
+def _has_clients(context: ReadContext) -> bool:
+    chunk = next(tables.read(context), None)
     if chunk is None:
         return False
-    wanted = options.client_column or chunk.client_column
+    wanted = context.options.client_column or chunk.client_column
     return wanted is not None and names.find(wanted, chunk.rows.schema.names) is not None

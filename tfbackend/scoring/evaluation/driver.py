@@ -95,7 +95,8 @@ def evaluate(
         evaluation: A program, given as to `run_rounds`, in place of the run's own evaluation.
         settings: As `--set`: keyword arguments for `evaluation` and `data`, if they are functions.
         max_failed_fraction: The share of the clients that may fail and be left out.
-        scratch: A folder for temporary files that workers can reach. By default, the run's.
+        scratch: A folder for temporary files that workers can reach. By default, the run's;
+            or the system's, if this process evaluates a run that lies in a bucket.
         pipeline_options: Beam's options or flags. Without any, this process does the work.
         shards: The most tasks that the clients are cut into.
         xla: Whether to use XLA. By default the graphs decide.
@@ -185,13 +186,20 @@ class _Request:
             _LOGGER.warning("The run's report will not show this result. %s", cause)
         return result
 
+    @property
+    def _is_a_job(self) -> bool:
+        return bool(self.pipeline_options) and not runners.is_inline(self.pipeline_options)
+
     def _scratch_parent(self, scratch: storage.Path | None) -> str:
-        is_read_only = storage.is_local(self.run.path) and not os.access(self.run.path, os.W_OK)
-        default = tempfile.gettempdir() if is_read_only else self.run.path
+        if storage.is_local(self.run.path):
+            suits_run = os.access(self.run.path, os.W_OK)
+        else:  # This process would upload the files only to download them.
+            suits_run = self._is_a_job
+        default = self.run.path if suits_run else tempfile.gettempdir()
         return storage.absolute(default if scratch is None else scratch)
 
     def _launcher(self, scratch: str, stack: contextlib.ExitStack) -> Launcher | None:
-        if not self.pipeline_options or runners.is_inline(self.pipeline_options):
+        if not self._is_a_job:
             return None
         from tfbackend.beam_pipelines.launcher import Launcher
 
@@ -206,10 +214,10 @@ class _Request:
 
     def _reading(self) -> clients.Reading:
         given, client_type = self.given, self.model.package.client_type
+        training = TrainingTable.of(self.run, self.number)
         if client_type == self.run.package.client_type:
-            training = TrainingTable.of(self.run, self.number)
             given = training.with_columns_named(fields.declared(client_type, None), given)
-        reading = clients.Reading.of(self.run, self.number, self.data.value, given)
+        reading = clients.Reading.of(training, self.data.value, given)
         flags = {"--per_client": self.per_client, "--held_out": self.sampling.holdout}
         reading.check_suits(self.model, [flag for flag, is_set in flags.items() if is_set])
         if self.per_client is not None:
@@ -243,7 +251,7 @@ class _Request:
     ) -> Evaluation:
         package, has_clients = self.model.package, reading.no_clients is None
         path = partition.prepare_store(
-            self.data.value,
+            reading.tables or self.data.value,
             storage.join(scratch, directory.DATA),
             package.client_type,
             reading.options,

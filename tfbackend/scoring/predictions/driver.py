@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import logging
 import os
+import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -156,7 +157,9 @@ def _run_inline(
     steps: Steps, patterns: Sequence[storage.Path], model: TrainedModel
 ) -> dict[str, Any]:
     files = _find(steps, patterns)
-    with waits.on("Predicting"), paths.scratch_beside(steps.out) as scratch:
+    # In a bucket, this process would upload the pieces only to download them.
+    local = steps.out if storage.is_local(steps.out) else os.path.join(tempfile.gettempdir(), "out")
+    with waits.on("Predicting"), paths.scratch_beside(local) as scratch:
         steps = dataclasses.replace(steps, scratch=scratch)
         pieces = (piece for numbered in enumerate(files) for piece in steps.cut(*numbered))
         steps.join(steps.predict(piece, model, cores.core_count()) for piece in pieces)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import hashlib
 import itertools
 import json
 import math
@@ -18,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfbackend import errors, storage
-from tfbackend.data import assignment, schemas
+from tfbackend.data import assignment, fetching, schemas
 from tfbackend.data.manifest import Source
 from tfbackend.data.options import DataOptions
 from tfbackend.data.readers import tables
@@ -60,12 +61,14 @@ class Predicted:
     """A piece whose predictions are stored.
 
     Attributes:
+      schema_hash: Equal for pieces whose rows have the same schema.
       left_out: How many of its rows have no prediction.
       first_left_out: Where the first of those came from.
     """
 
     position: tuple[int, int]
     rows: int
+    schema_hash: bytes
     left_out: int
     first_left_out: str | None
     notes: Sequence[str]
@@ -107,8 +110,8 @@ class Steps:
 
     def predict(self, piece: Piece, model: TrainedModel, threads: int) -> Predicted:
         """Stores a prediction for each row of a piece, or nulls."""
-        with self._reader(_ROWS, piece.position) as reader:
-            rows = _traced(reader.read_next_batch(), piece)
+        stored = self._rows(piece)
+        rows = _traced(stored, piece)
         count = rows.batch.num_rows
         trim_ids = piece.typed_by_hand and not piece.options.verbatim
         usable, features = self.features.read(rows, trim_ids)
@@ -117,13 +120,18 @@ class Steps:
             if len(usable)
             else ()
         )
-        schema = model.schema
-        self._write(_PREDICTIONS, piece.position, schema, _spread(batches, usable, count, schema))
-        with self._reader(_PREDICTIONS, piece.position) as reader:
-            is_null = pa.chunked_array((batch[0].is_null() for batch in reader), pa.bool_())
-        left_out = np.flatnonzero(is_null.to_numpy())
+        schema, is_null = model.schema, []
+
+        def noted(batch: pa.RecordBatch) -> pa.RecordBatch:
+            is_null.append(batch[0].is_null())
+            return batch
+
+        spread = _spread(batches, usable, count, schema)
+        self._write(_PREDICTIONS, piece.position, schema, map(noted, spread))
+        left_out = np.flatnonzero(pa.chunked_array(is_null, pa.bool_()).to_numpy())
         first = rows.place(int(left_out[0])) if len(left_out) else None
-        return Predicted(piece.position, count, len(left_out), first, piece.notes)
+        schema_hash = hashlib.sha256(stored.schema.serialize()).digest()
+        return Predicted(piece.position, count, schema_hash, len(left_out), first, piece.notes)
 
     def join(self, predicted: Iterable[Predicted]) -> None:
         """Writes the output, and then what `summary` reads."""
@@ -135,7 +143,8 @@ class Steps:
         with self._reader(_PREDICTIONS, pieces[0].position) as reader:
             added = map(pa.field, columns, reader.schema.types)
         schema = pa.schema([*table, *added], table.metadata)
-        joined = (rows for piece in pieces for rows in self._joined(piece, table, schema))
+        stored = zip(pieces, fetching.each(self._rows, pieces, self.scratch), strict=True)
+        joined = (batch for each in stored for batch in self._joined(*each, table, schema))
         table_files.write(self.out, schema, joined)
         summary = {
             "rows": sum(piece.rows for piece in pieces),
@@ -153,18 +162,20 @@ class Steps:
     def _table_schema(self, pieces: Sequence[Predicted]) -> pa.Schema:
         """The columns of all the files. Metadata, such as pandas's, is kept if they agree."""
         distinct: list[pa.Schema] = []
-        for piece in pieces:
+        for piece in {piece.schema_hash: piece for piece in pieces}.values():
             with self._reader(_ROWS, piece.position) as reader:
                 schema = reader.schema.remove(len(reader.schema) - 1)
             if schema not in distinct:
                 distinct.append(schema)
         return distinct[0] if len(distinct) == 1 else schemas.unify(distinct)
 
+    def _rows(self, piece: Piece | Predicted) -> pa.RecordBatch:
+        data = storage.read_bytes(self._path(_ROWS, piece.position))
+        return pa.ipc.open_stream(data).read_next_batch()
+
     def _joined(
-        self, piece: Predicted, table: pa.Schema, schema: pa.Schema
+        self, piece: Predicted, rows: pa.RecordBatch, table: pa.Schema, schema: pa.Schema
     ) -> Iterator[pa.RecordBatch]:
-        with self._reader(_ROWS, piece.position) as reader:
-            rows = reader.read_next_batch()
         rows, start = schemas.conform(rows.remove_column(rows.num_columns - 1), table), 0
         with self._reader(_PREDICTIONS, piece.position) as reader:
             for predictions in reader:
