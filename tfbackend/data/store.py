@@ -103,15 +103,22 @@ class ClientStore:
     def rows(self, indices: Indices, columns: Sequence[str] | None = None) -> pa.RecordBatch:
         """Reads some clients' rows, client after client, from only the blocks that hold them."""
         chosen = self.checked(indices)
-        counts = self.row_counts(chosen)
-        offsets = splits_of(counts)
-        wanted = np.arange(offsets[-1]) + np.repeat(self._starts(chosen) - offsets[:-1], counts)
+        counts, starts = self.row_counts(chosen), self._starts(chosen)
+        wanted = _consecutive(starts, counts)
+        numbers = self._blocks_holding(starts[counts > 0], counts[counts > 0])
         selection = self.schema.names if columns is None else list(columns)
         with self._unless_replaced():
             if np.all(chosen[1:] > chosen[:-1]):
-                return self._gather(wanted, selection)
+                return self._gather(wanted, numbers, selection)
             distinct, places = np.unique(wanted, return_inverse=True)
-            return self._gather(distinct, selection).take(places)
+            return self._gather(distinct, numbers, selection).take(places)
+
+    def _blocks_holding(self, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """The numbers of the blocks with those stretches of rows, in order and once each."""
+        first = np.searchsorted(self._block_bounds, starts, "right") - 1
+        stop = np.searchsorted(self._block_bounds, starts + counts)
+        numbers = np.sort(_consecutive(first, stop - first), kind="stable")
+        return numbers[np.diff(numbers, prepend=-1) > 0]
 
     def _starts(self, chosen: np.ndarray) -> np.ndarray:
         return np.where(chosen > 0, self._ends[chosen - 1], 0)
@@ -119,30 +126,26 @@ class ClientStore:
     def _file(self, name: str) -> str:
         return storage.join(self.path, self.manifest.folder, name)
 
-    def _gather(self, wanted: np.ndarray, columns: list[str]) -> pa.RecordBatch:
-        """The rows at strictly increasing positions."""
+    def _gather(self, wanted: np.ndarray, needed: np.ndarray, columns: list[str]) -> pa.RecordBatch:
+        """The rows at strictly increasing positions, from the blocks that hold them."""
         if not len(wanted):
             return pa.RecordBatch.from_pylist([], self.schema).select(columns)
-        bounds = self._block_bounds
-        # Only the blocks of the wanted rows are looked at, however many the store has.
-        block_of = np.searchsorted(bounds, wanted, "right") - 1
-        starts = np.flatnonzero(np.diff(block_of, prepend=-1))
-        stops, needed = np.append(starts[1:], len(wanted)), block_of[starts]
-        within = wanted - bounds[block_of]
-        unused_share = 1 - (stops - starts) / (bounds[needed + 1] - bounds[needed])
+        bases, ends = self._block_bounds[needed], self._block_bounds[needed + 1]
+        starts, stops = np.searchsorted(wanted, [bases, ends])
+        unused_share = 1 - (stops - starts) / (ends - bases)
         spare = np.cumsum(self._block_places[needed, 2] * unused_share)
         is_over = np.diff(spare // _SPARE_BYTES, prepend=0) > 0
-        spans = np.column_stack([starts, stops, within[starts], within[stops - 1], is_over])
+        spans = np.column_stack([starts, stops, bases, wanted[starts], wanted[stops - 1], is_over])
         read = self._read_blocks(needed, None if columns == self.schema.names else columns)
         copied, slices = [], []
         for block, span in zip(read, spans.tolist(), strict=True):
-            start, stop, first, last, lets_go = span
+            start, stop, base, first, last, lets_go = span
             if stop - start == len(block):
                 slices.append(block)
             elif last - first + 1 == stop - start:
-                slices.append(block.slice(first, stop - start))
+                slices.append(block.slice(first - base, stop - start))
             else:
-                slices.append(block.take(within[start:stop]))
+                slices.append(block.take(wanted[start:stop] - base))
             if lets_go:  # A copy of the rows so far frees their blocks.
                 copied.append(pa.concat_batches(slices))
                 slices = []
@@ -204,6 +207,12 @@ class ClientStore:
         if totals[0] != totals[1] or not len(clients):
             path = self._file(manifest.CLIENT_INDEX)
             raise blocks.damaged(path, f"it disagrees with {manifest.BLOCK_INDEX}")
+
+
+def _consecutive(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """That many numbers from each start, end to end."""
+    offsets = splits_of(counts)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
 
 
 def _replaced(path: str) -> errors.RunError:
