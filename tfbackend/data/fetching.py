@@ -17,6 +17,7 @@ _R = TypeVar("_R")
 _THREADS = 16
 # What one thread fetches at a time, unless a single range is larger.
 _BATCH_BYTES = 8 << 20
+_BATCH_REQUESTS = 32
 # Past so many requests, reading across a small gap costs less than one more.
 _MANY_REQUESTS = 128
 _GAP_BYTES = 64 << 10
@@ -72,12 +73,12 @@ def _requests(wanted: Sequence[Range]) -> list[list[Range]]:
 
 def _batches(requests: list[list[Range]]) -> list[list[list[Range]]]:
     """Shares requests out among the threads. Each batch opens one file, which is a request too."""
-    most = math.ceil(len(requests) / _THREADS)
     batches: list[list[list[Range]]] = []
     path, size = None, 0
     for request in requests:
         span = _span(request)
-        if span.path != path or len(batches[-1]) == most or size + span.size > _BATCH_BYTES:
+        is_full = size + span.size > _BATCH_BYTES
+        if span.path != path or is_full or len(batches[-1]) == _BATCH_REQUESTS:
             batches.append([])
             path, size = span.path, 0
         batches[-1].append(request)
