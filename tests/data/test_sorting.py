@@ -16,9 +16,9 @@ FILES, ROWS = 12, 2000
 
 
 def write_tables(folder):
-    """Files of two schemas, with nulls. Some clients are in order, and others in every file."""
+    """Files of two schemas, with nulls. The first are in order, and the rest share their clients."""
     numbers = np.arange(FILES * ROWS)
-    users = np.where(numbers % 3, 1000 + numbers // 37, numbers * 7919 % 300)
+    users = np.where(numbers < 7 * ROWS, 1000 + numbers // 37, numbers * 7919 % 300)
     ids = np.char.zfill(users.astype(str), 4)
     for file, n in enumerate(np.split(numbers, FILES)):
         columns = {
@@ -54,7 +54,7 @@ def test_merged_runs_give_the_rows_and_the_fingerprint_of_unmerged_ones(
     store = ClientStore.open(partition(tables, tmp_path / "s", options, pipeline_options=runner))
     in_order = np.argsort(ids, kind="stable")
     np.testing.assert_array_equal(store.rows(range(len(store)))["n"], in_order)
-    assert store.fingerprint.startswith("d402689821755dbd")
+    assert store.fingerprint.startswith("4cfa8b5f590d6fda")
 
 
 @pytest.mark.parametrize("count", [1, 2, 16, 160, 640, 16_384])
