@@ -156,12 +156,12 @@ def test_a_full_disk_at_any_write_leaves_the_old_store_whole(tmp_path, table, mo
 
         monkeypatch.setattr(storage, "open_write", failing)
 
-    for writes in range(10):
+    for writes in range(11):
         fail_after(writes)
         with pytest.raises(errors.RunError, match="No space left"):
             partition(table, store, BY_USER)
         assert storage.file_sizes(store) == before
-    fail_after(10)
+    fail_after(11)
     assert read_store(partition(table, store, BY_USER), N) == {"new": [(9,)]}
     assert len(os.listdir(store)) == 2
 

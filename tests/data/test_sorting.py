@@ -16,7 +16,7 @@ FILES, ROWS = 12, 2000
 
 
 def write_tables(folder):
-    """Files of two schemas, with nulls. The first are in order, and the rest share their clients."""
+    """Files of two schemas, with nulls. The first are in order, and the rest share clients."""
     numbers = np.arange(FILES * ROWS)
     users = np.where(numbers < 7 * ROWS, 1000 + numbers // 37, numbers * 7919 % 300)
     ids = np.char.zfill(users.astype(str), 4)
@@ -25,6 +25,7 @@ def write_tables(folder):
             "user": ids[n],
             "n": n,
             "x": pa.array(n if file % 3 == 1 else n / 8, mask=n % 11 == 0),
+            "flag": pa.array(n % 5 > 0, mask=n % 17 == 0),
             "word": pa.array(["a" * (k % 9) for k in n], mask=n % 13 == 0),
             "v": pa.array([[k, None, k][: k % 4] for k in n], mask=n % 7 == 0),
         }
@@ -54,7 +55,7 @@ def test_merged_runs_give_the_rows_and_the_fingerprint_of_unmerged_ones(
     store = ClientStore.open(partition(tables, tmp_path / "s", options, pipeline_options=runner))
     in_order = np.argsort(ids, kind="stable")
     np.testing.assert_array_equal(store.rows(range(len(store)))["n"], in_order)
-    assert store.fingerprint.startswith("4cfa8b5f590d6fda")
+    assert store.fingerprint.startswith("d68a24a0fb81b856")
 
 
 @pytest.mark.parametrize("count", [1, 2, 16, 160, 640, 16_384])

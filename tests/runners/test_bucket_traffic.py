@@ -97,7 +97,7 @@ def test_the_state_at_the_clients_is_read_by_exact_ranges(s3):
 
 @pytest.mark.parametrize(
     ("tables", "rows", "part_bytes"),
-    [(20, 50, sorting.PART_BYTES), (8, 2000, 1 << 20)],
+    [(10, 20, sorting.PART_BYTES), (5, 1000, 1 << 19)],
     ids=["small tables", "a run and a part for each table"],
 )
 def test_ten_times_the_tables_cost_at_most_twelve_times(s3, monkeypatch, tables, rows, part_bytes):

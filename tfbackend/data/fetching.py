@@ -6,7 +6,7 @@ import collections
 import concurrent.futures
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from tfbackend import storage
@@ -90,8 +90,8 @@ def _fetch(batch: list[list[Range]]) -> list[memoryview]:
     spans = list(map(_span, batch))
     fetched = storage.read_ranges(spans[0].path, [(span.start, span.size) for span in spans])
     return [
-        data[start - span.start :][:size]
-        for request, span, data in zip(batch, spans, map(memoryview, fetched), strict=True)
+        memoryview(data)[start - span.start :][:size]
+        for request, span, data in zip(batch, spans, fetched, strict=True)
         for _, start, size in request
     ]
 

@@ -100,6 +100,8 @@ class StoreBuilder:
         except OSError as error:
             if error.errno not in _CANNOT_WRITE:  # It may be from the user's own code.
                 raise
+            if not storage.is_local(str(error.filename)):  # A bucket's refusal says what to do.
+                raise
             spool = "" if storage.is_local(self.path) else ", and some in each worker's TMPDIR"
             raise errors.RunError(
                 f"The store {self.path} cannot be written: {error}. Partitioning needs room for "

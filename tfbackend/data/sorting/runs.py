@@ -38,7 +38,7 @@ class Run:
     """A file of sorted rows, or some consecutive blocks of one.
 
     Attributes:
-      position: Its share of the tasks × 2³² + its number there. It orders a client's rows.
+      position: Its share of the tasks, then 32 bits for its number there. It orders the runs.
       index: An entry of `INDEX` for each block.
     """
 
