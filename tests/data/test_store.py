@@ -8,11 +8,12 @@ import pyarrow as pa
 import pytest
 
 from tests.data.clients import read_store, rows_of
-from tfbackend import errors
+from tfbackend import errors, storage
 from tfbackend.beam_pipelines.partition import partition
-from tfbackend.data import description, store as store_module
+from tfbackend.data import blocks, description, store as store_module
 from tfbackend.data.options import DataOptions
 from tfbackend.data.store import ClientStore
+from tfbackend.storage import retries
 
 # Written in format 1, from a.csv (semicolons, decimal commas) and b.jsonl. Never remake it.
 RELEASED = pathlib.Path(__file__).parent / "released" / "store_v1"
@@ -89,6 +90,32 @@ def test_a_damaged_or_newer_store_is_refused(store, damage, message):
     damage(store)
     with pytest.raises(errors.InputError, match=message):
         read_store(store, ROWS)
+
+
+@pytest.mark.parametrize("released", [RELEASED, RELEASED_2])
+def test_a_bucket_that_does_not_answer_is_no_damage(s3, monkeypatch, released):
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0)
+    folder = s3.new_folder()
+    for name in storage.file_sizes(released):
+        storage.copy_file(released / name, f"{folder}/{name}")
+    assert read_store(folder, ROWS) == CLIENTS
+    opened = ClientStore.open(folder)
+    part = f"{folder}/{opened.manifest.folder}/part-00000.arrow"
+    with s3.away():
+        for read in (
+            lambda: opened.rows([0]),
+            lambda: list(blocks.fetch([(part, [(0, 8, None)])])),
+            lambda: blocks.read_whole(part, None),
+            lambda: blocks.read_schema(part),
+        ):
+            with pytest.raises(ConnectionError):
+                read()
+    storage.write_bytes(part, b"ARROW1")
+    with pytest.raises(errors.DamageError, match=r"part-00000\.arrow.*too short"):
+        opened.rows([0])
+    storage.delete(part)
+    with pytest.raises(errors.DamageError, match=r"part-00000\.arrow is missing"):
+        opened.rows([0])
 
 
 def flips(store, step):
