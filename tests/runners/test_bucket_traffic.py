@@ -1,4 +1,4 @@
-"""What partitioning, rounds and scoring ask of a bucket, counted at the server."""
+"""What partitioning and rounds ask of a bucket, counted at the server."""
 
 import collections
 import io
@@ -9,8 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tfbackend as tff
-from beam_pipelines import DataOptions, evaluate, partition, predict, run_rounds
-from tests.scoring import evaluated
+from beam_pipelines import DataOptions, partition, run_rounds
 from tfbackend import storage
 from tfbackend.data import sorting
 from tfbackend.data.store import ClientStore
@@ -53,7 +52,6 @@ def test_a_round_downloads_about_what_its_cohort_holds(s3, tmp_path):
     with s3.counting() as traffic:
         options = {"clients_per_round": 10, "pipeline_options": INLINE}
         run = run_rounds(count_rows, store, 1, f"{folder}/run", **options)
-    print("FIG", traffic.downloaded, index, traffic.requests)
     assert run.output(1) == 300
     assert traffic.downloaded < 3 * 300_000 + index
 
@@ -74,7 +72,6 @@ def test_other_clients_download_about_what_they_hold(s3, tmp_path, columns, size
     cohort = np.arange(10) * len(sizes) // 10
     with s3.counting() as traffic:
         rows = store.rows(cohort)
-    print("FIG", traffic.downloaded / rows.nbytes, traffic.requests)
     expected = np.flatnonzero(np.isin(users.astype(int), cohort))
     np.testing.assert_array_equal(rows["c0"], expected)
     assert traffic.downloaded < 3 * rows.nbytes
@@ -98,7 +95,7 @@ def test_the_state_at_the_clients_is_read_by_exact_ranges(s3):
 @pytest.mark.parametrize(
     ("tables", "rows", "part_bytes"),
     [(10, 20, sorting.PART_BYTES), (5, 1000, 1 << 19)],
-    ids=["small tables", "a run and a part for each table"],
+    ids=["small tables", "many runs and parts"],
 )
 def test_ten_times_the_tables_cost_at_most_twelve_times(s3, monkeypatch, tables, rows, part_bytes):
     monkeypatch.setattr(sorting, "PART_BYTES", part_bytes)
@@ -115,28 +112,9 @@ def test_ten_times_the_tables_cost_at_most_twelve_times(s3, monkeypatch, tables,
         store = ClientStore.open(f"{folder}/store")
         in_order = np.argsort(users.ravel().astype(str), kind="stable")
         np.testing.assert_array_equal(store.rows(range(len(store)), ["n"])["n"], in_order)
-        print("FIG", count, traffic.requests, traffic.downloaded, traffic.uploaded, sum("part-" in n for n in storage.file_sizes(store.path)))
         return traffic
 
     few, many = traffic_of(tables), traffic_of(10 * tables)
     assert many.requests <= 12 * few.requests
     assert many.downloaded <= 12 * few.downloaded
     assert many.uploaded <= 12 * few.uploaded
-
-
-def test_scoring_reads_each_table_once_and_uploads_only_its_result(s3):
-    folder = s3.new_folder()
-    for n in range(10):
-        table = evaluated.table(seed=n).to_csv(index=False)
-        storage.write_bytes(f"{folder}/in/{n}.csv", table.encode())
-    options = {"client_column": "user", "pipeline_options": INLINE}
-    run = run_rounds(evaluated.training(), f"{folder}/in/0.csv", 0, f"{folder}/run", **options)
-    with s3.counting() as evaluating:
-        evaluate(run, f"{folder}/in", xla=False)
-    with s3.counting() as predicting:
-        predict(run, f"{folder}/in", f"{folder}/out.csv")
-    for traffic in (evaluating, predicting):
-        print("FIG", traffic.requests, traffic.downloaded, traffic.uploaded)
-        lines = traffic.lines
-        assert sum(line.startswith("GET") and "/in/5.csv" in line for line in lines) == 1
-        assert sum(line.startswith("PUT") for line in lines) == 1

@@ -176,6 +176,21 @@ def test_a_store_a_python_object_and_a_bucket_give_the_same_figures(run, s3):
         assert_figures(pd.read_csv(path), by_user(frame, weights_of(run)))
 
 
+def test_scoring_in_a_bucket_reads_a_table_once_and_uploads_only_its_result(run, s3):
+    folder = s3.new_folder()
+    for name in storage.file_sizes(run.path):
+        storage.copy_file(storage.join(run.path, name), f"{folder}/run/{name}")
+    for n in range(2):
+        storage.write_bytes(f"{folder}/in/{n}.csv", table(seed=n).to_csv(index=False).encode())
+    with s3.counting() as evaluating:
+        evaluate(f"{folder}/run", f"{folder}/in")
+    with s3.counting() as predicting:
+        beam_pipelines.predict(f"{folder}/run", f"{folder}/in", f"{folder}/out.csv")
+    for lines in (evaluating.lines, predicting.lines):
+        assert sum(line.startswith("GET") and "/in/1.csv" in line for line in lines) == 1
+        assert sum(line.startswith("PUT") for line in lines) == 1
+
+
 def test_a_format_that_names_its_clients_needs_no_column_of_them(run):
     users = {user: rows[["a", "b", "y"]].to_dict("list") for user, rows in table(3).groupby("user")}
     pathlib.Path("leaf.json").write_text(json.dumps({"users": list(users), "user_data": users}))
