@@ -23,7 +23,7 @@ _BLOCK_BYTES = 256 << 10
 _COLUMN_BYTES = 8 << 10
 # The same for a block that small clients share. It is read whole, for any one of them. On a disk
 # the time that each block takes counts for more, and in a bucket the bytes.
-_SHARED_ON_DISK = 16 << 10, 2 << 10
+_SHARED_ON_DISK = 32 << 10, 8 << 10
 _SHARED_IN_BUCKET = 2 << 10, 96
 
 # An Arrow file starts with its magic, a marker and the length of its schema. It ends with the

@@ -132,13 +132,15 @@ def read(
     """The sorted rows of the clients from `start` up to `stop`, and how many each client has."""
     rows, positions = _rows_between(runs, start, stop, schema)
     keys = _ranks(rows)
-    order = _order(keys, positions)
-    # `take` and `concat_batches` leave different bytes, which a fingerprint shows. So the last to
-    # act follows from the original runs alone: were they in order, laid end to end?
-    if not _rises(positions[order]):
-        rows = rows.take(order)
-    elif not _rises(order):
+    if _rises(positions):  # They lie as in the original runs, end to end.
+        return _by_rank(rows, keys), np.bincount(keys)
+    order = np.lexsort((positions, keys))
+    # `take` leaves other bytes than joining does, which a fingerprint shows. So it is not used
+    # for rows that the original runs had in order.
+    if _rises(positions[order]):
         rows = pa.concat_batches([reordering.reordered(rows, order)])
+    else:
+        rows = rows.take(order)
     return rows, np.bincount(keys)
 
 
@@ -187,8 +189,7 @@ class _Spooler:
     def write(self, batches: list[pa.RecordBatch]) -> Run:
         rows = schemas.concatenate(batches)
         batches.clear()
-        if not _rises(keys := _ranks(rows)):
-            rows = rows.take(np.argsort(keys, kind="stable"))
+        rows = _by_rank(rows, _ranks(rows))
         number, schema = next(self._numbers), self._schemas.setdefault(rows.schema, rows.schema)
         path = os.path.join(self._folder, f"run-{self._share:05}-{number:05}.arrow")
         return _write(path, schema, (self._share << 32) + number, blocks.cut(rows))
@@ -209,7 +210,7 @@ def _merge(runs: list[Run], path: str, part_bytes: int) -> Run:
     def merged(bounds: tuple[str, str | None]) -> list[pa.RecordBatch]:
         rows, positions = _rows_between(runs, *bounds, schema)
         rows = rows.append_column(_MEMBER, pa.array(positions - position, _MEMBER.type))
-        return blocks.cut(reordering.reordered(rows, _order(_ranks(rows), positions)))
+        return blocks.cut(reordering.reordered(rows, np.argsort(_ranks(rows), kind="stable")))
 
     cut = itertools.chain.from_iterable(map(merged, ranges([r.index for r in runs], part_bytes)))
     result = _write(path, schema.append(_MEMBER), position, cut)
@@ -247,9 +248,8 @@ def _ranks(rows: pa.RecordBatch) -> np.ndarray:
     return ranks[encoded.indices.to_numpy()]
 
 
-def _order(keys: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Sorts rows by client, and a client's rows as the tables had them."""
-    return np.argsort(keys, kind="stable") if _rises(positions) else np.lexsort((positions, keys))
+def _by_rank(rows: pa.RecordBatch, ranks: np.ndarray) -> pa.RecordBatch:
+    return rows if _rises(ranks) else rows.take(np.argsort(ranks, kind="stable"))
 
 
 def _rises(numbers: np.ndarray) -> bool:
