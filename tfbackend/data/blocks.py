@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO
 
 import google_crc32c
 import numpy as np
@@ -69,14 +68,18 @@ def write(
 ) -> list[Extent]:
     """Writes blocks uncompressed, so that reading them copies and decodes nothing."""
     extents: list[Extent] = []
+    held = io.BytesIO()  # Arrow writes each buffer apart, and a checksum needs the whole block.
+    sink = pa.PythonFile(held, "w")
     with storage.open_write(path, durable) as stream:
-        recorder = _Recorder(stream)
-        sink = pa.PythonFile(recorder, "w")
         with pa.ipc.new_file(sink, schema) as writer:
             for block in blocks:
                 writer.write_batch(block)
-                size = pa.ipc.get_record_batch_size(block)
-                extents.append((sink.tell() - size, size, recorder.checksum_of_last(size)))
+                data, size = held.getvalue(), pa.ipc.get_record_batch_size(block)
+                extents.append((sink.tell() - size, size, google_crc32c.value(data[-size:])))
+                stream.write(data)
+                held.seek(0)
+                held.truncate()
+        stream.write(held.getvalue())
     return extents
 
 
@@ -199,22 +202,3 @@ def _sound(block: pa.RecordBatch, checksum: int | None) -> pa.RecordBatch:
     if checksum is None:
         block.validate(full=True)
     return block
-
-
-class _Recorder(io.RawIOBase):
-    """Passes writes on to a stream, and keeps them until their checksum is asked for."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
-        self._recent = bytearray()
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        self._recent += data
-        return self._stream.write(data)
-
-    def checksum_of_last(self, size: int) -> int:
-        recent, self._recent = self._recent, bytearray()
-        return google_crc32c.value(pa.py_buffer(recent)[-size:])
