@@ -103,15 +103,22 @@ class ClientStore:
     def rows(self, indices: Indices, columns: Sequence[str] | None = None) -> pa.RecordBatch:
         """Reads some clients' rows, client after client, from only the blocks that hold them."""
         chosen = self.checked(indices)
-        counts = self.row_counts(chosen)
-        offsets = splits_of(counts)
-        wanted = np.arange(offsets[-1]) + np.repeat(self._starts(chosen) - offsets[:-1], counts)
+        counts, starts = self.row_counts(chosen), self._starts(chosen)
+        wanted = _consecutive(starts, counts)
+        numbers = self._blocks_holding(starts[counts > 0], counts[counts > 0])
         selection = self.schema.names if columns is None else list(columns)
         with self._unless_replaced():
             if np.all(chosen[1:] > chosen[:-1]):
-                return self._gather(wanted, selection)
+                return self._gather(wanted, numbers, selection)
             distinct, places = np.unique(wanted, return_inverse=True)
-            return self._gather(distinct, selection).take(places)
+            return self._gather(distinct, numbers, selection).take(places)
+
+    def _blocks_holding(self, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """The numbers of the blocks with those stretches of rows, in order and once each."""
+        first = np.searchsorted(self._block_bounds, starts, "right") - 1
+        stop = np.searchsorted(self._block_bounds, starts + counts)
+        numbers = np.sort(_consecutive(first, stop - first), kind="stable")
+        return numbers[np.diff(numbers, prepend=-1) > 0]
 
     def _starts(self, chosen: np.ndarray) -> np.ndarray:
         return np.where(chosen > 0, self._ends[chosen - 1], 0)
@@ -119,26 +126,26 @@ class ClientStore:
     def _file(self, name: str) -> str:
         return storage.join(self.path, self.manifest.folder, name)
 
-    def _gather(self, wanted: np.ndarray, columns: list[str]) -> pa.RecordBatch:
-        """The rows at strictly increasing positions."""
+    def _gather(self, wanted: np.ndarray, needed: np.ndarray, columns: list[str]) -> pa.RecordBatch:
+        """The rows at strictly increasing positions, from the blocks that hold them."""
         if not len(wanted):
             return pa.RecordBatch.from_pylist([], self.schema).select(columns)
-        cuts = np.searchsorted(wanted, self._block_bounds)
-        needed = np.flatnonzero(np.diff(cuts))
-        within = wanted - np.repeat(self._block_bounds[:-1], np.diff(cuts))
-        starts, stops = cuts[needed], cuts[needed + 1]
-        unused_share = 1 - (stops - starts) / np.diff(self._block_bounds)[needed]
+        bases, ends = self._block_bounds[needed], self._block_bounds[needed + 1]
+        starts, stops = np.searchsorted(wanted, [bases, ends])
+        unused_share = 1 - (stops - starts) / (ends - bases)
         spare = np.cumsum(self._block_places[needed, 2] * unused_share)
         is_over = np.diff(spare // _SPARE_BYTES, prepend=0) > 0
-        spans = np.column_stack([starts, stops, within[starts], within[stops - 1], is_over])
+        spans = np.column_stack([starts, stops, bases, wanted[starts], wanted[stops - 1], is_over])
         read = self._read_blocks(needed, None if columns == self.schema.names else columns)
         copied, slices = [], []
         for block, span in zip(read, spans.tolist(), strict=True):
-            start, stop, first, last, lets_go = span
-            if last - first + 1 == stop - start:
-                slices.append(block.slice(first, stop - start))
+            start, stop, base, first, last, lets_go = span
+            if stop - start == len(block):
+                slices.append(block)
+            elif last - first + 1 == stop - start:
+                slices.append(block.slice(first - base, stop - start))
             else:
-                slices.append(block.take(within[start:stop]))
+                slices.append(block.take(wanted[start:stop] - base))
             if lets_go:  # A copy of the rows so far frees their blocks.
                 copied.append(pa.concat_batches(slices))
                 slices = []
@@ -148,15 +155,16 @@ class ClientStore:
     def _read_blocks(
         self, numbers: np.ndarray, columns: list[str] | None
     ) -> Iterator[pa.RecordBatch]:
-        lengths = iter(np.diff(self._block_bounds)[numbers].tolist())
-        places = self._block_places[numbers].tolist()
+        places, files = self._block_places[numbers].tolist(), []
         for part, within in itertools.groupby(places, key=lambda place: place[0]):
-            path = self._file(manifest.part_name(part))
             extents = [(start, size, crc[0] if crc else None) for _, start, size, *crc in within]
-            for block in blocks.read(path, self.schema, extents, columns):
-                if self.manifest.checksums is None:
-                    self._check_block(path, block, next(lengths))
-                yield block
+            files.append((self._file(manifest.part_name(part)), extents))
+        read = blocks.read(files, self.schema, columns)
+        if self.manifest.checksums is not None:
+            return read
+        paths = (path for path, extents in files for _ in extents)
+        lengths = self._block_bounds[numbers + 1] - self._block_bounds[numbers]
+        return map(self._sound_block, paths, read, lengths.tolist())
 
     def _read_whole(self, name: str) -> pa.RecordBatch:
         checksums = self.manifest.checksums
@@ -173,7 +181,7 @@ class ClientStore:
                 raise _replaced(self.path) from None
             raise
 
-    def _check_block(self, path: str, block: pa.RecordBatch, length: int) -> None:
+    def _sound_block(self, path: str, block: pa.RecordBatch, length: int) -> pa.RecordBatch:
         """With no checksums, makes sure at least that a block could be right."""
         if len(block) != length:
             raise blocks.damaged(path, f"it disagrees with {manifest.BLOCK_INDEX}")
@@ -181,6 +189,7 @@ class ClientStore:
             sources = schemas.source_of(block[schemas.ORIGIN].fill_null(-1).to_numpy())
             if not 0 <= sources.min() <= sources.max() < max(len(self.manifest.sources), 1):
                 raise blocks.damaged(path, f"it has rows from no table of {manifest.FILE_NAME}")
+        return block
 
     def _check_indexes(self, layout: pa.RecordBatch, clients: pa.RecordBatch) -> None:
         """Likewise for the indexes."""
@@ -198,6 +207,12 @@ class ClientStore:
         if totals[0] != totals[1] or not len(clients):
             path = self._file(manifest.CLIENT_INDEX)
             raise blocks.damaged(path, f"it disagrees with {manifest.BLOCK_INDEX}")
+
+
+def _consecutive(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """That many numbers from each start, end to end."""
+    offsets = splits_of(counts)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
 
 
 def _replaced(path: str) -> errors.RunError:
