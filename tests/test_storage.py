@@ -182,6 +182,15 @@ def test_ranges_fetch_their_own_bytes_and_neighbours_share_a_request(s3):
     assert 60_000 < traffic.downloaded < 63_000
 
 
+def test_a_stream_that_goes_back_downloads_nothing_twice(s3):
+    storage.write_bytes(path := f"{s3.new_folder()}/file", BYTES)
+    with s3.counting() as traffic, storage.open_read(path) as stream:
+        for start in (2 << 20, 0, 5000):
+            stream.seek(start)
+            assert b"".join(iter(lambda: stream.read(50_000), b"")) == BYTES[start:]
+    assert traffic.downloaded < 1.01 * len(BYTES) and traffic.requests < 10
+
+
 def test_a_folder_is_deleted_in_a_few_requests(s3):
     folder = s3.new_folder()
     for number in range(30):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import errno
 import io
@@ -15,6 +16,7 @@ from tfbackend.storage.paths import Address
 
 _MIN_READ_AHEAD = 256 << 10
 _MAX_REQUEST_BYTES = 16 << 20
+_HELD_BYTES = 64 << 20
 _THREADS = 8
 
 Range = tuple[int, int]
@@ -27,8 +29,8 @@ class Download(io.RawIOBase):
         self._address = address
         self._file: Any = None
         self._size: int | None = None
-        self._position = self._held_start = 0
-        self._held = b""
+        self._position = 0
+        self._held: collections.deque[tuple[int, bytes]] = collections.deque()  # Newest first.
         retries.call(address, self._opened)
 
     @property
@@ -66,14 +68,9 @@ class Download(io.RawIOBase):
         return position
 
     def readinto(self, buffer: Any) -> int:
-        offset = self._position - self._held_start
         if self._position >= self.size:
             return 0
-        if not 0 <= offset < len(self._held):
-            ahead = min(4 * len(self._held), _MAX_REQUEST_BYTES) * (offset == len(self._held))
-            self._held = self.fetch(self._position, max(len(buffer), ahead, _MIN_READ_AHEAD))
-            self._held_start, offset = self._position, 0
-        data = memoryview(self._held)[offset : offset + len(buffer)]
+        data = self._ahead(len(buffer))[: len(buffer)]
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
@@ -84,8 +81,26 @@ class Download(io.RawIOBase):
         return data
 
     def close(self) -> None:
-        self._file, self._held = None, b""  # Arrow's own `close` can cost a request.
+        self._file = None  # Arrow's own `close` can cost a request.
+        self._held.clear()
         super().close()
+
+    def _ahead(self, wanted: int) -> memoryview:
+        """Some bytes from the position on. Readers go back, so the last few fetches are kept."""
+        position, size, stop = self._position, max(wanted, _MIN_READ_AHEAD), self.size
+        for start, data in self._held:
+            if start <= position < start + len(data):
+                return memoryview(data)[position - start :]
+            if position == start + len(data):
+                size = max(size, min(2 * len(data), _MAX_REQUEST_BYTES))
+            elif position < start:
+                stop = min(stop, start)
+        self._held.appendleft(
+            (position, fetched := self.fetch(position, min(size, stop - position)))
+        )
+        while len(self._held) > 1 and sum(len(data) for _, data in self._held) > _HELD_BYTES:
+            self._held.pop()
+        return memoryview(fetched)
 
     def _opened(self) -> Any:
         if (file := self._file) is not None:
