@@ -33,7 +33,7 @@ def test_the_programs_use_every_intrinsic():
         for node in walks.nodes(generate(seed).computation.to_building_block())
         if isinstance(node, blocks.Intrinsic)
     }
-    assert used == set(intrinsics.TABLE)
+    assert used == {uri for uri in intrinsics.TABLE if not uri.startswith("generic_")}
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -105,3 +105,35 @@ def aggregates_twice(x):
 def test_what_subrounds_would_change_is_refused_with_its_line(body):
     with pytest.raises(ValueError, match=r"test_mergeable_context\.py:\d+"):
         native.compile_to_mergeable_comp_form(tff.federated_computation(body, at_clients(np.int32)))
+
+
+def contexts_with(*clients):
+    native = tff.backends.native
+    parts = [
+        native.create_async_local_cpp_execution_context(default_num_clients=n) for n in clients
+    ]
+    return native.create_mergeable_comp_execution_context(parts)
+
+
+def test_with_no_clients_in_the_argument_each_context_runs_its_own():
+    count = tff.federated_computation(
+        lambda: tff.federated_sum(tff.federated_value(1, tff.CLIENTS))
+    )
+    total = tff.federated_computation(
+        lambda n: tff.federated_sum(tff.federated_broadcast(n)),
+        tff.FederatedType(np.int32, tff.SERVER),
+    )
+    context = contexts_with(1, 2, 4)
+    assert (context.invoke(count), context.invoke(total, 10)) == (7, 70)
+
+
+def test_an_accumulator_may_be_a_dataset():
+    rows = tff.SequenceType(np.int64)
+    nothing = tff.tensorflow.computation(lambda: tf.data.Dataset.range(0))
+    join = tff.tensorflow.computation(lambda a, b: a.concatenate(b), rows, rows)
+    same = tff.tensorflow.computation(lambda pooled: pooled, rows)
+    pool = tff.federated_computation(
+        lambda data: tff.federated_aggregate(data, nothing(), join, join, same),
+        tff.FederatedType(rows, tff.CLIENTS),
+    )
+    assert list(contexts_with(0, 0).invoke(pool, [[1, 2], [3], [4]])) == [1, 2, 3, 4]

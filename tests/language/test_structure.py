@@ -6,6 +6,7 @@ import attrs
 import pytest
 
 from tfbackend import structure
+from tfbackend.language.structure import NamedFields
 from tfbackend.structure import Struct
 
 MIXED = Struct([("a", 1), (None, Struct.named(b=2))])
@@ -69,3 +70,10 @@ def test_updating_keeps_the_container(build):
     assert updated == build(5, 2) and type(updated) is type(build(5, 2))
     with pytest.raises((KeyError, TypeError), match="No field is named 'c'"):
         structure.update_struct(build(1, 2), c=5)
+
+
+def test_the_functions_take_what_stands_for_a_struct_in_a_tensorflow_computation():
+    value = NamedFields(z=1, a=(2, 3))
+    assert (structure.flatten(value), structure.name_list(value)) == ([1, 2, 3], ["z", "a"])
+    doubled = structure.map_structure(lambda x: 2 * x, value)
+    assert doubled == Struct.named(z=2, a=Struct.unnamed(4, 6))

@@ -122,3 +122,14 @@ def test_newer_damaged_and_foreign_states_are_refused(tmp_path):
     for version, message in enumerate(["Upgrade", "damaged", "TensorFlow Federated"], start=1):
         with pytest.raises(ValueError, match=message):
             asyncio.run(manager.load(version, b""))
+
+
+@pytest.mark.parametrize(("saved", "expected"), [([], (None, 0)), ([3], (30, 3))])
+def test_a_version_that_vanishes_as_it_is_loaded_gives_way(tmp_path, saved, expected):
+    class Outdated(Manager):
+        async def get_versions(self):
+            return [*saved, 7]
+
+    for version in saved:
+        asyncio.run(Manager(tmp_path).save(10 * version, version))
+    assert asyncio.run(Outdated(tmp_path).load_latest(0)) == expected

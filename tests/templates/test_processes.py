@@ -65,5 +65,6 @@ def test_concatenated_processes_each_get_their_own_input():
     both = tff.templates.concatenate_measured_processes(OD(a=single, b=single))
     output = both.next(both.initialize(), {"b": [10, 20], "a": [1, 2]})
     assert (output.result, output.measurements) == (OD(a=3, b=30), OD(a=2, b=20))
+    assert both.next.type_signature.result.measurements.placement is tff.SERVER
     with pytest.raises(TypeError, match="not a MeasuredProcess"):
         tff.templates.chain_measured_processes(OD(a=start))

@@ -1,6 +1,7 @@
 """The two kinds of aggregation factory, and the parts that every factory is assembled from."""
 
 import abc
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,7 @@ def build_process(
     step: Callable[..., tuple[Any, Any, Any]],
     value_type: types.Type,
     weight_type: types.Type | None = None,
+    value_name: str = "value",
 ) -> AggregationProcess:
     """Traces two Python functions into an aggregation process.
 
@@ -46,21 +48,24 @@ def build_process(
         at the server or a structure of them, which may be empty.
       value_type: What each client holds.
       weight_type: The clients' weights, for a weighted process.
+      value_name: The name of the parameter for the clients' values.
     """
 
     def output(*arguments: Any) -> MeasuredProcessOutput:
         return MeasuredProcessOutput(*map(_at_server, step(*arguments)))
 
     initialize = federated_computation(lambda: _at_server(start()))
-    parameters = [initialize.type_signature.result, types.FederatedType(value_type, CLIENTS)]
-    # The lambdas give the parameters the names that users see in the signature.
-    if weight_type is None:
-        next_fn = federated_computation(lambda state, value: output(state, value), *parameters)
-    else:
-        parameters.append(types.FederatedType(weight_type, CLIENTS))
-        next_fn = federated_computation(
-            lambda state, value, weight: output(state, value, weight), *parameters
-        )
+    parameters = {
+        "state": initialize.type_signature.result,
+        value_name: types.FederatedType(value_type, CLIENTS),
+    }
+    if weight_type is not None:
+        parameters["weight"] = types.FederatedType(weight_type, CLIENTS)
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    vars(output)["__signature__"] = inspect.Signature(
+        [inspect.Parameter(n, kind) for n in parameters]
+    )
+    next_fn = federated_computation(output, *parameters.values())
     return AggregationProcess(initialize, next_fn)
 
 

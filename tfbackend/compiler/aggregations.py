@@ -177,11 +177,6 @@ class CustomFold(Fold):
         own_types = leaves.leaf_types(parameter[1][0])
         self._size = len(own_types)
         self.accumulator_types = [*own_types, *(var.type for var in self._captured)]
-        if not all(isinstance(leaf, types.TensorType) for leaf in self.accumulator_types):
-            raise plan.CannotStage(
-                f"The aggregation at {step.source_line} keeps a sequence in its accumulator. "
-                "Keep a tensor with an unknown first dimension instead."
-            )
 
     def zero(self) -> Vars:
         return [*self.step.settings, *self._captured]

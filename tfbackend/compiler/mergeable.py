@@ -58,10 +58,12 @@ def compile_to_mergeable_comp_form(comp: computation.ConcreteComputation) -> Mer
     """Splits a computation at its merge. Raises ValueError if that would change its results."""
     computation.check_concrete(comp, "comp")
     program = normalise.normalise(comp.to_building_block())
-    first, *later = [boundary.folds for boundary in schedule.schedule(program)] or [()]
-    for fold in (fold for folds in later for fold in folds):
+    steps = plan.backward_slice(program.results)
+    phases = schedule.earliest_phases(steps)
+    first = [schedule.fold_for(step) for step in steps if isinstance(step, plan.Aggregate)]
+    for step in (fold.step for fold in first if phases[fold.step] > 1):
         raise ValueError(
-            f"The aggregation at {fold.step.source_line} depends on an earlier one, so the round "
+            f"The aggregation at {step.source_line} depends on an earlier one, so the round "
             "cannot be split into subrounds. Run it in a context that is not mergeable."
         )
     # Random steps that one half of the form runs, and so the other may not.

@@ -106,6 +106,8 @@ class _Normaliser:
             return _Closure(node, names)
         if isinstance(node, blocks.Literal):
             return plan.Constant(node).outputs[0]
+        if isinstance(node, blocks.Intrinsic) and node.uri.startswith("generic_"):
+            raise plan.CannotStage(f"`{node.uri}` cannot be compiled. Write it in TensorFlow.")
         if isinstance(node, blocks.CompiledComputation | blocks.Intrinsic):
             return node
         raise plan.CannotStage(

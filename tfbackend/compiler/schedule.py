@@ -94,7 +94,7 @@ def schedule(program: plan.Plan) -> list[StageBoundary]:
     folds = collections.defaultdict(list)
     for step in steps:
         if isinstance(step, plan.Aggregate):
-            folds[phases[step] - 1].append(fold_for(step))
+            folds[phases[step] - 1].append(_storable(fold_for(step)))
     count = 1 + max([*folds, *(phases[var.step] for var in client_results)], default=-1)
 
     needs = _Needs()
@@ -136,6 +136,16 @@ def schedule(program: plan.Plan) -> list[StageBoundary]:
         )
         for stage in range(count)
     ]
+
+
+def _storable(fold: aggregations.Fold) -> aggregations.Fold:
+    """Accumulators pass between workers, which only tensors can."""
+    if not all(isinstance(leaf, types.TensorType) for leaf in fold.accumulator_types):
+        raise plan.CannotStage(
+            f"The aggregation at {fold.step.source_line} keeps a sequence in its accumulator. "
+            "Keep a tensor with an unknown first dimension instead."
+        )
+    return fold
 
 
 class _Needs:

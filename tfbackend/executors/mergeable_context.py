@@ -21,7 +21,8 @@ class MergeableCompExecutionContext(context_stack.SyncContext):
         compiler_fn: Makes a computation's `MergeableCompForm`. Without it, only forms can run.
         transform_args: Applied to each call's argument.
         transform_result: Applied to each call's result.
-        num_subrounds: By default, the number of contexts. No subround is left without clients.
+        num_subrounds: By default, the number of contexts. No subround is left without clients. If
+            the argument has none, each subround has its context's default number.
     """
 
     def __init__(
@@ -70,11 +71,11 @@ class MergeableCompExecutionContext(context_stack.SyncContext):
     async def _call_on_each(self, comp: Any, arguments: list[Any]) -> list[Any]:
         waiting, results = enumerate(arguments), {}
 
-        async def work(context: context_stack.AsyncContext) -> None:
-            for index, argument in waiting:
+        async def work(context: context_stack.AsyncContext, first: tuple[int, Any]) -> None:
+            for index, argument in itertools.chain([first], waiting):
                 results[index] = await context.invoke(comp, argument)
 
-        await asyncio.gather(*map(work, self._contexts))
+        await asyncio.gather(*map(work, self._contexts, waiting))
         return [results[index] for index in range(len(arguments))]
 
 
@@ -84,7 +85,9 @@ def _differs_by_client(part: types.Type) -> bool:
 
 def _split(argument: Any, parameter: types.Type | None, num_subrounds: int) -> list[Any]:
     """Splits an argument's clients into an argument for each subround."""
-    if argument is None or parameter is None or isinstance(argument, executors.Ingestable):
+    if parameter is None or not any(map(_differs_by_client, leaves.leaf_types(parameter))):
+        return [argument] * num_subrounds
+    if isinstance(argument, executors.Ingestable):
         return [argument]
     count = cardinalities.infer_cardinalities(argument, parameter).get(placements.CLIENTS, 0)
     values = leaves.flatten_value(argument, parameter)

@@ -54,20 +54,6 @@ class _ComputationGraph(private.func_graph.FuncGraph):
         return super()._create_op_internal(op_type, *args, **kwargs)
 
 
-class _NamedFields(collections.OrderedDict[Any, Any]):
-    """A struct whose type has no container. Code written for TFF reads it by attribute or index."""
-
-    def __missing__(self, key: Any) -> Any:
-        if not isinstance(key, int):
-            raise KeyError(key)
-        return list(self.values())[key]
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(f"The struct has no field {name!r}, only {list(self)}.")
-        return self[name]
-
-
 def trace(
     fn: Callable[..., Any],
     parameter_type: types.Type | None,
@@ -152,7 +138,7 @@ def pack(tensors: list[tf.Tensor], value_type: types.Type) -> Any:
 def _build_struct(struct: types.StructType, fields: containers.Fields) -> Any:
     named = len(structure.name_list(struct))
     if struct.python_container is None and named:
-        return _NamedFields(fields) if named == len(fields) else structure.Struct(fields)
+        return structure.NamedFields(fields) if named == len(fields) else structure.Struct(fields)
     return containers.build(struct.python_container, fields)
 
 
@@ -218,7 +204,9 @@ def _take_result(value: Any, outputs: list[tf.Tensor], name: str, path: str) -> 
             (key, _take_result(field, outputs, name, text.extend_path(path, key, index)))
             for index, (key, field) in enumerate(fields)
         ]
-        container = collections.OrderedDict if isinstance(value, _NamedFields) else type(value)
+        container = (
+            collections.OrderedDict if isinstance(value, structure.NamedFields) else type(value)
+        )
         return types.struct_type(field_types, container)
     try:
         tensor = tf.convert_to_tensor(value)

@@ -25,7 +25,7 @@ class IntrinsicDef:
     """One intrinsic. Its signature has type variables; each use has an instance of it."""
 
     uri: str
-    type_signature: types.FunctionType
+    type_signature: types.Type
     meaning: str
     aggregation_kind: Channel | None = None
     broadcast_kind: Channel | None = None
@@ -199,6 +199,12 @@ SEQUENCE_REDUCE = _row(
     "Folds the elements in order, from a zero.",
 )
 SEQUENCE_SUM = _row("sequence_sum", types.SequenceType(_T), _T, "The sum of the elements.")
+
+# No operator makes these four, and only the reference executor runs them.
+GENERIC_DIVIDE = _row("generic_divide", [_T, _U], _T, "Divides each leaf.")
+GENERIC_MULTIPLY = _row("generic_multiply", [_T, _U], _T, "Multiplies each leaf.")
+GENERIC_PLUS = _row("generic_plus", [_T, _T], _T, "Adds two values, leaf by leaf.")
+GENERIC_ZERO = TABLE["generic_zero"] = IntrinsicDef("generic_zero", _T, "A type's zero.")
 
 _ZIP_PLACEMENTS = {
     FEDERATED_ZIP_AT_CLIENTS: placements.CLIENTS,

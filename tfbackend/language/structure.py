@@ -89,6 +89,20 @@ class Struct(Generic[_T]):
         return to_odict(self)
 
 
+class NamedFields(collections.OrderedDict[Any, Any]):
+    """A struct whose type has no container. Code written for TFF reads it by attribute or index."""
+
+    def __missing__(self, key: Any) -> Any:
+        if not isinstance(key, int):
+            raise KeyError(key)
+        return list(self.values())[key]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"The struct has no field {name!r}, only {list(self)}.")
+        return self[name]
+
+
 def is_name_value_pair(value: object) -> bool:
     return (
         isinstance(value, (tuple, list))
@@ -97,10 +111,15 @@ def is_name_value_pair(value: object) -> bool:
     )
 
 
+def _is_struct(value: Any) -> bool:
+    """In a TensorFlow computation, the other two stand for a struct that has no container."""
+    return isinstance(value, Struct | NamedFields) or type(value) is tuple
+
+
 def _checked(struct: Struct[_T]) -> Struct[_T]:
-    if not isinstance(struct, Struct):
-        raise TypeError(f"Expected a Struct, found a {type(struct).__name__}.")
-    return struct
+    if _is_struct(struct):
+        return from_container(struct)
+    raise TypeError(f"Expected a Struct, found a {type(struct).__name__}.")
 
 
 def name_list(struct: Struct[Any]) -> list[str]:
@@ -129,7 +148,8 @@ def has_field(structure: Struct[Any], field: str) -> bool:
 
 def iter_elements(struct: Struct[_T]) -> Iterator[tuple[str | None, _T]]:
     """Iterates over (name or None, element) pairs."""
-    return zip(_checked(struct)._names, struct._values, strict=True)
+    struct = _checked(struct)
+    return zip(struct._names, struct._values, strict=True)
 
 
 def to_elements(struct: Struct[_T]) -> list[tuple[str | None, _T]]:
@@ -142,7 +162,10 @@ containers.register(Struct, to_elements, Struct)
 
 def _converted(struct: Struct[Any], convert: Callable[[Any], Any] | None) -> list[tuple[Any, Any]]:
     return [
-        (name, convert(element) if convert and isinstance(element, Struct) else element)
+        (
+            name,
+            convert(element) if convert and isinstance(element, Struct | NamedFields) else element,
+        )
         for name, element in iter_elements(struct)
     ]
 
@@ -190,7 +213,7 @@ def flatten(struct: Any) -> list[Any]:
         if contents is None:
             leaves.append(value)
             continue
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and not isinstance(value, NamedFields):
             contents = sorted(contents, key=operator.itemgetter(0))
         pending.extend(element for _, element in reversed(contents))
     return leaves
@@ -203,7 +226,7 @@ def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any]) -> Any:
     leaves = iter(flat_sequence)
 
     def pack(node: Any) -> Any:
-        if isinstance(node, Struct):
+        if _is_struct(node):
             return Struct([(name, pack(element)) for name, element in iter_elements(node)])
         if containers.fields(node) is not None:
             raise TypeError(

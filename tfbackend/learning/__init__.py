@@ -8,7 +8,7 @@ from tfbackend.learning import (
     optimizers as optimizers,
     templates as templates,
 )
-from tfbackend.learning.aggregation import (
+from tfbackend.learning.model_update_aggregator import (
     dp_aggregator as dp_aggregator,
     robust_aggregator as robust_aggregator,
     secure_aggregator as secure_aggregator,

@@ -48,10 +48,13 @@ class ProgramStateManager(abc.ABC, Generic[_State]):
 
     async def load_latest(self, structure: _State) -> tuple[_State | None, int]:
         """Returns the latest state and its version, or `(None, 0)` if there is none."""
-        versions = await self.get_versions()
-        if not versions:
-            return None, 0
-        return await self.load(max(versions), structure), max(versions)
+        vanished: set[int] = set()  # Another process may remove one as it saves the next.
+        while versions := set(await self.get_versions() or ()) - vanished:
+            try:
+                return await self.load(max(versions), structure), max(versions)
+            except ProgramStateNotFoundError:
+                vanished.add(max(versions))
+        return None, 0
 
 
 class FileProgramStateManager(ProgramStateManager[Any]):

@@ -17,6 +17,7 @@ from tfbackend.graphs import plain
 from tfbackend.language import (
     blocks,
     computation,
+    intrinsics,
     leaves,
     placements,
     serialization,
@@ -25,7 +26,12 @@ from tfbackend.language import (
     types,
 )
 from tfbackend.protos import computation_pb2
-from tfbackend.runtime import endings, endless, reference_intrinsics, reference_values as values
+from tfbackend.runtime import (
+    endings,
+    endless,
+    reference_intrinsics,
+    reference_values as values,
+)
 
 DataBackend = Callable[[Any, types.Type], Any]
 """Loads the value of a `Data` node, given its URI (or else its `content`) and its type."""
@@ -154,6 +160,8 @@ class _Run:
                 if node.argument is not None:
                     argument = yield self._evaluate(node.argument, scope)
                 return (yield self._call(fn, argument))
+            case blocks.Intrinsic(uri=intrinsics.GENERIC_ZERO.uri):
+                return reference_intrinsics.generic_zero(node.type_signature)
             case blocks.Lambda() | blocks.CompiledComputation() | blocks.Intrinsic():
                 return _Closure(node, scope)
             case blocks.Literal():

@@ -231,6 +231,37 @@ def _modular_total(tensors: Sequence[np.ndarray], modulus: Any) -> Any:
     return sum(tensors) % modulus
 
 
+def _generic(operation: np.ufunc, setting: Setting, operands: tuple[Any, Any]) -> Any:
+    return _combined(operation, *operands, setting.num_clients)
+
+
+def _combined(operation: np.ufunc, left: Any, right: Any, num_clients: int) -> Any:
+    """Applies an operation leaf by leaf. `right` may also be one value for all of a struct."""
+    if isinstance(left, tuple):
+        rights = right if isinstance(right, tuple) else [right] * len(left)
+        return tuple(_combined(operation, *p, num_clients) for p in zip(left, rights, strict=True))
+    if isinstance(left, Same | Each):
+        right = right if isinstance(right, Same | Each) else Same(right)
+        if isinstance(left, Same) and isinstance(right, Same):
+            return Same(_combined(operation, left.member, right.member, num_clients))
+        pairs = zip(*(values.members(each, num_clients) for each in (left, right)), strict=True)
+        return Each([_combined(operation, *pair, num_clients) for pair in pairs])
+    with np.errstate(all="ignore"):
+        # The result has the left type, so a quotient of integers raises here.
+        return operation(left, right, out=np.empty_like(left), casting="same_kind")
+
+
+def generic_zero(value_type: types.Type) -> Any:
+    """The zero of a type whose shapes are known."""
+
+    def of_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, types.FederatedType):
+            return Same(generic_zero(leaf.member))
+        return np.zeros(leaf.shape, leaf.dtype)
+
+    return values.nest(map(of_leaf, leaves.leaf_types(value_type)), value_type)
+
+
 MEANINGS: dict[str, Callable[[Setting, Any], Any]] = {
     intrinsics.FEDERATED_AGGREGATE.uri: _aggregate,
     intrinsics.FEDERATED_APPLY.uri: _apply,
@@ -253,6 +284,9 @@ MEANINGS: dict[str, Callable[[Setting, Any], Any]] = {
     intrinsics.FEDERATED_WEIGHTED_MEAN.uri: _weighted_mean,
     intrinsics.FEDERATED_ZIP_AT_CLIENTS.uri: _zip_at_clients,
     intrinsics.FEDERATED_ZIP_AT_SERVER.uri: _zip_at_server,
+    intrinsics.GENERIC_DIVIDE.uri: functools.partial(_generic, np.divide),
+    intrinsics.GENERIC_MULTIPLY.uri: functools.partial(_generic, np.multiply),
+    intrinsics.GENERIC_PLUS.uri: functools.partial(_generic, np.add),
     intrinsics.SEQUENCE_MAP.uri: _sequence_map,
     intrinsics.SEQUENCE_REDUCE.uri: _sequence_reduce,
     intrinsics.SEQUENCE_SUM.uri: _sequence_sum,

@@ -55,7 +55,7 @@ def concatenate_measured_processes(measured_processes: _Processes) -> measured.M
         return measured.MeasuredProcessOutput(
             operators.federated_zip(_each(outputs, "state")),
             _each(outputs, "result"),
-            _each(outputs, "measurements"),
+            operators.federated_zip(_each(outputs, "measurements")),
         )
 
     return measured.MeasuredProcess(initialize, concatenated)

@@ -41,8 +41,8 @@ def build_weighted_fed_avg(
         client_weighting: Whether clients count by their examples or equally.
         model_distributor: Takes the weights to the clients. By default a broadcast.
         model_aggregator: Combines the changes. By default `MeanFactory()`.
-        metrics_aggregator: Takes the metrics' finalizers and the type of their totals, and
-            returns the computation that aggregates them. By default `sum_then_finalize`.
+        metrics_aggregator: Takes the metrics' finalizers and, if it likes, the type of their
+            totals. Returns the computation that aggregates them. By default `sum_then_finalize`.
         loop_implementation: Has no effect.
     """
     check_optimizer(client_optimizer_fn, "client_optimizer_fn")

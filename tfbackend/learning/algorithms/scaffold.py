@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfbackend.aggregators.tensors import widened
 from tfbackend.language.computation import Computation
-from tfbackend.learning import finite
+from tfbackend.learning import callbacks, finite
 from tfbackend.learning.models import core
 from tfbackend.learning.models.conversion import core_of
 from tfbackend.learning.optimizers.base import Optimizer, check_optimizer
@@ -56,7 +56,7 @@ def build_scaffold(
                     corrected[n] = tf.cast(wide + corrections[n], gradient.dtype)
                     sums[n] += wide
             gradients = tf.nest.pack_sequence_as(gradients, corrected)
-            state, trainable = client_optimizer_fn.next(state, trainable, gradients)
+            state, trainable = callbacks.call(client_optimizer_fn.next, state, trainable, gradients)
             return training.loop.constrained(trainable), (state, tuple(sums), steps + 1)
 
         start = client_optimizer_fn.initialize(specs), no_control()["control"], 0

@@ -15,7 +15,7 @@ from tfbackend.graphs import specs
 from tfbackend.language import leaves, structure, types
 from tfbackend.language.computation import Computation
 from tfbackend.language.placements import CLIENTS, SERVER
-from tfbackend.learning import signatures
+from tfbackend.learning import callbacks, signatures
 from tfbackend.learning.metrics import secure
 from tfbackend.templates.aggregation import AggregationProcess
 from tfbackend.tracing import operators
@@ -137,7 +137,7 @@ class SumThenFinalizeFactory(UnweightedAggregationFactory):
             total, figures = operators.federated_map(add_round, (state[1], output.result))
             return (output.state, total), figures, output.measurements
 
-        return build_process(start, step, totals_type)
+        return build_process(start, step, totals_type, value_name="unfinalized_metrics")
 
 
 class FinalizeThenSampleFactory(UnweightedAggregationFactory):
@@ -184,7 +184,10 @@ class FinalizeThenSampleFactory(UnweightedAggregationFactory):
             return state, (output.result.samples, state.samples), output.measurements
 
         return build_process(
-            lambda: operators.federated_eval(empty, SERVER), step, local_unfinalized_metrics_type
+            lambda: operators.federated_eval(empty, SERVER),
+            step,
+            local_unfinalized_metrics_type,
+            value_name="client_unfinalized_metrics",
         )
 
 
@@ -208,13 +211,15 @@ def build_finalizer(finalizers: Finalizers, totals_type: types.Type) -> Computat
 def finalized(finalizers: Finalizers, totals: Any) -> Any:
     """The metrics that those totals stand for, as TensorFlow code."""
     if not isinstance(finalizers, Mapping):
-        return finalizers(totals)
+        return callbacks.call(finalizers, totals)
     names = list(totals) if isinstance(totals, Mapping) else []
     if set(names) != set(finalizers):
         raise ValueError(
             f"There are finalizers for {list(finalizers)}, but the model reports {names}."
         )
-    return collections.OrderedDict((name, fn(totals[name])) for name, fn in finalizers.items())
+    return collections.OrderedDict(
+        (name, callbacks.call(fn, totals[name])) for name, fn in finalizers.items()
+    )
 
 
 def _check_finalizers(finalizers: Any) -> None:

@@ -1,6 +1,7 @@
 """Keras metrics as pure functions of their totals."""
 
 import collections
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -84,7 +85,8 @@ def create_functional_metric_fns(metrics_constructor: Any) -> tuple[Callable[...
         metrics_constructor: A function of no arguments (a metric's class is one) that returns a
             metric or a mapping of names to metrics; or a mapping of names to such functions.
     """
-    return FunctionalMetrics(construct(metrics_constructor)).functions
+    functions = FunctionalMetrics(construct(metrics_constructor)).functions
+    return tuple(tf.function(each, autograph=False) for each in functions)
 
 
 def create_keras_metric_finalizer(metric: Any) -> Callable[[Any], Any]:
@@ -113,6 +115,17 @@ def construct(constructor: Any) -> Any:
         )
     with tf.init_scope():
         return constructor()
+
+
+def instance(metric: Any) -> Any:
+    """The metric that a class or another function of no arguments makes; else its argument."""
+    if isinstance(metric, keras.metrics.Metric) or not callable(metric):
+        return metric
+    try:
+        inspect.signature(metric).bind()
+    except TypeError:
+        return metric
+    return construct(metric)
 
 
 def by_name(metrics: Iterable[keras.metrics.Metric]) -> NamedMetrics:

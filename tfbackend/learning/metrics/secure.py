@@ -11,7 +11,7 @@ from tfbackend.aggregators import checks, secure as secure_sums
 from tfbackend.aggregators.exact import ExactSecureSumFactory
 from tfbackend.aggregators.factory import UnweightedAggregationFactory, build_process
 from tfbackend.language import leaves, structure, types
-from tfbackend.learning.aggregation import nominal_secure_bound
+from tfbackend.learning.model_update_aggregator import nominal_secure_bound
 from tfbackend.templates.aggregation import AggregationProcess
 from tfbackend.templates.estimation import EstimationProcess
 from tfbackend.tracing import operators
@@ -134,7 +134,7 @@ def build_secure_sum(totals_type: types.Type, ranges: Any, adapts: bool) -> Aggr
             collections.OrderedDict((name, each.measurements) for name, each in outputs.items()),
         )
 
-    return build_process(start, step, totals_type)
+    return build_process(start, step, totals_type, value_name="client_local_unfinalized_metrics")
 
 
 def _summation(lower: Any, upper: Any, names: list[str]) -> UnweightedAggregationFactory:

@@ -61,6 +61,7 @@ class Measures:
                 f"such lists; got {given!r}."
             )
         stems: dict[int | None, list[str]] = collections.defaultdict(list)
+        given = keras.tree.map_structure(keras_metrics.instance, given)
         for metric, position in self._placed(given):
             stem = keras_names.stable_name(metric, stems[position])
             stems[position].append(stem)

@@ -40,8 +40,8 @@ def from_keras_model(
         input_spec: The specs of one batch: `(x, y)` or `(x, y, sample_weight)`, or a mapping with
             those keys.
         loss_weights: What each output's loss is multiplied by.
-        metrics: A list of Keras metrics, or one list for each output. `loss`, `num_examples` and
-            `num_batches` are added to them.
+        metrics: A list of Keras metrics or of functions that make them, or one list for each
+            output. `loss`, `num_examples` and `num_batches` are added to them.
         weighted_metrics: As `metrics`, but these are also given the sample weights.
     """
     task = KerasTask(keras_model, loss, input_spec, loss_weights)

@@ -6,7 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfbackend.language import types
 from tfbackend.learning.metrics import keras_metrics, totals
+from tfbackend.learning.models import batches
 from tfbackend.learning.models.variable import VariableModel
 from tfbackend.learning.models.weights import ModelWeights
 
@@ -19,7 +21,8 @@ class ModelWithKerasMetrics(VariableModel):
     ) -> None:
         self._weights = weights
         self._metrics = metrics
-        self._input_spec = input_spec
+        is_type = isinstance(input_spec, types.Type)
+        self._input_spec = batches.as_specs(input_spec) if is_type else input_spec
 
     @property
     def trainable_variables(self) -> Any:

@@ -35,8 +35,12 @@ class VariableCore(core.ModelCore):
         }
         self.non_trainable_names = [v.name for v in tf.nest.flatten(self._weights.non_trainable)]
         batch = batches.as_specs(model.input_spec)
-        self._train = _Method(self._training_pass, batch)
         self._evaluate = _Method(self._evaluation_pass, batch)
+        self._why_untrainable: Exception | None = None
+        try:
+            self._train = _Method(self._training_pass, batch)
+        except Exception as error:  # The model may be meant for evaluation alone.
+            self._train, self._why_untrainable = self._evaluate, error
         self._report = _Method(model.report_local_unfinalized_metrics)
 
         # A variable that the model uses but does not list is local too.
@@ -53,6 +57,8 @@ class VariableCore(core.ModelCore):
     def run(
         self, weights: ModelWeights, local: Any, batch: Any, seeds: core.Seeds, training: bool
     ) -> core.BatchResult:
+        if training and self._why_untrainable is not None:
+            raise self._why_untrainable
         method = self._train if training else self._evaluate
         (gradients, num_examples), written = method(self._values(weights, local), seeds, batch)
         rewritten, changed = (

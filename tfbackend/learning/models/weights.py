@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfbackend.language import structure
 from tfbackend.language.structure import Struct
 from tfbackend.learning.model_export import reread_normalization
 
@@ -39,7 +40,8 @@ class ModelWeights(NamedTuple):
         """Writes these weights into a Keras model or a `VariableModel`; all of them or none."""
         assignments: list[tuple[Any, Any]] = []
         for kind, variables, values in zip(self._fields, self.from_model(model), self, strict=True):
-            variables, values = tf.nest.flatten(variables), tf.nest.flatten(values)
+            variables = tf.nest.flatten(variables)
+            values = [leaf for part in tf.nest.flatten(values) for leaf in structure.flatten(part)]
             expected = [tuple(variable.shape) for variable in variables]
             actual = [tuple(np.shape(value)) for value in values]
             if expected != actual:
@@ -57,7 +59,7 @@ class ModelWeights(NamedTuple):
         """Returns a copy that holds NumPy arrays."""
         if not tf.executing_eagerly():
             raise ValueError("Weights can be converted to arrays only outside a traced function.")
-        return tf.nest.map_structure(_array, self)
+        return _arrays(self)
 
 
 def snapshot(weights: ModelWeights) -> ModelWeights:
@@ -70,8 +72,12 @@ def snapshot(weights: ModelWeights) -> ModelWeights:
     return tf.nest.map_structure(lambda each: np.asarray(tf.convert_to_tensor(each)), weights)
 
 
-def _array(weight: Any) -> np.ndarray:
-    return np.array(weight.numpy() if tf.is_tensor(weight) else weight)
+def _arrays(weights: Any) -> Any:
+    if isinstance(weights, Struct):  # To `tf.nest` it is a leaf.
+        return Struct((name, _arrays(each)) for name, each in structure.iter_elements(weights))
+    if tf.nest.is_nested(weights):
+        return tf.nest.map_structure(_arrays, weights)
+    return np.array(weights.numpy() if tf.is_tensor(weights) else weights)
 
 
 def tf_variable(variable: Any) -> Any:

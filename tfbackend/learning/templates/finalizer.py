@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfbackend.graphs import specs
 from tfbackend.language import types
 from tfbackend.language.placements import SERVER
-from tfbackend.learning import finite, signatures
+from tfbackend.learning import callbacks, finite, signatures
 from tfbackend.learning.models.weights import ModelWeights
 from tfbackend.learning.optimizers.base import Optimizer, check_optimizer
 from tfbackend.learning.templates import parts
@@ -89,9 +89,11 @@ def build_optimizer_finalizer(
     @tensorflow_computation(state_type, weights_type, update_type)
     def apply_update(state: Any, weights: ModelWeights, update: Any) -> Any:
         gradients, non_trainable = statistics.split(update, weights.non_trainable)
-        new_state, trainable = optimizer.next(_copy(state), weights.trainable, gradients)
+        new_state, trainable = callbacks.call(
+            optimizer.next, _copy(state), weights.trainable, gradients
+        )
         trainable = constraints.after_step(trainable, optimizer, state)
-        rejected, measurements = should_reject(new_state, update)
+        rejected, measurements = callbacks.call(should_reject, new_state, update)
 
         def choose(before: tf.Tensor, after: Any) -> tf.Tensor:
             return before if before is after else finite.select(rejected, before, after)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfbackend.language.computation import Computation
 from tfbackend.language.placements import SERVER
+from tfbackend.learning import callbacks
 from tfbackend.learning.models import conversion, core
 from tfbackend.learning.models.client_loop import ClientLoop, Outcome
 from tfbackend.learning.models.functional import FunctionalModel
@@ -122,7 +123,7 @@ def descend(
     def step(trainable: Any, state: Any, gradients: Any, _: tf.Tensor) -> tuple[Any, Any]:
         if pull:
             gradients = tf.nest.map_structure(pulled_back, gradients, trainable, weights.trainable)
-        state, trainable = optimizer.next(state, trainable, gradients)
+        state, trainable = callbacks.call(optimizer.next, state, trainable, gradients)
         return loop.constrained(trainable), state
 
     outcome = loop.run(weights, dataset, step, state)

@@ -2,12 +2,14 @@
 
 import collections
 import copy
+import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from tfbackend.language import blocks, intrinsics, walks
 from tfbackend.language.computation import Computation
 from tfbackend.learning import finite
 from tfbackend.learning.metrics.aggregators import secure_sum_then_finalize, sum_then_finalize
@@ -18,6 +20,7 @@ from tfbackend.learning.options import ClientWeighting
 from tfbackend.learning.templates import parts
 from tfbackend.learning.templates.statistics import Statistics
 from tfbackend.tracing import operators
+from tfbackend.tracing.federated import federated_computation
 from tfbackend.tracing.tensorflow import tensorflow_computation
 
 # TensorFlow code: (settings, weights, dataset) -> (the trainable weights' update, the outcome)
@@ -98,10 +101,17 @@ class Training:
 
     def measurements(self, metrics: Any, rejected: Any) -> collections.OrderedDict[str, Any]:
         """In a federated computation: aggregates the last two values of each `client_result`."""
-        metrics_type = metrics.type_signature.member
-        aggregate = self._metrics_aggregator(self.model.metric_finalizers, metrics_type)
+        aggregator, finalizers = self._metrics_aggregator, self.model.metric_finalizers
+        given = [metrics.type_signature.member] if _takes_type(aggregator) else []
+        aggregate = aggregator(finalizers, *given)
+        traced = federated_computation(lambda totals: aggregate(totals), metrics.type_signature)
         return collections.OrderedDict(
-            train=aggregate(metrics), rejected_clients=operators.federated_sum(rejected)
+            train=traced(metrics),
+            rejected_clients=(
+                operators.federated_secure_sum(rejected, 1)
+                if _is_secure(traced)
+                else operators.federated_sum(rejected)
+            ),
         )
 
     def client_work(
@@ -119,3 +129,19 @@ class Training:
         return parts.build_client_work(
             start, step, self.model.weights_type, self.loop.data_type, **accessors
         )
+
+
+def _takes_type(metrics_aggregator: Callable[..., Computation]) -> bool:
+    """Whether its second parameter is for the type of the totals. In TFF it need have none."""
+    return any(
+        second.name == "local_unfinalized_metrics_type"
+        or (second.default is second.empty and second.kind < second.VAR_POSITIONAL)
+        for second in list(inspect.signature(metrics_aggregator).parameters.values())[1:2]
+    )
+
+
+def _is_secure(aggregate: Any) -> bool:
+    """Whether a computation aggregates, and only securely."""
+    nodes = walks.nodes(aggregate.to_building_block())
+    kinds = {n.intrinsic_def().aggregation_kind for n in nodes if isinstance(n, blocks.Intrinsic)}
+    return kinds - {None} == {intrinsics.Channel.SECURE}
