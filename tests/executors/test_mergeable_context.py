@@ -68,12 +68,12 @@ def test_subrounds_are_even_and_never_empty():
     assert context.sizes == [2, 2, 3, 1, 1, 0]
 
 
-def test_without_client_arguments_the_clients_are_counted_once():
+def test_without_client_arguments_each_subround_has_the_default_clients():
     count = tff.federated_computation(
         lambda: tff.federated_sum(tff.federated_value(1, tff.CLIENTS))
     )
     with in_subrounds(3):
-        assert (count(), add(1, 2)) == (4, 3)
+        assert (count(), add(1, 2)) == (12, 3)
 
 
 def test_clients_may_draw_and_the_server_may_add_noise():

@@ -37,6 +37,7 @@ def build_process(
     step: Callable[..., tuple[Any, Any, Any]],
     value_type: types.Type,
     weight_type: types.Type | None = None,
+    *,
     value_name: str = "value",
 ) -> AggregationProcess:
     """Traces two Python functions into an aggregation process.

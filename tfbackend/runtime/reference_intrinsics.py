@@ -239,13 +239,14 @@ def _combined(operation: np.ufunc, left: Any, right: Any, num_clients: int) -> A
     """Applies an operation leaf by leaf. `right` may also be one value for all of a struct."""
     if isinstance(left, tuple):
         rights = right if isinstance(right, tuple) else [right] * len(left)
-        return tuple(_combined(operation, *p, num_clients) for p in zip(left, rights, strict=True))
+        parts = zip(left, rights, strict=True)
+        return tuple(_combined(operation, a, b, num_clients) for a, b in parts)
     if isinstance(left, Same | Each):
         right = right if isinstance(right, Same | Each) else Same(right)
         if isinstance(left, Same) and isinstance(right, Same):
             return Same(_combined(operation, left.member, right.member, num_clients))
         pairs = zip(*(values.members(each, num_clients) for each in (left, right)), strict=True)
-        return Each([_combined(operation, *pair, num_clients) for pair in pairs])
+        return Each([_combined(operation, a, b, num_clients) for a, b in pairs])
     with np.errstate(all="ignore"):
         # The result has the left type, so a quotient of integers raises here.
         return operation(left, right, out=np.empty_like(left), casting="same_kind")
