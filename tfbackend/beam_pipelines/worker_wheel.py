@@ -15,6 +15,7 @@ from importlib import metadata
 from tfbackend.graphs.op_libraries import files as op_libraries
 
 _LIBRARY = pathlib.Path(__file__).parents[1]
+_SUFFIXES = (".py", ".css")  # In a checkout, any other file may be the user's own.
 _WHEEL = "Wheel-Version: 1.0\nGenerator: tfbackend\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
@@ -25,7 +26,7 @@ def build(folder: str) -> str:
     files = {
         path.relative_to(_LIBRARY.parent).as_posix(): path.read_bytes()
         for path in sorted(_LIBRARY.rglob("*"))
-        if path.is_file() and "__pycache__" not in path.parts
+        if path.suffix in _SUFFIXES and path.is_file()
     }
     sent = op_libraries.SENT.relative_to(_LIBRARY.parent).as_posix()
     for index, (file, library) in enumerate(sorted(op_libraries.in_use.items())):
