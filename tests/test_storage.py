@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from tfbackend import errors, storage
-from tfbackend.storage import retries, uploads
+from tfbackend.storage import downloads, retries, uploads
 
 BYTES = random.Random(0).randbytes(3 << 20)
 
@@ -31,6 +31,11 @@ def root(new_folder):
     for name in ("a/x.gz", "a/deep/y.csv", "ab.csv"):
         storage.write_bytes(storage.join(folder, name), name.encode())
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_outage(monkeypatch):
+    monkeypatch.setattr(retries, "_outages", {})
 
 
 @pytest.fixture
@@ -139,6 +144,31 @@ class TestInABucket:
             with pytest.raises(FileNotFoundError):
                 stream.read(10)
 
+    @pytest.mark.parametrize("size", [10, len(BYTES), 2 * len(BYTES)])
+    def test_a_stream_never_mixes_two_versions(self, server, size):
+        storage.write_bytes(path := f"{server.new_folder()}/file", BYTES)
+        with storage.open_read(path) as stream:
+            assert stream.read(10) == BYTES[:10]
+            storage.write_bytes(path, bytes(size))
+            with pytest.raises(OSError, match="was replaced"):
+                stream.read()
+
+    def test_a_file_that_is_replaced_as_it_is_read_whole_is_read_again(self, server, monkeypatch):
+        storage.write_bytes(path := f"{server.new_folder()}/file", b"a longer, older version")
+        fetch = downloads.Download.fetch
+
+        def overtaken(*arguments):
+            monkeypatch.undo()
+            storage.write_bytes(path, b"new")
+            return fetch(*arguments)
+
+        monkeypatch.setattr(downloads.Download, "fetch", overtaken)
+        assert storage.read_bytes(path) in (b"new", b"a longer, older version")
+
+    def test_a_missing_bucket_is_named(self, server):
+        with pytest.raises(FileNotFoundError, match="has no bucket 'absent'"):
+            storage.exists(f"{server.scheme}://absent/file")
+
     def test_passing_errors_are_retried(self, server):
         folder, failures = server.new_folder(), 4 if server.scheme == "s3" else 1
         requests = [
@@ -188,7 +218,7 @@ def test_a_stream_that_goes_back_downloads_nothing_twice(s3):
         for start in (2 << 20, 0, 5000):
             stream.seek(start)
             assert b"".join(iter(lambda: stream.read(50_000), b"")) == BYTES[start:]
-    assert traffic.downloaded < 1.01 * len(BYTES) and traffic.requests < 10
+    assert traffic.downloaded < 1.01 * len(BYTES) and traffic.requests < 20
 
 
 def test_a_folder_is_deleted_in_a_few_requests(s3):
@@ -200,7 +230,23 @@ def test_a_folder_is_deleted_in_a_few_requests(s3):
     assert traffic.requests < 10 and not storage.exists(folder)
 
 
-def test_a_missing_bucket_is_named(s3):
+def test_the_clean_up_after_ctrl_c_does_not_wait_for_the_server(s3, monkeypatch):
+    monkeypatch.setattr(retries, "_QUIET_SECONDS", 0)
+    with s3.away(), s3.counting() as traffic, pytest.raises(ConnectionError):
+        try:
+            raise KeyboardInterrupt
+        finally:
+            storage.delete(s3.new_folder())
+    assert traffic.requests <= 2
+
+
+def test_an_endpoint_needs_its_scheme(monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "127.0.0.1:1")
+    with pytest.raises(errors.InputError, match="put http://"):
+        storage.exists("s3://bucket/file")
+
+
+def test_a_write_to_a_missing_bucket_names_it(s3):
     with pytest.raises(FileNotFoundError, match="has no bucket 'absent'"):
         storage.write_bytes("s3://absent/file", b"")
 

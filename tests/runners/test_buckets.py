@@ -1,18 +1,23 @@
 """Storage and the commands, on a real S3 server and a GCS emulator."""
 
+import contextlib
+import gzip
 import json
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from beam_pipelines import load_run, run_rounds
+from beam_pipelines import DataOptions, load_run, partition, run_rounds
 from tests import processes
 from tests.data import test_writers as writers
 from tests.rounds import programs
-from tests.test_storage import TestAnywhere, TestInABucket, impatient, root  # noqa: F401
-from tfbackend import storage
+from tests.test_storage import TestAnywhere, TestInABucket, impatient, no_earlier_outage, root  # noqa: F401
+from tfbackend import errors, storage
+from tfbackend.data import discovery
 from tfbackend.runs import recovery
+from tfbackend.storage import services
+from tfbackend.storage.paths import Address
 from tfbackend.tools import main
 
 # One step of SGD on `fare = weight * km`, from a weight of 0.
@@ -46,9 +51,11 @@ def new_folder(server):
     return server.new_folder()
 
 
-def launch(out, rounds):
+def launch(out, rounds, **arguments):
     program = programs.package(programs.running_total)
-    return run_rounds(program, {"a": [1]}, rounds, out, pipeline_options=programs.INLINE)
+    return run_rounds(
+        program, {"a": [1]}, rounds, out, pipeline_options=programs.INLINE, **arguments
+    )
 
 
 def test_every_command_takes_a_buckets_paths_in_a_process_of_its_own(server, tmp_path):
@@ -106,6 +113,30 @@ def test_a_long_run_writes_its_log_a_few_times_and_ends_with_all_of_it(s3, monke
         launch(out := s3.new_folder(), 20)
     assert [line["round"] for line in programs.log(out)] == [*range(1, 21)]
     assert sum(line.startswith("PUT") and "metrics.jsonl" in line for line in traffic.lines) <= 7
+
+
+@pytest.mark.usefixtures("impatient")
+def test_the_same_process_resumes_a_run_that_an_outage_stopped(s3):
+    with contextlib.ExitStack() as outage, pytest.raises(errors.RunError, match="not answered"):
+        launch(out := s3.new_folder(), 1000, on_round=lambda _: outage.enter_context(s3.away()))
+    done = load_run(out).rounds
+    assert launch(out, done + 1).rounds == done + 1
+
+
+@pytest.mark.parametrize("rows", [50, 50_000])
+def test_a_table_that_gcs_would_unpack_is_refused_and_not_cut_short(gcs, tmp_path, rows):
+    table = f"{gcs.new_folder()}/t.csv"
+    filesystem, name = services.locate(Address.of(table))
+    with filesystem.open_output_stream(name, metadata={"Content-Encoding": "gzip"}) as stream:
+        stream.write(gzip.compress(b"user,n\n" + b"".join(b"a,%d\n" % n for n in range(rows))))
+    with pytest.raises(OSError, match="Content-Encoding: gzip"):
+        partition(table, tmp_path / "store", DataOptions(client_column="user"))
+
+
+def test_an_empty_object_may_mark_a_folder_of_tables(gcs):
+    storage.write_bytes(folder := gcs.new_folder(), b"")
+    storage.write_bytes(f"{folder}/a.csv", b"rows")
+    assert [file.path for file in discovery.find([f"{folder}/"], [])] == [f"{folder}/a.csv"]
 
 
 def test_wrong_keys_are_named_as_such_and_undo_no_round(s3, monkeypatch, capsys):

@@ -28,6 +28,9 @@ _START_TOLERANCE_SECONDS = 5
 _HEARTBEAT_SECONDS = 30
 _LONGEST_SILENCE_SECONDS = 300
 
+# This process's launches that are over, whose leases an outage may have left behind.
+_ended_here: set[str] = set()
+
 
 @dataclasses.dataclass(frozen=True)
 class Holder:
@@ -57,7 +60,9 @@ class Holder:
         return f"{host}+{self.process_id}+{self.started}+{self.token}"
 
     def is_known_dead(self) -> bool:
-        """Whether the launch ran on this machine, and its process has ended."""
+        """Whether the launch ran on this machine, and has ended."""
+        if self.token in _ended_here:
+            return True
         if self.host != socket.gethostname():
             return False
         try:
@@ -155,7 +160,9 @@ def hold(
     finally:
         with contextlib.suppress(OSError):
             storage.delete(lease.scratch)
-        storage.delete(lease.file)
+        _ended_here.add(lease.holder.token)
+        with contextlib.suppress(ConnectionError):  # It would hide why the launch has ended.
+            storage.delete(lease.file)
 
 
 def _clear_scratch(folder: directory.RunFolder) -> None:

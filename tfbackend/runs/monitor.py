@@ -122,11 +122,10 @@ class JobMonitor:
             self._report_new_rounds()
             job.result()
         except BaseException as error:
-            try:
-                if not (may_resubmit and isinstance(error, errors.TransientError)):
+            if not (may_resubmit and isinstance(error, errors.TransientError)):
+                with contextlib.suppress(OSError):  # Storage may be what has failed.
                     self._lease.stop_workers()
-            finally:  # Storage may be what has failed.
-                job.stop()
+            job.stop()
             raise
         finally:
             shared_files.forget()

@@ -157,8 +157,9 @@ def _create(lease: Lease, config: RunConfig) -> OpenRun:
         )
         started.write(folder)
     except BaseException:
-        if lease.is_held():
-            _delete(folder, (*_MADE_BY_A_LAUNCH, *_STORES, directory.UNFINISHED))
+        with contextlib.suppress(ConnectionError):  # The next launch starts afresh in any case.
+            if lease.is_held():
+                _delete(folder, (*_MADE_BY_A_LAUNCH, *_STORES, directory.UNFINISHED))
         raise
     storage.delete(folder.file(directory.UNFINISHED))
     path = folder.file(directory.PACKAGE)

@@ -95,7 +95,10 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_ranges(path: Path, ranges: Iterable[tuple[int, int]]) -> Iterator[bytes]:
-    """The bytes at each `(start, size)`, with no others fetched. The file's end cuts one short."""
+    """The bytes at each `(start, size)`, with no others fetched. The file's end cuts one short.
+
+    It is for files that are written once: it may not notice that one has been replaced.
+    """
     return _backend(path).read_ranges(path, ranges)
 
 

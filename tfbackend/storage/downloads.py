@@ -18,25 +18,31 @@ _MIN_READ_AHEAD = 256 << 10
 _MAX_REQUEST_BYTES = 16 << 20
 _HELD_BYTES = 64 << 20
 _THREADS = 8
+_GZIP_ENCODED = "Content-Encoding: gzip. Upload it as a plain file, or as a .gz file"
+_VERSION_KEYS = ("ETag", "Last-Modified", "generation")
 
 Range = tuple[int, int]
 
 
+class Replaced(OSError):
+    """An object was written again while it was being read."""
+
+
 class Download(io.RawIOBase):
-    """An open object. Raises `FileNotFoundError`."""
+    """An open object. As a stream, it gives one version's bytes or raises `Replaced`."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
         self._file: Any = None
-        self._size: int | None = None
+        self._version: list[Any] | None = None
         self._position = 0
         self._held: collections.deque[tuple[int, bytes]] = collections.deque()  # Newest first.
         retries.call(address, self._opened)
 
     @property
     def size(self) -> int:
-        assert self._size is not None
-        return self._size
+        assert self._version is not None
+        return self._version[0]
 
     def fetch(self, start: int, size: int) -> bytes:
         """The bytes of a range, or those that lie before the end. Threads may share it."""
@@ -76,7 +82,7 @@ class Download(io.RawIOBase):
         return len(data)
 
     def readall(self) -> bytes:
-        data = self.fetch(self._position, self.size)
+        data = self._fetch_checked(self._position, self.size)
         self._position += len(data)
         return data
 
@@ -96,23 +102,44 @@ class Download(io.RawIOBase):
             elif position < start:
                 stop = min(stop, start)
         self._held.appendleft(
-            (position, fetched := self.fetch(position, min(size, stop - position)))
+            (position, fetched := self._fetch_checked(position, min(size, stop - position)))
         )
         while len(self._held) > 1 and sum(len(data) for _, data in self._held) > _HELD_BYTES:
             self._held.pop()
         return memoryview(fetched)
 
     def _opened(self) -> Any:
-        if (file := self._file) is not None:
-            return file
+        if (file := self._file) is None:
+            file = self._file = self._open_same_version()
+        return file
+
+    def _open_same_version(self) -> Any:
         filesystem, name = services.locate(self._address)
         file = filesystem.open_input_file(name)
-        with _lost_if_closed():
-            size = file.size()
-        if self._size not in (None, size):
-            raise OSError("it was replaced while it was being read")
-        self._file, self._size = file, size
+        try:
+            with _lost_if_closed():
+                size, metadata = file.size(), file.metadata()
+        except ConnectionError:
+            self._raise_cause(filesystem, name)
+            raise
+        # GCS unpacks such an object as it sends it, and gives the size of what it has stored.
+        if self._address.scheme == "gs" and metadata.get("Content-Encoding") == b"gzip":
+            raise OSError(errno.ENOTSUP, f"It has {_GZIP_ENCODED}", str(self._address))
+        version = [size, *map(metadata.get, _VERSION_KEYS)]
+        if self._version not in (None, version):
+            raise Replaced(errno.ESTALE, "It was replaced as it was being read", str(self._address))
+        self._version = version
         return file
+
+    def _raise_cause(self, filesystem: Any, name: str) -> None:
+        """A plain stream reports the error that a seekable file hides."""
+        try:
+            filesystem.open_input_stream(name, compression=None)
+        except OSError as error:
+            if "Status(DATA_LOSS" not in str(error):
+                raise
+            problem = f"Its checksum fails, perhaps since it has {_GZIP_ENCODED}"
+            raise OSError(errno.EIO, problem, str(self._address)) from None
 
     def _read(self, start: int, size: int) -> bytes:
         file = self._opened()
@@ -122,8 +149,16 @@ class Download(io.RawIOBase):
             if len(data) < size:
                 raise ConnectionError("its answer was cut short")
         except OSError:
-            self._file = None  # Opening it again tells a deleted object from a lost connection.
+            self._file = None
+            self._opened()  # This tells an object that has gone or changed from a lost connection.
             raise
+        return data
+
+    def _fetch_checked(self, start: int, size: int) -> bytes:
+        """On S3 alone, Arrow reads whichever version is there, and pads one that is shorter."""
+        data = self.fetch(start, size)
+        if data and self._address.scheme == "s3":
+            retries.call(self._address, self._open_same_version)
         return data
 
 

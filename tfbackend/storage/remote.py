@@ -15,12 +15,15 @@ from pyarrow import fs
 
 from tfbackend import drafts
 from tfbackend.storage import retries, services, uploads
-from tfbackend.storage.downloads import Download
+from tfbackend.storage.downloads import Download, Replaced
 from tfbackend.storage.paths import Address, FileStat, Path
 
 _T = TypeVar("_T")
 
+_REREADS = 20
 _WILDCARD = re.compile(r"[*?[]")
+
+_known_buckets: set[tuple[int, str]] = set()
 
 
 def exists(path: Path) -> bool:
@@ -66,8 +69,14 @@ def open_read(path: Path) -> BinaryIO:
 
 
 def read_bytes(path: Path) -> bytes:
-    with Download(Address.of(path)) as download:
-        return download.readall()
+    def read() -> bytes:
+        with Download(Address.of(path)) as download:
+            return download.readall()
+
+    for _ in range(_REREADS):
+        with contextlib.suppress(Replaced):
+            return read()
+    return read()
 
 
 def read_ranges(path: Path, ranges: Iterable[tuple[int, int]]) -> Iterator[bytes]:
@@ -75,16 +84,8 @@ def read_ranges(path: Path, ranges: Iterable[tuple[int, int]]) -> Iterator[bytes
         yield from download.fetch_all(ranges)
 
 
-@contextlib.contextmanager
-def open_write(path: Path, durable: bool) -> Iterator[BinaryIO]:
-    address = Address.of(path)
-    try:
-        with uploads.open_write(address) as stream:
-            yield stream
-    except FileNotFoundError as error:
-        if error.filename == str(address):
-            raise retries.no_bucket(address) from None
-        raise
+def open_write(path: Path, durable: bool) -> contextlib.AbstractContextManager[BinaryIO]:
+    return uploads.open_write(Address.of(path))
 
 
 def publish(draft: Path, target: Path) -> None:
@@ -120,7 +121,22 @@ def _request(path: Path, request: Callable[[fs.FileSystem, str], _T]) -> _T:
 
 
 def _info(path: Path) -> fs.FileInfo:
-    return _request(path, lambda filesystem, name: filesystem.get_file_info(name))
+    info = _request(path, lambda filesystem, name: filesystem.get_file_info(name))
+    if info.type == fs.FileType.NotFound:
+        address = Address.of(path)
+        if not _may_exist(*services.locate(address._replace(key=""))):
+            raise retries.no_bucket(address)
+    return info
+
+
+def _may_exist(filesystem: fs.FileSystem, bucket: str) -> bool:
+    """A bucket that is there is asked for once. Its user may lack the right to ask."""
+    if (id(filesystem), bucket) not in _known_buckets:
+        with contextlib.suppress(OSError):
+            if filesystem.get_file_info(bucket).type == fs.FileType.NotFound:
+                return False
+        _known_buckets.add((id(filesystem), bucket))
+    return True
 
 
 def _stat_of(info: fs.FileInfo) -> FileStat:

@@ -5,10 +5,12 @@ Arrow reports most failures as a bare `OSError`, so they are told apart by their
 
 from __future__ import annotations
 
+import dataclasses
 import errno
 import logging
 import random
 import re
+import sys
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -23,6 +25,8 @@ PATIENCE_SECONDS = 60.0
 _FIRST_WAIT_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 4.0
 _QUIET_SECONDS = 3.0
+_HANG_SECONDS = 5.0
+_STALE_SECONDS = 10.0
 
 _REFUSED = re.compile(
     r"AWS Error (ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH)"
@@ -34,67 +38,98 @@ _PASSING = re.compile(
     r"|INTERNAL_FAILURE)|HTTP status (408|429|5\d\d)"
     r"|Status\((UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|INTERNAL|ABORTED)"
 )
+_UNTRUSTED = re.compile(r"curlCode: (60|77),|CURL error \[(60|77)\]")  # The server's certificate.
 _MISSING = re.compile(r"AWS Error (NO_SUCH_KEY|RESOURCE_NOT_FOUND)|HTTP status 404")
 _NO_BUCKET = re.compile(r"AWS Error NO_SUCH_BUCKET|Bucket '.*' not found")
 _CAUSE = re.compile(r"(?:during \w+ operation: |Status\()(.*?)\.?(?: \(Request ID| error_info=|$)")
 
-# For each service that has stopped answering, since when; and those of which the user knows.
-_silent_since: dict[str, float] = {}
-_announced: set[str] = set()
+
+@dataclasses.dataclass
+class _Outage:
+    """The failures of a server since its last answer. All of a process's requests share it."""
+
+    began: float
+    last_failure: float
+    patience: float
+    cause: str = ""
+    is_announced: bool = False
+    hangs: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return self.last_failure - self.began
+
+
+_outages: dict[str, _Outage] = {}
 
 
 def call(address: Address, request: Callable[[], _T]) -> _T:
     """Returns what `request` does, which must be safe to repeat.
 
-    Requests share their patience, so the clean-up after a lasting failure does not wait again.
+    The clean-up after a lasting failure, or after Ctrl-C, does not wait for the server again.
 
     Raises:
         ConnectionError: The service has not answered for `PATIENCE_SECONDS`.
         PermissionError: It refuses the request.
         FileNotFoundError: The object or its bucket is missing.
     """
-    wait, server, started = _FIRST_WAIT_SECONDS, _server(address), time.monotonic()
+    wait, server, first_try = _FIRST_WAIT_SECONDS, _server(address), time.monotonic()
     while True:
+        started, outage = time.monotonic(), _outage(server)
+        if outage and outage.hangs and outage.seconds >= outage.patience:
+            raise _unreachable(address, outage)
         try:
             result = request()
         except OSError as error:
             if not _is_passing(error):
-                _note_answer(server)
+                _outages.pop(server, None)
                 raise _named(error, address) from None
-            cause = _cause(error)
+            # Other requests may have been answered meanwhile, and this one must still give up.
+            outage = outage or _outages.setdefault(
+                server, _Outage(first_try, time.monotonic(), PATIENCE_SECONDS)
+            )
+            outage.last_failure, outage.cause = time.monotonic(), _cause(error)
+            outage.hangs = outage.last_failure - started > _HANG_SECONDS
         else:
-            _note_answer(server)
+            _outages.pop(server, None)
             return result
-        silence = _note_silence(server, started)
-        if silence >= PATIENCE_SECONDS:
-            variables = SERVICES[address.scheme].endpoint_variables[-1:]
-            raise ConnectionError(
-                errno.ECONNABORTED,
-                f"{server} has not answered for {silence:.0f} s ({cause}). "
-                f"Check {' and '.join(['the network', *variables])}. The path was",
-                str(address),
-            )
-        if silence >= _QUIET_SECONDS and server not in _announced:
-            _announced.add(server)
-            _LOGGER.warning(
-                "%s does not answer (%s). Trying for up to %.0f s.", server, cause, PATIENCE_SECONDS
-            )
+        if outage.seconds >= outage.patience:
+            raise _unreachable(address, outage)
+        if outage.seconds >= _QUIET_SECONDS and not outage.is_announced:
+            outage.is_announced = True
+            notice = "%s does not answer (%s). Trying for up to %.0f s."
+            _LOGGER.warning(notice, server, outage.cause, outage.patience)
         time.sleep(random.SystemRandom().uniform(wait / 2, wait))  # Workers must not keep step.
         wait = min(2 * wait, _LONGEST_WAIT_SECONDS)
 
 
-def _note_answer(server: str) -> None:
-    _silent_since.pop(server, None)
-    _announced.discard(server)
+def _outage(server: str) -> _Outage | None:
+    """A failure of a while ago, with no request since, says nothing about the present."""
+    outage = _outages.get(server)
+    if outage and time.monotonic() - outage.last_failure > _STALE_SECONDS:
+        _outages.pop(server, None)
+        return None
+    if outage and _is_interrupted():
+        outage.patience = min(outage.patience, _QUIET_SECONDS)
+    return outage
 
 
-def _note_silence(server: str, started: float) -> float:
-    """The seconds for which the server has failed this request, or all requests."""
-    now = time.monotonic()
-    # A failure of long ago, with no request since, says nothing about the time between.
-    if started - _silent_since.setdefault(server, now) > 1.5 * PATIENCE_SECONDS:
-        _silent_since[server] = now
-    return now - min(_silent_since.get(server, now), started)
+def _is_interrupted() -> bool:
+    """Whether this thread is cleaning up after Ctrl-C."""
+    error = sys.exception()
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
+
+
+def _unreachable(address: Address, outage: _Outage) -> ConnectionError:
+    suspects = " and ".join(["the network", *SERVICES[address.scheme].endpoint_variables[-1:]])
+    return ConnectionError(
+        errno.ECONNABORTED,
+        f"{_server(address)} has not answered for {outage.seconds:.0f} s ({outage.cause}). "
+        f"Check {suspects}. The path was",
+        str(address),
+    )
 
 
 def _server(address: Address) -> str:
@@ -103,12 +138,15 @@ def _server(address: Address) -> str:
 
 
 def _is_passing(error: OSError) -> bool:
-    is_passing = _PASSING.search(str(error)) and not _REFUSED.search(str(error))
+    text = str(error)
+    is_passing = _PASSING.search(text) and not (_REFUSED.search(text) or _UNTRUSTED.search(text))
     return isinstance(error, ConnectionError) or bool(is_passing)
 
 
 def _named(error: OSError, address: Address) -> OSError:
     text, path, server = str(error), str(address), _server(address)
+    if error.filename == path:  # We have named it already.
+        return error
     if _NO_BUCKET.search(text):
         return no_bucket(address)
     if isinstance(error, FileNotFoundError) or _MISSING.search(text):

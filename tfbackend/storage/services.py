@@ -17,7 +17,7 @@ _LOGGER = logging.getLogger(__name__)
 
 # The AWS SDK's own limits, of 1 and 3 seconds, are too short for a busy server.
 _CONNECT_SECONDS = 10
-_SILENCE_SECONDS = 30
+_SILENCE_SECONDS = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +63,10 @@ def locate(address: Address, for_large_write: bool = False) -> tuple[fs.FileSyst
     endpoint = SERVICES[address.scheme].endpoint
     if address.scheme == "gs":
         return _gcs(endpoint), name
+    if endpoint and not endpoint.startswith(("http://", "https://")):
+        raise errors.InputError(
+            f"S3's endpoint is {endpoint}. In AWS_ENDPOINT_URL, put http:// or https:// before it."
+        )
     region = _variable("AWS_REGION", "AWS_DEFAULT_REGION")
     region = region or ("us-east-1" if endpoint else _region_of(address.bucket))
     # A filesystem reads its keys once, so a notebook that changes them needs a new one.
@@ -83,8 +87,10 @@ def _s3(endpoint: str | None, region: str, _: object, for_large_write: bool) -> 
         # A small write is then one request. A large one that failed to start would store nothing
         # in place of the old object, as it was closed.
         allow_delayed_open=not for_large_write,
-        # Longer waits are ours, since Ctrl-C cannot reach Arrow's.
-        retry_strategy=fs.AwsDefaultS3RetryStrategy(max_attempts=2),
+        # Ctrl-C cannot reach Arrow's retries, but only they can send one part of a file again.
+        retry_strategy=fs.AwsDefaultS3RetryStrategy(max_attempts=2)
+        if for_large_write
+        else fs.AwsStandardS3RetryStrategy(max_attempts=1),
     )
 
 

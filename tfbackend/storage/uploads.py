@@ -52,10 +52,17 @@ def _upload(address: Address, contents: memoryview) -> None:
     if address.scheme == "hdfs":  # There a file can be seen while it is written.
         folder, base = posixpath.split(name)
         draft = posixpath.join(folder, f".{base}.{uuid.uuid4().hex}.partial")
-    with filesystem.open_output_stream(draft, compression=None) as stream:
-        for start in range(0, len(contents), _CHUNK_BYTES):
-            if start:
-                stream.flush()
-            stream.write(contents[start : start + _CHUNK_BYTES])
+    try:
+        stream = filesystem.open_output_stream(draft, compression=None)
+    except FileNotFoundError:
+        raise retries.no_bucket(address) from None
+    try:
+        with stream:
+            for start in range(0, len(contents), _CHUNK_BYTES):
+                if start:
+                    stream.flush()
+                stream.write(contents[start : start + _CHUNK_BYTES])
+    except FileNotFoundError as error:
+        raise ConnectionError("it no longer knows the upload") from error
     if draft != name:
         filesystem.move(draft, name)

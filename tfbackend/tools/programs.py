@@ -158,6 +158,8 @@ def _names_code(text: str) -> bool:
 
 
 def _import_file(filename: str) -> ModuleType:
+    if not storage.is_local(filename):
+        raise errors.InputError(f"A program must be a local file. Copy {filename} here first.")
     path = pathlib.Path(filename).resolve()
     if not path.is_file():
         siblings = [str(other) for other in pathlib.Path(filename).parent.glob("*.py")]

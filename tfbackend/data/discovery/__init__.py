@@ -37,7 +37,7 @@ def find(patterns: Sequence[storage.Path], notes: list[str]) -> list[TableFile]:
         stats = list(pool.map(storage.stat, texts))
     files: dict[str, _Found] = {}
     for pattern, stat in zip(texts, stats, strict=True):
-        for file in [_Found(pattern, stat, {})] if stat else _expand(pattern, notes):
+        for file in _expand(pattern, stat, notes):
             folder, base = os.path.split(storage.absolute(file.name))
             files.setdefault(storage.join(storage.resolved(folder), base), file)
     # Links to a file that is not listed all count: a cache may keep equal tables as one file.
@@ -54,8 +54,11 @@ def is_named_as_table(path: storage.Path) -> bool:
     return any(pattern.search(name) for pattern in (_TABLE_NAME, _ORIGINAL_NAME, _JSON_NAME))
 
 
-def _expand(pattern: str, notes: list[str]) -> list[_Found]:
-    if storage.is_folder(pattern):
+def _expand(pattern: str, stat: storage.FileStat | None, notes: list[str]) -> list[_Found]:
+    # In a bucket, some tools mark a folder with an empty object of the same name.
+    if stat and (stat.size or not storage.list_names(pattern)):
+        return [_Found(pattern, stat, {})]
+    if stat or storage.is_folder(pattern):
         tables = _tables_in(pattern, notes).items()
         return [_Found(storage.join(pattern, n), stat, _constants(n)) for n, stat in tables]
     matched = _tables_matching(pattern, notes)
