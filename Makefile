@@ -31,7 +31,7 @@ test-slow: $(VENV)/has-test
 # and micromamba.
 test-runners: $(VENV)/has-test $(VENV)/has-gcp
 	$(BIN)/python -m tests.runners.install
-	$(PYTEST) tests/runners
+	$(PYTEST) -n 2 --dist loadgroup tests/runners
 
 # The tests, with each dependency at the lower bound that pyproject.toml gives it.
 test-lowest: build/lowest.txt

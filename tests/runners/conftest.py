@@ -10,6 +10,14 @@ from tests.runners import flink_cluster, install
 from tests.servers import buckets
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One of pytest's workers takes every test of the cluster, so that only one is started."""
+    for item in items:
+        if "cluster" in item.fixturenames or item.name.endswith("[flink]"):
+            item.add_marker(pytest.mark.xdist_group("cluster"))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def workers_environment():
     """Beam starts its worker processes as plain `python`, which must be this one."""

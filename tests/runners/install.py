@@ -3,13 +3,14 @@
 Run it as `python -m tests.runners.install`. TFBACKEND_RUNNERS names another folder.
 """
 
+import collections
 import hashlib
 import os
 import pathlib
+import re
 import shutil
 import subprocess
 import sys
-import textwrap
 import zipfile
 from importlib import metadata
 
@@ -18,6 +19,9 @@ CACHE = pathlib.Path(
 )
 POM = pathlib.Path(__file__).with_name("pom.xml")
 FLINK_VERSION = "1.20.5"
+# These serve Beam's Java code on Google Cloud.
+UNUSED_JARS = ("conscrypt", "grpc-netty-shaded", "grpc-xds", "proto-google-cloud-monitoring")
+JARS_OWN_FILE = re.compile(r"^META-INF/[^/]+\.(MF|SF|RSA|DSA|LIST)$|module-info\.class$")
 JOB_SERVER_CLASS = "org.apache.beam.runners.flink.FlinkJobServerDriver"
 
 
@@ -28,22 +32,35 @@ def prism():
 
 
 def flink_job_server():
-    """The path of a jar for --flink_job_server_jar, which lists the jars in pom.xml."""
+    """The path of a jar for --flink_job_server_jar, made of the jars in pom.xml."""
     folder = CACHE / f"flink-{hashlib.sha256(POM.read_bytes()).hexdigest()[:8]}"
-    jar = folder / "job-server.jar"
-    if jar.exists():
-        return jar
-    goal = ["dependency:copy-dependencies", "-DincludeScope=runtime"]
-    subprocess.run(
-        ["mvn", "-B", "-q", "-f", POM, *goal, f"-DoutputDirectory={folder / 'lib'}"], check=True
-    )
-    class_path = " ".join(f"lib/{path.name}" for path in sorted(folder.glob("lib/*.jar")))
-    # A manifest's lines hold 72 bytes, and go on after a space.
-    pieces = textwrap.wrap(f"Class-Path: {class_path}", 70, drop_whitespace=False)
-    manifest = f"Manifest-Version: 1.0\nMain-Class: {JOB_SERVER_CLASS}\n" + "\n ".join(pieces)
-    with zipfile.ZipFile(jar, "w") as archive:
-        archive.writestr("META-INF/MANIFEST.MF", manifest + "\n")
+    jar = folder / "beam-flink-job-server.jar"
+    if not jar.exists():
+        goal = ["dependency:copy-dependencies", "-DincludeScope=runtime"]
+        goal += [f"-DoutputDirectory={folder / 'lib'}"]
+        subprocess.run(["mvn", "-B", "-q", "-f", POM, *goal], check=True)
+        parts = [path for path in folder.glob("lib/*.jar") if not path.name.startswith(UNUSED_JARS)]
+        _join_jars(sorted(parts), folder / "draft.jar")
+        (folder / "draft.jar").rename(jar)
     return jar
+
+
+def _join_jars(parts, path):
+    """The server uploads each of its jars with every job, at about a tenth of a second each."""
+    manifest = f"Manifest-Version: 1.0\nMain-Class: {JOB_SERVER_CLASS}\nMulti-Release: true\n"
+    services, written = collections.defaultdict(bytes), set()
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as joined:
+        joined.writestr("META-INF/MANIFEST.MF", manifest)
+        for part in parts:
+            with zipfile.ZipFile(part) as jar:
+                for name in jar.namelist():
+                    if re.fullmatch("META-INF/services/.+", name):
+                        services[name] += jar.read(name) + b"\n"
+                    elif name not in written and not JARS_OWN_FILE.search(name):
+                        joined.writestr(name, jar.read(name))
+                        written.add(name)
+        for name, providers in services.items():
+            joined.writestr(name, providers)
 
 
 def flink():
