@@ -153,6 +153,13 @@ class TestInABucket:
             with pytest.raises(OSError, match="was replaced"):
                 stream.read()
 
+    def test_a_stream_goes_on_if_the_same_bytes_are_written_again(self, server):
+        storage.write_bytes(path := f"{server.new_folder()}/file", BYTES)
+        with storage.open_read(path) as stream:
+            head = stream.read(10)
+            storage.write_bytes(path, BYTES)
+            assert head + stream.read() == BYTES
+
     def test_a_file_that_is_replaced_as_it_is_read_whole_is_read_again(self, server, monkeypatch):
         storage.write_bytes(path := f"{server.new_folder()}/file", b"a longer, older version")
         fetch = downloads.Download.fetch

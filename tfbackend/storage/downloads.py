@@ -19,7 +19,8 @@ _MAX_REQUEST_BYTES = 16 << 20
 _HELD_BYTES = 64 << 20
 _THREADS = 8
 _GZIP_ENCODED = "Content-Encoding: gzip. Upload it as a plain file, or as a .gz file"
-_VERSION_KEYS = ("ETag", "Last-Modified", "generation")
+# Hashes and not times, since a step that is repeated writes the same bytes again.
+_VERSION_KEYS = ("ETag", "crc32c")
 
 Range = tuple[int, int]
 
@@ -148,9 +149,11 @@ class Download(io.RawIOBase):
                 data = file.read_at(size, start)
             if len(data) < size:
                 raise ConnectionError("its answer was cut short")
-        except OSError:
+        except OSError as error:
             self._file = None
             self._opened()  # This tells an object that has gone or changed from a lost connection.
+            if isinstance(error, FileNotFoundError):  # On GCS, that generation of it.
+                raise ConnectionError("it was written again") from error
             raise
         return data
 
