@@ -6,7 +6,7 @@ import collections
 import concurrent.futures
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from tfbackend import storage
@@ -42,6 +42,11 @@ def each(function: Callable[[_T], _R], items: Sequence[_T], where: storage.Path)
         while pending:
             yield pending.popleft().result()
             pending.extend(itertools.islice(submitted, 1))
+
+
+def any_remote(paths: Iterable[str]) -> str:
+    """For files in several places, the `where` of `each`: one that is in a bucket, if any is."""
+    return next((path for path in paths if not storage.is_local(path)), "")
 
 
 def ranges(wanted: Sequence[Range]) -> Iterator[memoryview]:

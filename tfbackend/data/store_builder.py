@@ -252,7 +252,7 @@ class StoreBuilder:
 def divided(files: Sequence[TableFile], task_bytes: int) -> list[TableFile]:
     """The files, with each large Parquet file as several ranges of row groups."""
     large = [file for file in files if file.size > task_bytes]
-    remote = next((file.path for file in large if not storage.is_local(file.path)), "")
+    remote = fetching.any_remote(file.path for file in large)
     pieces = fetching.each(lambda file: parquet.divide(file, task_bytes), large, remote)
     whole_or_pieces = (next(pieces) if file.size > task_bytes else [file] for file in files)
     return list(itertools.chain.from_iterable(whole_or_pieces))

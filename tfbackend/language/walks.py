@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 
-from tfbackend.language import blocks, scopes, trampoline
+from tfbackend.language import blocks, intrinsics, scopes, trampoline
 
 Transform = Callable[[blocks.Node], tuple[blocks.Node, bool]]
 """Takes a node, and returns the node to put in its place and whether that is a change."""
@@ -101,3 +101,9 @@ def unique_name_generator(comp: blocks.Node | None, prefix: str = "_var") -> Ite
             taken.update(name for name, _ in node.locals)
     names = (f"{prefix}{number}" for number in itertools.count(1))
     return (name for name in names if name not in taken)
+
+
+def aggregation_kinds(root: blocks.Node) -> set[intrinsics.Channel]:
+    """The channels over which a tree aggregates."""
+    used = (node.intrinsic_def() for node in nodes(root) if isinstance(node, blocks.Intrinsic))
+    return {each.aggregation_kind for each in used if each.aggregation_kind is not None}

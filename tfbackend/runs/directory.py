@@ -28,12 +28,12 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Sequence
-from concurrent import futures
 from typing import Any
 
 import numpy as np
 
 from tfbackend import errors, storage
+from tfbackend.data import fetching
 from tfbackend.rounds import npz
 from tfbackend.rounds.client_state.snapshot import Snapshot
 from tfbackend.runs import metrics_log
@@ -57,7 +57,6 @@ PRIVACY = "privacy.json"
 UNFINISHED = "tfbackend-is-creating-this-run"
 
 _NUMBERED = re.compile(r"(\d{6,})[-.]")
-_READING_THREADS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -173,12 +172,8 @@ class RunFolder:
     def read_commits(self) -> list[Commit]:
         """Rounds 0 to the newest that is committed."""
         numbers = sorted(self.numbered_files(MARKERS))
-        with futures.ThreadPoolExecutor(
-            1 if storage.is_local(self.path) else _READING_THREADS
-        ) as pool:
-            found = {
-                commit.number: commit for commit in pool.map(self.read_commit, numbers) if commit
-            }
+        commits = fetching.each(self.read_commit, numbers, self.path)
+        found = {commit.number: commit for commit in commits if commit}
         newest = max(found, default=0)
         # A bad marker among older ones costs no later round, since the log has the same line.
         logged = self._logged_records() if len(found) <= newest else {}

@@ -7,11 +7,10 @@ import os
 import re
 import urllib.parse
 from collections.abc import Collection, Sequence
-from concurrent import futures
 from typing import NamedTuple
 
 from tfbackend import errors, storage
-from tfbackend.data import file_clients, manifest, names
+from tfbackend.data import fetching, file_clients, manifest, names
 from tfbackend.data.discovery import logged_tables, own_folders
 from tfbackend.data.readers.read_context import TableFile
 
@@ -20,7 +19,6 @@ _TABLE_NAME = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|tfrecords?|sqlite3?)\
 _ORIGINAL_NAME = re.compile(r"\.(xls[xm]?|ods|feather|arrows?|ipc)\b", re.IGNORECASE)
 # Beside other tables, this is more often their description than one of them.
 _JSON_NAME = re.compile(r"\.json\b", re.IGNORECASE)
-_THREADS = 16
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -33,8 +31,7 @@ class _Found(NamedTuple):
 def find(patterns: Sequence[storage.Path], notes: list[str]) -> list[TableFile]:
     """Lists the files that paths, globs and folders name, once each and in the order given."""
     texts = list(map(str, patterns))
-    with futures.ThreadPoolExecutor(1 if all(map(storage.is_local, texts)) else _THREADS) as pool:
-        stats = list(pool.map(storage.stat, texts))
+    stats = list(fetching.each(storage.stat, texts, fetching.any_remote(texts)))
     files: dict[str, _Found] = {}
     for pattern, stat in zip(texts, stats, strict=True):
         for file in _expand(pattern, stat, notes):

@@ -8,7 +8,7 @@ import collections
 from typing import Any
 
 from tfbackend.aggregators import factory
-from tfbackend.language import blocks, intrinsics, types, walks
+from tfbackend.language import intrinsics, types, walks
 from tfbackend.learning import finite, signatures
 from tfbackend.learning.models.weights import ModelWeights
 from tfbackend.learning.templates import parts
@@ -54,11 +54,7 @@ def complete(
 
 def _check_may_bypass(aggregator: AggregationProcess, is_the_model: bool) -> None:
     next_fn: Any = aggregator.next
-    is_secure = any(
-        isinstance(node, blocks.Intrinsic)
-        and node.intrinsic_def().aggregation_kind is intrinsics.Channel.SECURE
-        for node in walks.nodes(next_fn.to_building_block())
-    )
+    is_secure = intrinsics.Channel.SECURE in walks.aggregation_kinds(next_fn.to_building_block())
     if is_secure or marks.adds_noise(next_fn):
         problem = f"would go round your {'secure' if is_secure else 'private'} aggregator"
     elif not is_the_model:

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbackend.language import blocks, intrinsics, walks
+from tfbackend.language import intrinsics, walks
 from tfbackend.language.computation import Computation
 from tfbackend.learning import finite
 from tfbackend.learning.metrics.aggregators import secure_sum_then_finalize, sum_then_finalize
@@ -142,6 +142,4 @@ def _takes_type(metrics_aggregator: Callable[..., Computation]) -> bool:
 
 def _is_secure(aggregate: Any) -> bool:
     """Whether a computation aggregates, and only securely."""
-    nodes = walks.nodes(aggregate.to_building_block())
-    kinds = {n.intrinsic_def().aggregation_kind for n in nodes if isinstance(n, blocks.Intrinsic)}
-    return kinds - {None} == {intrinsics.Channel.SECURE}
+    return walks.aggregation_kinds(aggregate.to_building_block()) == {intrinsics.Channel.SECURE}
