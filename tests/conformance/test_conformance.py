@@ -7,13 +7,15 @@ serialized.
 """
 
 import importlib
+import itertools
 import json
 from pathlib import Path
 
 import pytest
 
 import tfbackend as tff
-from tests.conformance import results
+from tests.conformance import results, support
+from tests.conformance.packaged import Packaged
 
 HERE = Path(__file__).parent
 EXPECTED = {
@@ -21,6 +23,16 @@ EXPECTED = {
 }
 # These trace whole training processes, which takes seconds a case.
 SLOW_AREAS = {"learning"}
+# Each case of these runs again, with whatever it gives to `support.deployed` run from a package.
+PACKAGED_AREAS = {
+    "analytics",
+    "compression",
+    "datasets",
+    "distributed_privacy",
+    "mime",
+    "programs",
+    "reconstruction",
+}
 
 
 def _cases(area):
@@ -36,15 +48,28 @@ def _cases(area):
     ("area", "name"),
     [
         pytest.param(
-            area, name, id=f"{area}/{name}", marks=[pytest.mark.slow] if area in SLOW_AREAS else []
+            area,
+            name,
+            id=f"{area}/{name}",
+            marks=[pytest.mark.slow] if area in SLOW_AREAS | PACKAGED_AREAS else [],
         )
         for area, recorded in EXPECTED.items()
         for name in recorded
     ],
 )
-def test_case(area, name):
-    got = results.normalise(tff, _cases(area)[name](tff))
-    assert list(results.differences(EXPECTED[area][name], got)) == []
+def test_case(area, name, monkeypatch, tmp_path):
+    def differences():
+        got = results.normalise(tff, _cases(area)[name](tff))
+        return list(results.differences(EXPECTED[area][name], got))
+
+    programs, numbers = [], itertools.count()
+    monkeypatch.setattr(support, "deployed", lambda program: programs.append(program) or program)
+    assert differences() == []
+    if programs and area in PACKAGED_AREAS:
+        monkeypatch.setattr(
+            support, "deployed", lambda program: Packaged(program, tmp_path / str(next(numbers)))
+        )
+        assert differences() == []
 
 
 @pytest.mark.parametrize("area", [path.stem for path in sorted(HERE.glob("cases/*.py"))])
