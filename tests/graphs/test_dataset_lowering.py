@@ -264,3 +264,19 @@ def test_a_scan_may_still_give_datasets():
         return digest(ranges.flat_map(lambda inner: inner.take(2))) + ranges.batch(2).cardinality()
 
     assert Summed(work, NUMBERS)(CLIENTS) == eagerly(work)
+
+
+def test_long_streams_keep_their_order_when_they_are_gathered_in_blocks():
+    def pipeline(data):
+        kept = data.filter(lambda n: n % 3 > 0).concatenate(data.take(2))
+        return kept.flat_map(lambda n: tf.data.Dataset.range(n, n + 2)).batch(3)
+
+    client_type = tff.SequenceType(np.int64)
+    local = tff.tensorflow.computation(pipeline, client_type)
+    program = tff.federated_computation(
+        lambda data: tff.federated_map(local, data), tff.FederatedType(client_type, tff.CLIENTS)
+    )
+    clients = [np.arange(size) for size in (700, 0, 93, 5, 189)]
+    for client, batches in zip(clients, program(clients), strict=True):
+        expected = pipeline(tf.data.Dataset.from_tensor_slices(client)).as_numpy_iterator()
+        assert [batch.tolist() for batch in batches] == [batch.tolist() for batch in expected]

@@ -259,7 +259,7 @@ class _ColumnWriter:
         if self._layout is Layout.FLAT:
             spec = tf.TensorSpec([None], spec.dtype)
             self._shapes = _ColumnWriter(scope, columns.SHAPE_TYPE)
-        self._values = buffers.ListBuffer(scope, spec)
+        self._values = buffers.Collector(scope, spec)
 
     def append(self, tensor: tf.Tensor) -> None:
         if self._layout is Layout.FLAT:
@@ -268,6 +268,7 @@ class _ColumnWriter:
         self._values.append(tensor)
 
     def finish(self) -> list[tf.Tensor]:
+        self._values.finish()
         if self._layout is Layout.STACKED:
             return [self._values.stacked()]
         values, lengths = self._values.concatenated()

@@ -9,16 +9,15 @@ import tensorflow as tf
 from tfbackend.graphs import private
 from tfbackend.graphs.lowering.scope import CannotLower, Scope
 
+_BLOCK_SIZE = 128
+
 
 class ListBuffer:
     """Grows as needed, and takes tensors of any shape."""
 
     def __init__(self, scope: Scope, spec: tf.TensorSpec) -> None:
         self._spec = spec
-        empty = tf.raw_ops.EmptyTensorList(
-            element_shape=self._shape(), max_num_elements=-1, element_dtype=spec.dtype
-        )
-        self._cell = scope.cell(empty)
+        self._cell = scope.cell(self._empty())
 
     def append(self, tensor: tf.Tensor, position: tf.Tensor | None = None) -> None:
         self._cell.value = tf.raw_ops.TensorListPushBack(
@@ -50,6 +49,11 @@ class ListBuffer:
         no_lengths = tf.zeros([0], tf.int64)
         return tf.raw_ops.TensorListConcatV2(leading_dims=no_lengths, **self._arguments())
 
+    def _empty(self) -> tf.Tensor:
+        return tf.raw_ops.EmptyTensorList(
+            element_shape=self._shape(), max_num_elements=-1, element_dtype=self._spec.dtype
+        )
+
     def _as_rows(self, tensor: tf.Tensor) -> tf.Tensor:
         tensor.set_shape(tf.TensorShape([None]).concatenate(self._spec.shape))
         return tensor
@@ -67,6 +71,48 @@ class ListBuffer:
         }
 
 
+class Collector(ListBuffer):
+    """A list that loops and branches of any depth may append to. Read it only after `finish`.
+
+    An inner loop or branch holds on to the list that it was given, so its first append copies all
+    of it, which would take quadratic time. So the list is kept short, by setting blocks aside.
+    """
+
+    def __init__(self, scope: Scope, spec: tf.TensorSpec) -> None:
+        super().__init__(scope, spec)
+        self._scope, self._graph = scope, tf.compat.v1.get_default_graph()
+        self._blocks = ListBuffer(scope, tf.TensorSpec([], tf.variant))
+        self._has_blocks = False
+
+    def append(self, tensor: tf.Tensor, position: tf.Tensor | None = None) -> None:
+        super().append(tensor)
+        graph = tf.compat.v1.get_default_graph()
+        if self._graph not in (graph, getattr(graph, "outer_graph", None)):
+            self._has_blocks = True
+            self._scope.when(_length(self._cell.value) >= _BLOCK_SIZE, self._set_aside)
+
+    def finish(self) -> None:
+        if self._has_blocks:
+            self._scope.when(_length(self._blocks._cell.value) > 0, self._join_blocks)
+
+    def _set_aside(self) -> None:
+        self._blocks.append(self._cell.value)
+        self._cell.value = self._empty()
+
+    def _join_blocks(self) -> None:
+        self._scope.when(_length(self._cell.value) > 0, self._set_aside)
+        number, offset = (self._scope.cell(tf.constant(0)) for _ in range(2))
+
+        def move_one() -> None:
+            block = self._blocks.at(number.value)
+            arguments = self._arguments() | {"input_handle": block}
+            ListBuffer.append(self, tf.raw_ops.TensorListGetItem(index=offset.value, **arguments))
+            offset.value = (offset.value + 1) % _length(block)
+            number.value += tf.cast(tf.equal(offset.value, 0), tf.int32)
+
+        self._scope.loop(lambda: number.value < _length(self._blocks._cell.value), move_one)
+
+
 class FixedBuffer:
     """For XLA: one tensor of a fixed capacity, with zeros after what was appended."""
 
@@ -82,6 +128,9 @@ class FixedBuffer:
 
     put = append
 
+    def finish(self) -> None:
+        """As `Collector.finish`. There is nothing to do."""
+
     def at(self, index: tf.Tensor) -> tf.Tensor:
         return tf.gather(self._cell.value, index)
 
@@ -95,6 +144,16 @@ def new_buffer(
     scope: Scope, spec: tf.TensorSpec, bound: Callable[[], int]
 ) -> ListBuffer | FixedBuffer:
     return FixedBuffer(scope, spec, bound()) if scope.xla else ListBuffer(scope, spec)
+
+
+def new_collector(
+    scope: Scope, spec: tf.TensorSpec, bound: Callable[[], int]
+) -> Collector | FixedBuffer:
+    return FixedBuffer(scope, spec, bound()) if scope.xla else Collector(scope, spec)
+
+
+def _length(tensor_list: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.TensorListLength(input_handle=tensor_list)
 
 
 def first_rows(padded: tf.Tensor, count: tf.Tensor) -> tf.Tensor:

@@ -182,7 +182,7 @@ def gathered(
     """The next `limit` elements of a pass over the dataset, or all of them, in buffers."""
     scope = dataset.scope
     with scope.block():
-        stores = [buffers.new_buffer(scope, spec, bound) for spec in dataset.specs]
+        stores = [buffers.new_collector(scope, spec, bound) for spec in dataset.specs]
         count = scope.cell(tf.zeros([], tf.int64))
 
         def store(element: Element) -> None:
@@ -191,6 +191,8 @@ def gathered(
             count.value += 1
 
         reader(store, None if limit is None else lambda: count.value < limit)
+        for buffer in stores:
+            buffer.finish()
     return View(
         count.value,
         lambda index: [buffer.at(index) for buffer in stores],
