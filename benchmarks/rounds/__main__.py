@@ -10,7 +10,16 @@ import statistics
 
 from benchmarks.rounds import contenders, tasks
 
-WORKLOADS = ["linear", "mlp", "ragged", "cnn", "histogram", "compile", *tasks.TASKS]
+WORKLOADS = [
+    "linear",
+    "mlp",
+    "ragged",
+    "cnn",
+    "histogram",
+    "heavy_hitters",
+    "compile",
+    *tasks.TASKS,
+]
 PLOTTED = {
     "tfbackend": "#1b6ca8",
     "by hand": "#8fb8d8",

@@ -31,15 +31,15 @@ def measure(contender, workload):
     if workload in tasks.TASKS:
         is_ours = contender == "tfbackend"
         return _run(sys.executable, "keras_tasks.py", workload) if is_ours else None
-    if workload in ("histogram", "compile"):
+    if workload in ("histogram", "heavy_hitters", "compile"):
         if contender not in ("tfbackend", "TFF"):
             return None
         is_peer = contender == "TFF"
         python = _peer_python("tff") if is_peer else sys.executable
         module = "tensorflow_federated" if is_peer else "tfbackend"
-        if workload == "histogram":
-            return _run(python, "histogram.py", module)
-        return _run(python, "fed_avg.py", module, "mlp", "compile")
+        if workload == "compile":
+            return _run(python, "fed_avg.py", module, "mlp", "compile")
+        return _run(python, f"{workload}.py", module)
     if contender == "by hand":
         return _run(sys.executable, "by_hand.py", workload, *([] if workload == "cnn" else ["xla"]))
     if contender == "FedJAX":
@@ -77,7 +77,7 @@ def _run(*argv):
             argv, cwd=HERE, env=env, stdout=out, stderr=err, start_new_session=True
         )
         with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(timeout=180)
+            child.wait(timeout=600)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
         out.seek(0)

@@ -184,4 +184,5 @@ def _draws_at_server(package: Package) -> bool:
     """Whether the server draws random numbers, which may be noise that we know nothing about."""
     stages = package.staged.stages
     graphs = [graph for stage in stages for graph in (stage.prepare, stage.report)]
-    return any(map(inspection.is_random, [*graphs, package.staged.update]))
+    draws = inspection.RANDOM_OPERATIONS - {"Timestamp"}  # Reading the clock hides nothing.
+    return any(inspection.operations(graph) & draws for graph in [*graphs, package.staged.update])
