@@ -73,6 +73,11 @@ def _clients(data: Any, ids_suffice: bool) -> dict[str, Callable[[], Any]]:
         keys, load = list(data.client_ids), data.create_tf_dataset_for_client
     elif isinstance(data, Mapping):
         keys, load = list(data), data.__getitem__
+    elif isinstance(data, tuple) and any(hasattr(part, "client_ids") for part in data):
+        raise errors.InputError(
+            f"The data is a tuple of {len(data)} splits, such as `load_data` returns. Give one of "
+            "them, as in `train, test = load_data()`."
+        )
     elif ids_suffice and isinstance(data, Iterable):
         keys, load = list(data), str
     else:
