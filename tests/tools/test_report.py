@@ -52,7 +52,7 @@ def test_runs_are_compared_in_the_file_that_is_named(folder, capsys):
 
 @pytest.mark.parametrize("in_a_bucket", [False, True])
 def test_tensorboard_reads_each_round_of_a_resumed_run_once(tmp_path, monkeypatch, in_a_bucket, s3):
-    monkeypatch.setattr(tensorboard, "_MAX_COPIED_BYTES", 1)
+    monkeypatch.setattr("tfbackend.program.event_files._MAX_COPIED_BYTES", 1)
     out = s3.new_folder() if in_a_bucket else str(tmp_path / "run")
     run(programs.running_total, 1, out)
     for rounds in (2, 4):

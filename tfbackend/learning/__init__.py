@@ -1,5 +1,7 @@
 """Federated learning: models, optimizers, metrics, algorithms, and templates for your own."""
 
+from typing import TYPE_CHECKING
+
 from tfbackend import namespaces
 from tfbackend.learning import (
     algorithms as algorithms,
@@ -18,4 +20,7 @@ from tfbackend.learning.options import (
     LoopImplementation as LoopImplementation,
 )
 
-namespaces.publish(__name__, submodules="algorithms metrics models optimizers templates")
+if TYPE_CHECKING:
+    from tfbackend.learning import programs as programs
+
+namespaces.publish(__name__, submodules="algorithms metrics models optimizers programs templates")

@@ -12,7 +12,9 @@ import numpy as np
 
 from tfbackend import storage
 from tfbackend.errors import InputError
+from tfbackend.program import waiting
 from tfbackend.program.named_leaves import named_leaves
+from tfbackend.program.references import materialize_value
 from tfbackend.program.release import ReleaseManager
 
 _Row = dict[str, Any]
@@ -60,11 +62,16 @@ class CSVFileReleaseManager(ReleaseManager[Any, int]):
         self._key_column = _as_text(key_fieldname)
         self._columns = [self._key_column]
         self._last_key: int | None = None
+        self._turns = waiting.Turns()
         # Writing the file anew also ends a last line that a crash or an editor left open.
         self._rewrite(self._read())
 
     async def release(self, value: Any, key: int) -> None:
         key = operator.index(key)
+        async with self._turns.next():
+            self._add_row(await materialize_value(value), key)
+
+    def _add_row(self, value: Any, key: int) -> None:
         row: _Row = {self._key_column: key}
         for path, leaf in named_leaves(value):
             column = _as_text("/".join(path))

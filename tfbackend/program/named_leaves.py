@@ -11,7 +11,7 @@ Path = tuple[str, ...]
 
 def named_leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Yields each leaf with its path."""
-    fields = _fields(value)
+    fields = fields_of(value)
     if fields is None:
         yield path, value
         return
@@ -21,7 +21,7 @@ def named_leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def replace_leaves(value: Any, replace: Callable[[Path, Any], Any], path: Path = ()) -> Any:
     """Returns a structure in the same containers, with `replace(path, leaf)` for each leaf."""
-    fields = _fields(value)
+    fields = fields_of(value)
     if fields is None:
         return replace(path, value)
     replaced = [
@@ -37,7 +37,8 @@ def is_serializable(value: Any) -> bool:
     return has_both and not isinstance(value, int)
 
 
-def _fields(value: Any) -> containers.Fields | None:
+def fields_of(value: Any) -> containers.Fields | None:
+    """The contents of a container, or None for a leaf."""
     if is_serializable(value):
         return None
     # Unlike a value of the language, a mapping here may have keys that are not strings.

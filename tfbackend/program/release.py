@@ -7,6 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from absl import logging
 
+from tfbackend.program.references import materialize_value
+
 _Value = TypeVar("_Value")
 _Key = TypeVar("_Key")
 
@@ -16,7 +18,10 @@ class ReleaseManager(abc.ABC, Generic[_Value, _Key]):
 
     @abc.abstractmethod
     async def release(self, value: _Value, key: _Key) -> None:
-        """Releases `value` under `key`, which is usually the number of a round."""
+        """Releases `value` under `key`, which is usually the number of a round.
+
+        The value may hold references. `materialize_value` waits for them.
+        """
 
 
 class MemoryReleaseManager(ReleaseManager[Any, Hashable]):
@@ -26,7 +31,7 @@ class MemoryReleaseManager(ReleaseManager[Any, Hashable]):
         self._released: OrderedDict[Hashable, Any] = OrderedDict()
 
     async def release(self, value: Any, key: Hashable) -> None:
-        self._released[key] = value
+        self._released[key] = await materialize_value(value)
 
     def values(self) -> OrderedDict[Hashable, Any]:
         """Returns the latest value of each key, with the keys in order of first release."""
@@ -41,4 +46,12 @@ class LoggingReleaseManager(ReleaseManager[Any, Any]):
     """Writes released values to absl's log, at level INFO."""
 
     async def release(self, value: Any, key: Any = None) -> None:
+        value = await materialize_value(value)
         logging.info("Released%s: %s", "" if key is None else f" for key {key}", value)
+
+
+def check_manager(manager: object, name: str) -> None:
+    """Raises TypeError unless the argument called `name` can release values."""
+    if isinstance(manager, type) or not callable(getattr(manager, "release", None)):
+        hint = " Join several in a GroupingReleaseManager." * isinstance(manager, list | tuple)
+        raise TypeError(f"{name} must be a ReleaseManager; got {manager!r:.80}.{hint}")

@@ -7,7 +7,8 @@ import re
 from typing import Any, Generic, TypeVar
 
 from tfbackend import storage
-from tfbackend.program import state_file
+from tfbackend.program import state_file, waiting
+from tfbackend.program.references import materialize_value
 
 _State = TypeVar("_State")
 
@@ -60,8 +61,10 @@ class ProgramStateManager(abc.ABC, Generic[_State]):
 class FileProgramStateManager(ProgramStateManager[Any]):
     """Keeps each version in a file of its own, which appears whole or not at all.
 
-    A state is any structure of arrays, tensors, numbers, text, bytes and None. An object with
-    `to_bytes()` and a class method `from_bytes(data)` saves itself. Nothing is pickled.
+    A state is any structure of arrays, tensors, numbers, text, bytes, None and references to
+    values. An object with `to_bytes()` and a class method `from_bytes(data)` saves itself. Nothing
+    is pickled. Of a `DatasetDataSourceIterator` only the position is saved, and the datasets come
+    from the iterator in the `structure` that `load` is given.
 
     Args:
       root_dir: The folder, on the local disk or in a bucket.
@@ -92,29 +95,39 @@ class FileProgramStateManager(ProgramStateManager[Any]):
         self._keep_total = operator.index(keep_total)
         self._keep_first = keep_first
         self._keep_every_k = keep_every_k
+        self._turns = waiting.Turns()
 
     async def get_versions(self) -> list[int] | None:
         return self._versions() or None
 
     async def load(self, version: int, structure: Any) -> Any:
         path = self._path(version)
-        if not storage.exists(path):
-            raise ProgramStateNotFoundError(version)
-        return state_file.read(path, structure)
+        structure = await materialize_value(structure)
+        async with self._turns.next():
+            if not storage.exists(path):
+                raise ProgramStateNotFoundError(version)
+            return state_file.read(path, structure)
 
     async def save(self, program_state: Any, version: int) -> None:
+        version = operator.index(version)
+        leaves = state_file.snapshot(program_state)
+        async with self._turns.next():
+            await waiting.in_thread(self._write, await materialize_value(leaves), version)
+
+    async def remove_all(self) -> None:
+        """Deletes every version, the latest last, and nothing else in the folder."""
+        async with self._turns.next():
+            for version in self._versions():
+                storage.delete(self._path(version))
+
+    def _write(self, leaves: state_file.Snapshot, version: int) -> None:
         path = self._path(version)
         if storage.exists(path):
             raise ProgramStateExistsError(version=version, path=path)
-        state_file.write(path, program_state)
+        state_file.write(path, leaves)
         versions = self._versions()
         for unwanted in set(versions) - self._worth_keeping(versions):
             storage.delete(self._path(unwanted))
-
-    async def remove_all(self) -> None:
-        """Deletes every version, and nothing else in the folder."""
-        for version in self._versions():
-            storage.delete(self._path(version))
 
     def _path(self, version: int) -> str:
         return storage.join(self._root, f"{self._prefix}{operator.index(version)}")

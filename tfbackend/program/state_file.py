@@ -14,18 +14,39 @@ from tfbackend import storage
 from tfbackend.errors import InputError
 from tfbackend.formats import Format
 from tfbackend.language import arrays, dtypes
+from tfbackend.program import dataset_source
 from tfbackend.program.named_leaves import Path, is_serializable, named_leaves, replace_leaves
 
 FORMAT = Format("program state", version=1)
 _MANIFEST = "manifest.json"
 _Entry = dict[str, Any]
+Snapshot = list[tuple[Path, Any]]
 
 
-def write(path: str, state: Any) -> None:
+class _ObjectBytes(bytes):
+    """What an object gave to be saved."""
+
+
+def snapshot(state: Any) -> Snapshot:
+    """The state's leaves. An iterator or a variable is read now, since it may soon move on."""
+    return [(path, _as_it_is_now(leaf)) for path, leaf in named_leaves(state)]
+
+
+def _as_it_is_now(leaf: Any) -> Any:
+    if hasattr(leaf, "numpy"):  # A TensorFlow tensor or variable.
+        return leaf.numpy()
+    if type(leaf) is dataset_source.DatasetDataSourceIterator:
+        return _ObjectBytes(dataset_source.bookmark(leaf))
+    return _ObjectBytes(leaf.to_bytes()) if is_serializable(leaf) else leaf
+
+
+def write(path: str, parts: Snapshot) -> None:
     """Writes the file whole, or not at all."""
+    # What was a reference may have become a sequence.
+    leaves = [leaf for part_path, part in parts for leaf in named_leaves(part, part_path)]
     with storage.open_write(path, durable=True) as stream, zipfile.ZipFile(stream, "w") as archive:
         entries = []
-        for number, (leaf_path, leaf) in enumerate(named_leaves(state)):
+        for number, (leaf_path, leaf) in enumerate(leaves):
             entry, data = _encode(leaf, leaf_path)
             entries.append({"path": leaf_path, **entry})
             archive.writestr(str(number), data)
@@ -71,13 +92,11 @@ def _encode(leaf: Any, path: Path) -> tuple[_Entry, bytes]:
     if hasattr(leaf, "numpy"):  # A TensorFlow tensor or variable.
         leaf = leaf.numpy()
     if isinstance(leaf, bytes):
-        return {"kind": "bytes"}, leaf
+        return {"kind": "object" if isinstance(leaf, _ObjectBytes) else "bytes"}, leaf
     if isinstance(leaf, np.ndarray | np.generic) and not isinstance(leaf, str):
         return _encode_array(leaf, path)
     if leaf is None or isinstance(leaf, int | float | str):
         return {"kind": "python", "value": leaf}, b""
-    if is_serializable(leaf):
-        return {"kind": "object"}, leaf.to_bytes()
     raise TypeError(
         f"The program state cannot be saved: {_spell(path)} is a {type(leaf).__name__}. Use "
         "arrays, numbers, text or None, or give its class to_bytes() and from_bytes(data)."
@@ -106,6 +125,8 @@ def _decode(entry: _Entry, data: bytes, like: Any) -> Any:
             return entry["value"]
         case "bytes":
             return data
+        case "object" if type(like) is dataset_source.DatasetDataSourceIterator:
+            return dataset_source.at_bookmark(like, data)
         case "object":
             return type(like).from_bytes(data) if is_serializable(like) else data
         case "strings":
