@@ -1,6 +1,7 @@
 import asyncio
 import collections
 import datetime
+import types
 
 import numpy as np
 import pytest
@@ -59,7 +60,7 @@ def test_a_filter_reads_no_dropped_reference_and_keeps_a_named_tuples_empty_fiel
 
 def test_a_period_of_time_counts_from_the_last_release(monkeypatch):
     now, memory = [0], program.MemoryReleaseManager()
-    clock = type("Clock", (), {"monotonic": lambda: now[0]})
+    clock = types.SimpleNamespace(monotonic=lambda: now[0])
     monkeypatch.setattr("tfbackend.program.release_wrappers.time", clock)
     manager = program.PeriodicReleaseManager(memory, datetime.timedelta(seconds=10))
     for now[0] in (9, 15, 20, 25, 26):
@@ -102,3 +103,10 @@ def test_releases_to_a_bucket(s3, tmp_path):
     for name in storage.list_names(f"{folder}/board"):
         storage.copy_file(f"{folder}/board/{name}", tmp_path / name)
     assert charts(tmp_path) == {"n": [(1, 10), (2, 20)]}
+
+
+def test_the_simulation_loop_writes_to_tensorboard(tmp_path):
+    process = types.SimpleNamespace(initialize=lambda: 0, next=lambda n, k: (n + k, {"n": n + k}))
+    board = program.TensorBoardReleaseManager(tmp_path)
+    tff.simulation.run_training_process(process, lambda k: k, 3, metrics_managers=[board])
+    assert charts(tmp_path)["n"] == [(1, 1), (2, 3), (3, 6)]

@@ -20,6 +20,10 @@ class Turns:
             self._loop, self._lock = loop, asyncio.Lock()
         return self._lock
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A loop cannot be copied, and the manager that holds this may be."""
+        return Turns, ()
+
 
 async def all_of(awaitables: Sequence[Awaitable[_Result]]) -> list[_Result]:
     """Runs them together. If one fails, the others end before its error is raised."""

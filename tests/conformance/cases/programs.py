@@ -176,14 +176,16 @@ def case_train_model(tff):
         )
         return await states.get_versions()
 
+    def by_round(manager):
+        return [(int(key), value) for key, value in sorted(manager.values().items())]
+
     with tempfile.TemporaryDirectory() as folder:
         versions = [_run(tff, train(folder, total_rounds)) for total_rounds in (3, 4)]
     return OD(
         versions=versions,
         names=names,
         models=[[key, state.global_model_weights] for key, state in models.values().items()],
-        **{
-            name: [[key, plain(tff, value)] for key, value in sorted(manager.values().items())]
-            for name, manager in OD(metrics=metrics, totals=totals, rounds=rounds).items()
-        },
+        metrics=[[key, list(m), m["model_metrics"]] for key, m in by_round(metrics)],
+        totals=[[key, plain(tff, value)] for key, value in by_round(totals)],
+        rounds=[[key, plain(tff, value)] for key, value in by_round(rounds)],
     )
