@@ -8,6 +8,10 @@ from tfbackend.learning import (
     optimizers as optimizers,
     templates as templates,
 )
+from tfbackend.learning.debug_measurements import (
+    add_debug_measurements as add_debug_measurements,
+    add_debug_measurements_with_mixed_dtype as add_debug_measurements_with_mixed_dtype,
+)
 from tfbackend.learning.model_update_aggregator import (
     dp_aggregator as dp_aggregator,
     robust_aggregator as robust_aggregator,

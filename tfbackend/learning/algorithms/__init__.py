@@ -17,6 +17,11 @@ from tfbackend.learning.algorithms.fed_prox import (
 )
 from tfbackend.learning.algorithms.fed_sgd import build_fed_sgd as build_fed_sgd
 from tfbackend.learning.algorithms.kmeans import build_fed_kmeans as build_fed_kmeans
+from tfbackend.learning.algorithms.mime import (
+    build_mime_lite_with_optimizer_schedule as build_mime_lite_with_optimizer_schedule,
+    build_unweighted_mime_lite as build_unweighted_mime_lite,
+    build_weighted_mime_lite as build_weighted_mime_lite,
+)
 from tfbackend.learning.algorithms.personal_head import (
     build_personal_head as build_personal_head,
     build_personal_head_eval as build_personal_head_eval,

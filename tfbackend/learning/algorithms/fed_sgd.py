@@ -8,7 +8,9 @@ import tensorflow as tf
 from tfbackend.aggregators.factory import WeightedAggregationFactory
 from tfbackend.language.computation import Computation
 from tfbackend.learning.algorithms import server
+from tfbackend.learning.models.client_loop import ClientLoop, Outcome
 from tfbackend.learning.models.conversion import core_of
+from tfbackend.learning.models.weights import ModelWeights
 from tfbackend.learning.optimizers.base import Optimizer
 from tfbackend.learning.optimizers.rules import build_sgdm
 from tfbackend.learning.options import ClientWeighting, LoopImplementation
@@ -37,16 +39,9 @@ def build_fed_sgd(
             "and a gradient cannot carry that to the server. Use `build_weighted_fed_avg`."
         )
 
-    def mean_gradient(_: Any, weights: Any, dataset: Any) -> Any:
-        zeros = tf.nest.map_structure(tf.zeros_like, weights.trainable)
-        outcome = training.loop.run(weights, dataset, _add_gradients, zeros)
-        count = tf.maximum(outcome.num_examples, 1.0)
-        mean = tf.nest.map_structure(lambda x: x / tf.cast(count, x.dtype), outcome.memory)
-        return mean, outcome
-
     return server.with_server(
         training,
-        training.client_work(mean_gradient),
+        training.client_work(lambda _, weights, data: mean_gradient(training.loop, weights, data)),
         build_sgdm(0.1) if server_optimizer_fn is None else server_optimizer_fn,
         model_distributor,
         model_aggregator,
@@ -54,10 +49,19 @@ def build_fed_sgd(
     )
 
 
-def _add_gradients(trainable: Any, totals: Any, gradients: Any, count: tf.Tensor) -> Any:
-    def add(total: tf.Tensor, gradient: Any) -> tf.Tensor:
-        if gradient is None:
-            return total
-        return total + tf.cast(count, total.dtype) * tf.convert_to_tensor(gradient)
+def mean_gradient(loop: ClientLoop, weights: ModelWeights, dataset: Any) -> tuple[Any, Outcome]:
+    """The mean, over all a client's examples, of the gradient at these weights."""
 
-    return trainable, tf.nest.map_structure(add, totals, gradients)
+    def step(trainable: Any, totals: Any, gradients: Any, count: tf.Tensor) -> tuple[Any, Any]:
+        def add(total: tf.Tensor, gradient: Any) -> tf.Tensor:
+            if gradient is None:
+                return total
+            return total + tf.cast(count, total.dtype) * tf.convert_to_tensor(gradient)
+
+        totals = tf.nest.map_structure(add, totals, gradients)
+        return weights.trainable if loop.rewritten else trainable, totals
+
+    zeros = tf.nest.map_structure(tf.zeros_like, weights.trainable)
+    outcome = loop.run(weights, dataset, step, zeros)
+    count = tf.maximum(outcome.num_examples, 1.0)
+    return tf.nest.map_structure(lambda x: x / tf.cast(count, x.dtype), outcome.memory), outcome

@@ -34,8 +34,8 @@ def with_server(
     if not isinstance(aggregator, factory.WeightedAggregationFactory):
         raise TypeError(
             f"`model_aggregator` must be a weighted aggregation factory; got {aggregator!r}. Give "
-            "an unweighted one, such as `dp_aggregator`, to `build_unweighted_fed_avg` or "
-            "`build_unweighted_fed_prox`, or wrap it in `aggregators.as_weighted_aggregator`."
+            "an unweighted one, such as `dp_aggregator`, to `build_unweighted_fed_avg` or another "
+            "unweighted algorithm, or wrap it in `aggregators.as_weighted_aggregator`."
         )
     model = training.model
     aggregation = aggregator.create(*signatures.result_of(client_work))

@@ -1,10 +1,12 @@
 """One client's loop over its batches: the only place where a model meets a dataset."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfbackend.graphs import keras_seeds
 from tfbackend.language import leaves, types
 from tfbackend.learning.models import batches, core
 from tfbackend.learning.models.weights import ModelWeights
@@ -75,6 +77,15 @@ class ClientLoop:
         """The trainable weights as their constraints leave them, which is after each step."""
         weights = tf.nest.flatten(trainable)
         return _with_leaves(trainable, {i: fn(weights[i]) for i, fn in self.constraints.items()})
+
+    @contextlib.contextmanager
+    def undone(self) -> Iterator[None]:
+        """Afterwards, variables that are no weights, such as a stateful RNN's, are as before."""
+        held = self._run_batch.variables
+        before = [(each, each.read_value()) for each in held if keras_seeds.VARIABLE_NAME not in each.name]
+        yield
+        for variable, value in before:
+            variable.assign(value)
 
     def run(
         self, weights: ModelWeights, dataset: Any, step: Step | None = None, memory: Any = ()

@@ -1,6 +1,7 @@
 """Optimizers as pure functions, for clients and for the server."""
 
 from tfbackend import namespaces
+from tfbackend.learning.optimizers.adafactor import build_adafactor as build_adafactor
 from tfbackend.learning.optimizers.base import (
     LEARNING_RATE_KEY as LEARNING_RATE_KEY,
     Optimizer as Optimizer,

@@ -42,6 +42,14 @@ def check_optimizer(optimizer: Any, argument: str) -> None:
         )
 
 
+def with_hparams(state: Any, hparams: Any, names: list[str]) -> collections.OrderedDict[str, Any]:
+    """`set_hparams` for a state that holds the hyperparameters `names` among its fields."""
+    unknown = [name for name in hparams if name not in names]
+    if unknown:
+        raise ValueError(f"Unknown hyperparameters {unknown}; there are {names}.")
+    return collections.OrderedDict({**state, **hparams})
+
+
 def check_weights_gradients_match(weights: Any, gradients: Any) -> None:
     """Raises ValueError unless the two have one structure, and pairwise one shape and dtype."""
     try:

@@ -62,7 +62,7 @@ class ElementwiseOptimizer(base.Optimizer):
 
         @functools.cache
         def update_for(dtype: tf.DType) -> Update:
-            return self.rule(**{name: _as(dtype, value) for name, value in scalars.items()})
+            return self.rule(**{name: as_dtype(dtype, value) for name, value in scalars.items()})
 
         for name in self._slots:
             _check_slot(name, state[name], weights)
@@ -82,10 +82,7 @@ class ElementwiseOptimizer(base.Optimizer):
         return collections.OrderedDict((name, state[name]) for name in self._hparams)
 
     def set_hparams(self, state: Any, hparams: Any) -> collections.OrderedDict[str, Any]:
-        unknown = [name for name in hparams if name not in self._hparams]
-        if unknown:
-            raise ValueError(f"Unknown hyperparameters {unknown}; there are {self._hparams}.")
-        return collections.OrderedDict({**state, **hparams})
+        return base.with_hparams(state, hparams, self._hparams)
 
 
 def checked_hparam(name: str, value: Any) -> Any:
@@ -105,10 +102,10 @@ def checked_hparam(name: str, value: Any) -> Any:
 
 
 def _filled(value: Any, spec: tf.TensorSpec) -> tf.Tensor:
-    return tf.fill(spec.shape, _as(spec.dtype, value))
+    return tf.fill(spec.shape, as_dtype(spec.dtype, value))
 
 
-def _as(dtype: tf.DType, value: Any) -> tf.Tensor:
+def as_dtype(dtype: tf.DType, value: Any) -> tf.Tensor:
     # A cast would round a Python float to float32 first.
     return tf.cast(value, dtype) if tf.is_tensor(value) else tf.constant(float(value), dtype)
 

@@ -89,13 +89,16 @@ class Training:
         return result, self.measurements(metrics, rejected)
 
     def client_result(
-        self, update: Any, weights: ModelWeights, outcome: Outcome
+        self, update: Any, weights: ModelWeights, outcome: Outcome, also_sent: Any = ()
     ) -> tuple[parts.ClientResult, Any, tf.Tensor]:
-        """In TensorFlow code: a client's result, its metrics, and 1 if it is rejected or else 0."""
+        """In TensorFlow code: a client's result, its metrics, and 1 if it is rejected or else 0.
+
+        It is rejected unless its update, and whatever is `also_sent`, is finite.
+        """
         update = self.statistics.join(update, weights, outcome.weights)
         by_examples = self._weighting is ClientWeighting.NUM_EXAMPLES
         result = parts.ClientResult(update, outcome.num_examples if by_examples else 1.0)
-        accepted = finite.all_finite(update)
+        accepted = finite.all_finite((update, also_sent))
         result, metrics = finite.zeros_unless(accepted, (result, outcome.metrics))
         return result, metrics, tf.cast(tf.logical_not(accepted), tf.int32)
 
