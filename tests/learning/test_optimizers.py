@@ -11,6 +11,7 @@ BUILDERS = {
     "adam": lambda: optimizers.build_adam(0.1),
     "adamw": lambda: optimizers.build_adamw(0.1),
     "adagrad": lambda: optimizers.build_adagrad(0.5),
+    "adafactor": lambda: optimizers.build_adafactor(0.1),
     "yogi": lambda: optimizers.build_yogi(0.1),
     "rmsprop": lambda: optimizers.build_rmsprop(0.03),
 }

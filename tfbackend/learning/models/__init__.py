@@ -1,5 +1,7 @@
 """The kinds of model that the algorithms take, and conversions from Keras."""
 
+from typing import TYPE_CHECKING
+
 from tfbackend import namespaces
 from tfbackend.learning.models.conversion import weights_type_from_model as weights_type_from_model
 from tfbackend.learning.models.functional import (
@@ -14,4 +16,17 @@ from tfbackend.learning.models.variable import (
 )
 from tfbackend.learning.models.weights import ModelWeights as ModelWeights
 
-namespaces.publish(__name__)
+if TYPE_CHECKING:
+    from tfbackend.learning.models.saved.functional_models import (
+        load_functional_model as load_functional_model,
+        save_functional_model as save_functional_model,
+    )
+    from tfbackend.learning.models.saved.variable_models import load as load, save as save
+
+namespaces.publish(
+    __name__,
+    lazy={
+        f"{__name__}.saved.functional_models": "load_functional_model save_functional_model",
+        f"{__name__}.saved.variable_models": "load save",
+    },
+)

@@ -82,7 +82,9 @@ class ClientLoop:
     def undone(self) -> Iterator[None]:
         """Afterwards, variables that are no weights, such as a stateful RNN's, are as before."""
         held = self._run_batch.variables
-        before = [(each, each.read_value()) for each in held if keras_seeds.VARIABLE_NAME not in each.name]
+        before = [
+            (each, each.read_value()) for each in held if keras_seeds.VARIABLE_NAME not in each.name
+        ]
         yield
         for variable, value in before:
             variable.assign(value)

@@ -11,7 +11,6 @@ from tfbackend.language import types
 from tfbackend.learning.model_export import ModelExport
 from tfbackend.learning.models import batches, core
 from tfbackend.learning.models.functional import FunctionalModel, functional_core
-from tfbackend.learning.models.keras_model import KerasModel
 from tfbackend.learning.models.variable import VariableModel
 from tfbackend.learning.models.variable_core import VariableCore
 from tfbackend.learning.models.weights import ModelWeights
@@ -23,7 +22,7 @@ def core_of(model_fn: Any) -> core.ModelCore:
     model = _model_of(model_fn)
     if isinstance(model, FunctionalModel):
         return functional_core(model)
-    return model.to_core() if isinstance(model, KerasModel) else VariableCore(model)
+    return model.to_core() if isinstance(model, core.HasCore) else VariableCore(model)
 
 
 def weights_type_from_model(model: Any) -> types.Type:

@@ -69,6 +69,8 @@ class ModelCore(abc.ABC):
         constraints: What to apply to a trainable leaf after each step, by position.
         non_trainable_names: The name of each non-trainable leaf, where they have names.
         needs_batch_size: Whether the model can predict only at the batch size of its spec.
+        scales_loss: Whether gradients are taken with a `Tape` that scales the loss.
+        resets_metrics: Whether clients start with empty metrics, whatever the model's own hold.
     """
 
     initial_weights: ModelWeights
@@ -77,6 +79,8 @@ class ModelCore(abc.ABC):
     constraints: Mapping[int, Callable[[Any], Any]] = {}
     non_trainable_names: Sequence[str] = ()
     needs_batch_size = False
+    scales_loss = False
+    resets_metrics = False
 
     @property
     def variances(self) -> frozenset[int]:
@@ -120,6 +124,14 @@ class ModelCore(abc.ABC):
     def weight_tree(self) -> Node | None:
         """`ModelExport`'s `weight_tree`."""
         return None
+
+
+class HasCore(abc.ABC):
+    """A model that has a better core than its public methods would give."""
+
+    @abc.abstractmethod
+    def to_core(self) -> ModelCore:
+        """The form that the algorithms use."""
 
 
 class Tape(tf.GradientTape):

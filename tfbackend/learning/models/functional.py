@@ -91,7 +91,7 @@ class FunctionalModel:
 
 def functional_core(model: FunctionalModel) -> core.ModelCore:
     """The form that the algorithms use."""
-    return model.keras_core if isinstance(model, _FromKeras) else _FunctionalCore(model)
+    return model.to_core() if isinstance(model, core.HasCore) else _FunctionalCore(model)
 
 
 class _FunctionalCore(core.ModelCore):
@@ -173,12 +173,15 @@ def functional_model_from_keras(
             task.measures.add(given if isinstance(given, list | tuple) else [given], is_weighted)
     is_one_metric = isinstance(plain, keras.metrics.Metric) and not weighted
     metrics = keras_metrics.FunctionalMetrics(plain if is_one_metric else task.measures.named)
-    return _FromKeras(task, metrics)
+    return FromKeras(task, metrics)
 
 
-class _FromKeras(FunctionalModel):
+class FromKeras(FunctionalModel, core.HasCore):
+    """What `functional_model_from_keras` returns."""
+
     def __init__(self, task: KerasTask, metrics: keras_metrics.FunctionalMetrics) -> None:
         self.task = task
+        self._metrics = metrics
         self.keras_core = KerasCore(task, metrics, tuple)
 
         def loss(output: Any, label: Any, sample_weight: Any) -> tf.Tensor:
@@ -203,6 +206,13 @@ class _FromKeras(FunctionalModel):
             input_spec=task.input_spec,
         )
 
+    def to_core(self) -> core.ModelCore:
+        return self.keras_core
+
+    def untraced(self) -> "FromKeras":
+        """The same functions, before training showed any need for variables of their own."""
+        return FromKeras(self.task, self._metrics)
+
 
 def model_from_functional(
     functional_model: FunctionalModel,
@@ -211,13 +221,19 @@ def model_from_functional(
     """Gives a `FunctionalModel` variables. It reports `loss`, and the given Keras metrics."""
     if not isinstance(functional_model, FunctionalModel):
         raise TypeError(f"Expected a FunctionalModel; got {type(functional_model).__name__}.")
+    if isinstance(functional_model, core.HasCore) and not isinstance(functional_model, FromKeras):
+        raise ValueError(
+            "This loaded model came from Keras, and would lose its regularisers, constraints and "
+            "moving statistics. Give it to the algorithm as it is, or `save` the result of "
+            "`model_from_functional` for the original."
+        )
     metrics = [keras_metrics.MeanLoss(), *(construct() for construct in metric_constructors)]
     trainable, non_trainable = functional_model.initial_weights
     weights = ModelWeights(
         tf.nest.map_structure(tf.Variable, trainable),
         tf.nest.map_structure(lambda value: tf.Variable(value, trainable=False), non_trainable),
     )
-    if not isinstance(functional_model, _FromKeras):
+    if not isinstance(functional_model, FromKeras):
         return _WithVariables(functional_model, weights, keras_metrics.by_name(metrics))
     # Its two functions alone would lose its regularisers, constraints and moving statistics.
     measures = functional_model.task.new_measures()

@@ -51,6 +51,8 @@ class KerasCore(core.ModelCore):
         self.initial_weights = ModelWeights(*map(container, arrays))
         self.constraints = task.constraints
         self.needs_batch_size = task.is_stateful
+        self.scales_loss = task.scales_loss
+        self.resets_metrics = True
         self.non_trainable_names = [weight.path for weight in non_trainable]
 
     def initial_local(self) -> Any:
@@ -62,7 +64,7 @@ class KerasCore(core.ModelCore):
         parts = batches.split_batch(batch)
         held = self._stand_ins(weights)
         count = len(weights.trainable)
-        with core.Tape(self._task.scales_loss) as tape:
+        with core.Tape(self.scales_loss) as tape:
             if training:
                 tape.watch([weight for weight in held[:count] if weight.dtype.is_floating])
             forward = self._forward(held, parts.x, seeds, training)

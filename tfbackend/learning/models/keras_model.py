@@ -63,7 +63,7 @@ def from_keras_model(
     return KerasModel(task, task.measures)
 
 
-class KerasModel(ModelWithKerasMetrics):
+class KerasModel(ModelWithKerasMetrics, core.HasCore):
     """What `from_keras_model` returns. The built-in algorithms use only its `to_core`.
 
     Args:
@@ -128,6 +128,7 @@ class _CoreWithVariables(VariableCore):
         self._measures = measures
         self.constraints = task.constraints
         self.needs_batch_size = task.is_stateful
+        self.resets_metrics = True
         self.non_trainable_names = [weight.path for weight in task.model.non_trainable_weights]
 
     def check_summable(self) -> None:

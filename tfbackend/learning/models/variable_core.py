@@ -23,7 +23,7 @@ class VariableCore(core.ModelCore):
 
     def __init__(self, model: VariableModel, scales_loss: bool = False) -> None:
         self._model = model
-        self._scales_loss = scales_loss
+        self.scales_loss = scales_loss
         self._weights = ModelWeights.from_model(model)
         self.initial_weights = snapshot(self._weights)
         self.input_spec = model.input_spec
@@ -92,7 +92,7 @@ class VariableCore(core.ModelCore):
         return {variable.ref(): value for variable, value in zip(variables, values, strict=True)}
 
     def _training_pass(self, batch: Any) -> tuple[Any, tf.Tensor]:
-        with core.Tape(self._scales_loss) as tape:
+        with core.Tape(self.scales_loss) as tape:
             tape.watch(self._weights.trainable)
             output = self._model.forward_pass(batch, training=True)
         if output.loss is None:
