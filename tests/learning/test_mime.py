@@ -37,7 +37,8 @@ def by_hand(clients, rates):
     for rate in rates:
         trained, gradients = [], []
         for batches in clients:
-            gradients.append(linear_gradients(weights, *map(np.concatenate, zip(*batches))))  # noqa: B905
+            whole = map(np.concatenate, zip(*batches, strict=True))
+            gradients.append(linear_gradients(weights, *whole))
             own = weights
             for batch in batches:
                 steps = zip(own, linear_gradients(own, *batch), velocity, strict=True)

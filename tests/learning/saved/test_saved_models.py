@@ -3,6 +3,7 @@
 import json
 import subprocess
 from collections import OrderedDict, namedtuple
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -116,6 +117,19 @@ def test_a_functional_model_keeps_its_containers_sample_weights_and_metrics(tmp_
     (tmp_path / "saved_model.pb").write_bytes(b"cut")
     with pytest.raises(ValueError, match="is damaged"):
         models.load_functional_model(tmp_path)
+
+
+def test_reads_what_tff_and_the_first_version_wrote():
+    """Both hold Dense(2) with a kernel of 0.25, Dense(1) with one of 0.5, and squared error."""
+    released = Path(__file__).parent / "released"
+    x, y = np.float32([[1, 2], [3, -1]]), np.float32([[1], [0]])
+    theirs = models.load(released / "tff_0_87")
+    assert_close(list(theirs.forward_pass((x, y))), [0.15625, np.array([[0.75], [0.5]]), 2])
+    totals = theirs.report_local_unfinalized_metrics()
+    assert_close(theirs.metric_finalizers()["loss"](totals["loss"]), 0.15625)
+    ours = models.load_functional_model(released / "model_v1")
+    weights, _ = one_round(fed_avg(ours), [[(x, y)]])
+    assert_close(weights.trainable[-1], np.array([-0.025]))
 
 
 def test_what_cannot_be_saved_or_loaded_is_named(tmp_path):
