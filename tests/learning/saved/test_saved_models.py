@@ -132,6 +132,12 @@ def test_reads_what_tff_and_the_first_version_wrote():
     assert_close(weights.trainable[-1], np.array([-0.025]))
 
 
+@pytest.mark.slow
+def test_a_model_passes_through_a_bucket(s3):
+    models.save_functional_model(linear_functional(), folder := s3.new_folder())
+    assert_close(models.load_functional_model(folder).initial_weights, (KERNEL, BIAS))
+
+
 def test_what_cannot_be_saved_or_loaded_is_named(tmp_path):
     with pytest.raises(TypeError, match="`save_functional_model`"):
         models.save(linear_functional(), tmp_path)

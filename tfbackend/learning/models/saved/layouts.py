@@ -75,6 +75,6 @@ def repacked(value: Any, value_type: types.Type) -> Any:
 @functools.cache
 def _record(*names: str) -> type | None:
     try:
-        return collections.namedtuple("Record", names)  # type: ignore[misc]
+        return collections.namedtuple("Record", names)
     except ValueError:  # A name starts with an underscore, for one.
         return None

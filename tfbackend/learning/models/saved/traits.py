@@ -96,4 +96,5 @@ def _traced(constraint: Any, weight: tf.TensorSpec) -> Any:
 
 def _node(fields: dict[str, Any]) -> Node:
     sequences: dict[str, Any] = {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
-    return Node(**fields | sequences | {"parts": tuple(map(_node, fields["parts"]))})
+    sequences["parts"] = tuple(map(_node, fields["parts"]))
+    return Node(**fields | sequences)
