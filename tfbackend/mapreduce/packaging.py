@@ -15,6 +15,7 @@ from tfbackend.language.computation import (
     PolymorphicComputation,
     check_concrete,
 )
+from tfbackend.learning.weight_tree import Node
 from tfbackend.mapreduce import client_state, fingerprint, package_contents, secure_uploads
 from tfbackend.mapreduce.local_graphs import located, one_graph
 from tfbackend.mapreduce.model_use import stored_graphs
@@ -66,10 +67,16 @@ def compile_program(program: Any, grappler_config: Any) -> package_contents.Cont
         keras_config=model.keras_config if model else None,
         keras_weight_order=model.keras_weight_order if model else (),
         privacy=analysis.analyse(round_plan, signature.state, signature.output),
-        weight_tree=model.weight_tree if model else None,
+        weight_tree=model.weight_tree if model else _tree_without_export(program),
         op_libraries=needs.provide(for_use.values(), "The program", op_libraries),
         no_evaluation=no_evaluation,
     )
+
+
+def _tree_without_export(program: Any) -> Node | None:
+    """A model that cannot predict still needs names, for an evaluation or a warm start."""
+    path = getattr(program, "data_path", None)
+    return path.model.weight_tree() if path and not path.model.can_predict else None
 
 
 def _read_program(program: Any) -> tuple[dict[str, ConcreteComputation], RoundSignature]:

@@ -64,7 +64,9 @@ def execute(args: argparse.Namespace) -> int:
         else:
             print(f"Wrote {args.out}, with a signature for each piece of the round.")
             if run.package.state_type is not None:
-                print(f"The program has no model. `state` gives its state after round {number}.")
+                has_model = "preprocess" in run.package.contents.graphs
+                lack = "a model that cannot predict from its weights" if has_model else "no model"
+                print(f"The program has {lack}. `state` gives its state after round {number}.")
         if privacy := inheritance.present_privacy(run):
             print(f"The run's epsilon is {metrics.privacy_text(privacy)}.")
             if isinstance(args.round, str):

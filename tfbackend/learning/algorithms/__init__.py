@@ -15,11 +15,18 @@ from tfbackend.learning.algorithms.fed_prox import (
     build_unweighted_fed_prox as build_unweighted_fed_prox,
     build_weighted_fed_prox as build_weighted_fed_prox,
 )
+from tfbackend.learning.algorithms.fed_recon import (
+    build_fed_recon as build_fed_recon,
+    build_fed_recon_eval as build_fed_recon_eval,
+)
 from tfbackend.learning.algorithms.fed_sgd import build_fed_sgd as build_fed_sgd
 from tfbackend.learning.algorithms.kmeans import build_fed_kmeans as build_fed_kmeans
 from tfbackend.learning.algorithms.personal_head import (
     build_personal_head as build_personal_head,
     build_personal_head_eval as build_personal_head_eval,
+)
+from tfbackend.learning.algorithms.personalization_eval import (
+    build_personalization_eval_computation as build_personalization_eval_computation,
 )
 from tfbackend.learning.algorithms.scaffold import build_scaffold as build_scaffold
 

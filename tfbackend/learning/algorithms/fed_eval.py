@@ -10,6 +10,7 @@ from tfbackend.learning.data_path import DataPath
 from tfbackend.learning.metrics.aggregators import SumThenFinalizeFactory
 from tfbackend.learning.models.client_loop import ClientLoop
 from tfbackend.learning.models.conversion import core_of
+from tfbackend.learning.models.core import ModelCore
 from tfbackend.learning.options import LoopImplementation
 from tfbackend.learning.process import LearningProcess
 from tfbackend.learning.templates import composer, parts
@@ -36,7 +37,16 @@ def build_fed_eval(
             round's, all rounds'). By default it is made by `SumThenFinalizeFactory`.
         loop_implementation: Has no effect.
     """
-    loop = ClientLoop(core_of(model_fn), training=False)
+    return evaluation_of(core_of(model_fn), model_distributor, metrics_aggregation_process)
+
+
+def evaluation_of(
+    model: ModelCore,
+    model_distributor: parts.DistributionProcess | None,
+    metrics_aggregation_process: AggregationProcess | None,
+) -> LearningProcess:
+    """`build_fed_eval` for a model in its functional form."""
+    loop = ClientLoop(model, training=False)
     model = loop.model
 
     @tensorflow_computation(model.weights_type, loop.data_type)

@@ -13,5 +13,9 @@ from tfbackend.learning.models.variable import (
     VariableModel as VariableModel,
 )
 from tfbackend.learning.models.weights import ModelWeights as ModelWeights
+from tfbackend.learning.reconstruction.model import ReconstructionModel as ReconstructionModel
+from tfbackend.learning.reconstruction.splits import (
+    ReconstructionDatasetSplitFn as ReconstructionDatasetSplitFn,
+)
 
 namespaces.publish(__name__)

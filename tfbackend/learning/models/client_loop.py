@@ -105,11 +105,12 @@ class ClientLoop:
                 count + tf.cast(result.num_examples, tf.float32),
             )
 
+        local, dataset = self.model.begin(weights, dataset)
         start = (
             weights.trainable,
             memory,
             [fixed[position] for position in self._changed],
-            self.model.initial_local(),
+            local,
             [core.draw_key()] if self._seeds_per_batch else [],
             0.0,
         )

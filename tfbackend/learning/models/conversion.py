@@ -37,6 +37,8 @@ def weights_type_from_model(model: Any) -> types.Type:
 
 def export_of(model: core.ModelCore) -> ModelExport | None:
     """The model's prediction graph, or None with a warning if it has none that we can trace."""
+    if not model.can_predict:
+        return None
     try:
         predict = _prediction(model)
     except Exception as error:  # Training never calls this code of the user's, and must go on.

@@ -69,6 +69,7 @@ class ModelCore(abc.ABC):
         constraints: What to apply to a trainable leaf after each step, by position.
         non_trainable_names: The name of each non-trainable leaf, where they have names.
         needs_batch_size: Whether the model can predict only at the batch size of its spec.
+        can_predict: Whether the weights are all that a prediction needs.
     """
 
     initial_weights: ModelWeights
@@ -77,6 +78,7 @@ class ModelCore(abc.ABC):
     constraints: Mapping[int, Callable[[Any], Any]] = {}
     non_trainable_names: Sequence[str] = ()
     needs_batch_size = False
+    can_predict = True
 
     @property
     def variances(self) -> frozenset[int]:
@@ -91,6 +93,10 @@ class ModelCore(abc.ABC):
     @abc.abstractmethod
     def initial_local(self) -> Any:
         """The local state of a client that has seen nothing."""
+
+    def begin(self, weights: ModelWeights, dataset: Any) -> tuple[Any, Any]:
+        """The local state that a client's loop starts with, and the batches that it goes over."""
+        return self.initial_local(), dataset
 
     @abc.abstractmethod
     def run(

@@ -46,7 +46,7 @@ class KerasTask:
         self.loss = KerasLoss(model, loss, loss_weights)
         specs = batches.split_batch(batches.as_specs(input_spec))
 
-        symbolic_output = functools.cache(lambda: _output_specs(model, specs.x))
+        symbolic_output = functools.cache(lambda: output_specs(model, specs.x))
         if not all(layer.built for layer in model._flatten_layers()):
             symbolic_output()
         _check_state(model)
@@ -100,7 +100,7 @@ class KerasTask:
         return keras_tree.of_model(model, model.trainable_weights + model.non_trainable_weights)
 
 
-def _output_specs(model: keras.Model, x_spec: Any) -> Any:
+def output_specs(model: keras.Model, x_spec: Any) -> Any:
     """Builds the model, and gives the shape and dtype of each output, in its own containers."""
     symbolic = tf.nest.map_structure(_symbolic, x_spec)
     if isinstance(model, keras.Sequential) or hasattr(model, "output_names"):

@@ -35,13 +35,13 @@ class VariableCore(core.ModelCore):
         }
         self.non_trainable_names = [v.name for v in tf.nest.flatten(self._weights.non_trainable)]
         batch = batches.as_specs(model.input_spec)
-        self._evaluate = _Method(self._evaluation_pass, batch)
+        self._evaluate = Method(self._evaluation_pass, batch)
         self._why_untrainable: Exception | None = None
         try:
-            self._train = _Method(self._training_pass, batch)
+            self._train = Method(self._training_pass, batch)
         except Exception as error:  # The model may be meant for evaluation alone.
             self._train, self._why_untrainable = self._evaluate, error
-        self._report = _Method(model.report_local_unfinalized_metrics)
+        self._report = Method(model.report_local_unfinalized_metrics)
 
         # A variable that the model uses but does not list is local too.
         weights = {variable.ref() for variable in tf.nest.flatten(self._weights)}
@@ -74,7 +74,7 @@ class VariableCore(core.ModelCore):
 
     def predict(self, weights: ModelWeights, x: Any) -> Any:
         x_spec = batches.features(batches.as_specs(self.input_spec))
-        method = _Method(lambda x: self._model.predict_on_batch(x, training=False), x_spec)
+        method = Method(lambda x: self._model.predict_on_batch(x, training=False), x_spec)
         return method(self._values(weights, self.initial_local()), core.Seeds(), x)[0]
 
     def report(self, weights: ModelWeights, local: Any) -> Any:
@@ -103,7 +103,7 @@ class VariableCore(core.ModelCore):
         return (), _count(self._model.forward_pass(batch, training=False), batch)
 
 
-class _Method:
+class Method:
     """A traced function over variables, callable as a function of their values."""
 
     def __init__(self, fn: Callable[..., Any], *argument_specs: Any) -> None:

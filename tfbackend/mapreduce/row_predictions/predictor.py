@@ -181,6 +181,13 @@ def _has_composite(value_type: types.Type) -> bool:
 
 def _check_graphs(package: Package) -> None:
     graphs = package.contents.graphs
+    if "predict" not in graphs and "preprocess" in graphs:
+        raise errors.InputError(
+            "This program's model cannot predict from the server's weights. Either it is a "
+            "ReconstructionModel, which needs each client's local variables, or its predictions "
+            "could not be traced, which a warning explained when it was packaged. Measure it with "
+            "`tfbackend evaluate`, or take its weights: `run.package.get_model_weights(run.state())`."
+        )
     if "predict" not in graphs or package.get_model_weights is None:
         raise errors.InputError(
             "This program has no model to predict with. Train with one of the builders in "
