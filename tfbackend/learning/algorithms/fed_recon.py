@@ -68,12 +68,13 @@ def build_fed_recon(
             one needs `ClientWeighting.UNIFORM`.
         metrics_aggregator: As for `build_weighted_fed_avg`.
     """
-    optimizer = as_optimizer(client_optimizer_fn, "client_optimizer_fn")
     weighting = ClientWeighting.NUM_EXAMPLES if client_weighting is None else client_weighting
     aggregator = _weighted(model_aggregator_factory, weighting)
     model = Reconstructed(
         model_fn, loss_fn, metrics_fn, reconstruction_optimizer_fn, dataset_split_fn
     )
+    trainable = model.initial_weights.trainable
+    optimizer = as_optimizer(client_optimizer_fn, "client_optimizer_fn", trainable)
     training = (
         _WeightedByMetrics(model, weighting, metrics_aggregator)
         if callable(weighting)

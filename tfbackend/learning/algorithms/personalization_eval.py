@@ -53,9 +53,7 @@ def build_personalization_eval_computation(
     variables = [variable.ref() for variable in tf.nest.flatten(ModelWeights.from_model(model))]
 
     def run(fn: Any, what: str, weights: Any, *datasets: Any) -> Any:
-        with tf.init_scope():
-            specs = map(tf.type_spec_from_value, datasets)
-            method = Method(_with_autograph(fn, model, what), *specs)
+        method = Method(_with_autograph(fn, model, what), *map(tf.type_spec_from_value, datasets))
         values = dict(zip(variables, tf.nest.flatten(weights), strict=True))
         metrics, _ = method(values, core.Seeds(), *datasets)
         if metrics is None:

@@ -1,6 +1,5 @@
 """A Keras optimizer as pure functions, for the builders that take one in TFF."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -11,51 +10,44 @@ from tfbackend.learning.models.variable_core import Method
 from tfbackend.learning.optimizers.base import Optimizer
 
 
-def as_optimizer(optimizer_fn: Any, argument: str) -> Optimizer:
-    """Takes an `Optimizer`, or a function of no arguments that returns a Keras optimizer."""
+def as_optimizer(optimizer_fn: Any, argument: str, weights: Any) -> Optimizer:
+    """Takes an `Optimizer`, or a function that returns a Keras optimizer, for arrays like these."""
     if isinstance(optimizer_fn, Optimizer):
         return optimizer_fn
-    if callable(optimizer_fn) and isinstance(optimizer_fn(), keras.optimizers.Optimizer):
-        return _FromKeras(optimizer_fn)
-    raise TypeError(
-        f"`{argument}` must be a `learning.optimizers.Optimizer`, such as "
-        "`learning.optimizers.build_sgdm(0.1)`, or a function of no arguments that returns a Keras "
-        f"optimizer; got {optimizer_fn!r}."
-    )
+    made = optimizer_fn() if callable(optimizer_fn) else None
+    if not isinstance(made, keras.optimizers.Optimizer):
+        raise TypeError(
+            f"`{argument}` must be a `learning.optimizers.Optimizer`, such as "
+            "`learning.optimizers.build_sgdm(0.1)`, or a function of no arguments that returns a "
+            f"Keras optimizer; got {optimizer_fn!r}."
+        )
+    if made.built:
+        raise ValueError(f"`{argument}` must return a new Keras optimizer each time it is called.")
+    return _FromKeras(made, weights)
 
 
 class _FromKeras(Optimizer):
     """Its state is the values of the Keras optimizer's variables."""
 
-    def __init__(self, optimizer_fn: Callable[[], keras.optimizers.Optimizer]) -> None:
-        self._optimizer_fn = optimizer_fn
+    def __init__(self, optimizer: keras.optimizers.Optimizer, weights: Any) -> None:
+        self._optimizer = optimizer
+        self._weights = [keras.Variable(weight) for weight in tf.nest.flatten(weights)]
+        optimizer.build(self._weights)
 
     def initialize(self, specs: Any) -> list[tf.Tensor]:
         with tf.init_scope():
-            values = [variable.numpy() for variable in self._built(specs)[0].variables]
+            values = [variable.numpy() for variable in self._optimizer.variables]
         return core.as_tensors(values)
 
     def next(self, state: Any, weights: Any, gradients: Any) -> tuple[Any, Any]:
-        optimizer, variables = self._built(weights)
         given = {i: each for i, each in enumerate(tf.nest.flatten(gradients)) if each is not None}
         if not given:
             return state, weights
-
-        def step(by_position: dict[int, Any]) -> None:
-            optimizer.apply(list(by_position.values()), [variables[i] for i in by_position])
-
-        method = Method(step, tf.nest.map_structure(tf.type_spec_from_value, given))
-        refs = [variable.value.ref() for variable in (*optimizer.variables, *variables)]
+        method = Method(self._step, tf.nest.map_structure(tf.type_spec_from_value, given))
+        refs = [variable.value.ref() for variable in (*self._optimizer.variables, *self._weights)]
         values = dict(zip(refs, tf.nest.flatten((state, weights)), strict=True))
         values |= method(values, core.Seeds(), given)[1]
         return tf.nest.pack_sequence_as((state, weights), [values[ref] for ref in refs])
 
-    def _built(self, specs: Any) -> tuple[Any, list[keras.Variable]]:
-        with tf.init_scope():
-            variables = [
-                keras.Variable("zeros", tuple(spec.shape), spec.dtype.name)
-                for spec in tf.nest.flatten(specs)
-            ]
-            optimizer = self._optimizer_fn()
-            optimizer.build(variables)
-        return optimizer, variables
+    def _step(self, gradients: dict[int, Any]) -> None:
+        self._optimizer.apply(list(gradients.values()), [self._weights[i] for i in gradients])

@@ -94,7 +94,6 @@ class Reconstructed(_Phase):
     def __init__(
         self, model_fn: Any, loss_fn: Any, metrics_fn: Any, optimizer_fn: Any, split_fn: Any
     ) -> None:
-        self._optimizer = from_keras.as_optimizer(optimizer_fn, "reconstruction_optimizer_fn")
         self._split_fn = splits.build(split_dataset=True) if split_fn is None else split_fn
         if not callable(self._split_fn):
             raise TypeError(f"`dataset_split_fn` must be a function; got {split_fn!r}.")
@@ -106,6 +105,11 @@ class Reconstructed(_Phase):
         names = [""] * len(whole.core.initial_weights.trainable)
         names += whole.core.non_trainable_names
         self.non_trainable_names = [names[position] for position in at.global_non_trainable]
+        self._optimizer = from_keras.as_optimizer(
+            optimizer_fn,
+            "reconstruction_optimizer_fn",
+            whole.first_locals[: len(at.local_trainable)],
+        )
         self._loop = None
         if at.local_trainable:
             self._loop = ClientLoop(_Reconstruction(whole), training=True)
