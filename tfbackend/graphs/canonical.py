@@ -10,6 +10,9 @@ from typing import Any
 
 from tfbackend.graphs import function_names, private
 
+# The name of a `Dataset.cache` that is read to its end before any other use.
+FILLED_CACHE = "tfbackend_filled_at_once"
+
 _COUNTER = re.compile(r"_\d+|^\d+$")
 _PROCESS_ATTRS = frozenset(
     {
@@ -57,11 +60,18 @@ def default_attrs(op: str) -> dict[str, Any]:
     return {attr.name: attr.default_value for attr in attrs if attr.HasField("default_value")}
 
 
+def is_filled_cache(attrs: Any) -> bool:
+    """Whether these are the attributes of a dataset that is named `FILLED_CACHE`."""
+    return "metadata" in attrs and FILLED_CACHE.encode() in attrs["metadata"].s
+
+
 def _strip_node(node: Any) -> None:
     for field in ("device", "experimental_debug_info", "experimental_type"):
         node.ClearField(field)
     defaults = default_attrs(node.op)
     for key in list(node.attr):
+        if key == "metadata" and is_filled_cache(node.attr):
+            continue
         if key in _PROCESS_ATTRS or (key in defaults and node.attr[key] == defaults[key]):
             del node.attr[key]
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from tfbackend.graphs import canonical
 from tfbackend.graphs.lowering import datasets, sequences
 from tfbackend.graphs.lowering.replay import Call, Rule, hint_shape, static_value
 from tfbackend.graphs.lowering.scope import Value, as_tensor
@@ -145,8 +146,16 @@ def _skip(call: Call, parent: Dataset) -> Dataset:
 
 def _cache(call: Call, parent: Dataset) -> Dataset | None:
     """Where every pass is the same, computing it again cannot be told from storing it."""
-    in_memory = static_value(call.inputs[1]) == b""
-    return parent if in_memory and not parent.varies else None
+    if static_value(call.inputs[1]) != b"":
+        return None
+    if not parent.varies:
+        return parent
+    # tf.data forgets a pass that stops early, so only a cache that is filled at once can be stored.
+    if not (canonical.is_filled_cache(call.node.attrs) and parent.is_finite):
+        return None
+    with call.scope.block(), call.scope.new_iterator():
+        stored = sequences.gathered(parent, parent.read(Mode.WHOLE), parent.bound)
+    return sequences.of_view(call.scope, parent.specs, stored, parent.bound)
 
 
 def _holds(predicate: datasets.Function, element: Element) -> tf.Tensor:

@@ -96,8 +96,8 @@ class ReconstructionModel(abc.ABC):
             post_recon_epochs: How many passes training, or evaluation, then makes.
             post_recon_steps_max: The most batches that this takes.
             split_dataset: Whether the phases get alternate batches, from the first and from the
-                second, rather than all of them. The two overlap if the dataset's order changes
-                from pass to pass.
+                second, rather than all of them. The data is then read once, so that the two never
+                overlap, and a shuffle in it gives every epoch the same order.
         """
         return splits.build(
             recon_epochs, recon_steps_max, post_recon_epochs, post_recon_steps_max, split_dataset

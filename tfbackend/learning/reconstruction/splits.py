@@ -6,7 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfbackend.graphs import canonical
+
 ReconstructionDatasetSplitFn = Callable[[tf.data.Dataset], tuple[tf.data.Dataset, tf.data.Dataset]]
+
+_plain = tf.autograph.experimental.do_not_convert
 
 
 def build(
@@ -26,6 +30,12 @@ def build(
         return dataset if steps is None else dataset.take(steps)
 
     def dataset_split_fn(client_dataset: tf.data.Dataset) -> tuple[Any, Any]:
+        if split_dataset:
+            limits = (
+                _limit(recon_epochs, recon_steps_max),
+                _limit(post_recon_epochs, post_recon_steps_max),
+            )
+            client_dataset = _in_one_order(client_dataset, -1 if -1 in limits else 2 * max(limits))
         return (
             part(client_dataset, 0, recon_epochs, recon_steps_max),
             part(client_dataset, 1, post_recon_epochs, post_recon_steps_max),
@@ -46,11 +56,23 @@ def apply(split_fn: Callable[[Any], Any], dataset: tf.data.Dataset) -> tuple[Any
     return pair[0], pair[1]
 
 
+def _limit(epochs: int, steps: int | None) -> int:
+    return 0 if epochs == 0 else -1 if steps is None else steps
+
+
+def _in_one_order(dataset: tf.data.Dataset, limit: int) -> tf.data.Dataset:
+    """Or a shuffle would deal each phase its own order, and some batches would go to both.
+
+    The kernel stores nothing for a dataset whose passes are all the same.
+    """
+    cached = dataset.take(limit).cache(name=canonical.FILLED_CACHE)
+    return cached.take(cached.reduce(tf.zeros([], tf.int64), _plain(lambda count, _: count + 1)))
+
+
 def _alternate(dataset: tf.data.Dataset, index: int) -> tf.data.Dataset:
     """`Dataset.shard` would give the same, but stays on tf.data."""
-    plain = tf.autograph.experimental.do_not_convert
-    own = dataset.enumerate().filter(plain(lambda position, _: tf.equal(position % 2, index)))
-    return own.map(plain(lambda _, batch: batch))
+    own = dataset.enumerate().filter(_plain(lambda position, _: tf.equal(position % 2, index)))
+    return own.map(_plain(lambda _, batch: batch))
 
 
 def _check_passes(phase: str, epochs: Any, steps: Any) -> None:

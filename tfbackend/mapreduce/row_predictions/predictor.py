@@ -186,7 +186,7 @@ def _check_graphs(package: Package) -> None:
             "This program's model cannot predict from the server's weights. Either it is a "
             "ReconstructionModel, which needs each client's local variables, or its predictions "
             "could not be traced, which a warning explained when it was packaged. Measure it with "
-            "`tfbackend evaluate`, or take its weights: `run.package.get_model_weights(run.state())`."
+            "`tfbackend evaluate`. `run.package.get_model_weights(run.state())` gives its weights."
         )
     if "predict" not in graphs or package.get_model_weights is None:
         raise errors.InputError(
