@@ -1,6 +1,6 @@
 """Federated reconstruction, and the evaluation of personalisation.
 
-A client's batches are of one size, since TFF's `loss` is a mean over batches and ours over examples.
+A client's batches are of one size: TFF's `loss` is a mean over batches, and ours over examples.
 """
 
 import collections
