@@ -15,6 +15,10 @@ from tfbackend.learning.models.variable import (
     VariableModel as VariableModel,
 )
 from tfbackend.learning.models.weights import ModelWeights as ModelWeights
+from tfbackend.learning.reconstruction.model import ReconstructionModel as ReconstructionModel
+from tfbackend.learning.reconstruction.splits import (
+    ReconstructionDatasetSplitFn as ReconstructionDatasetSplitFn,
+)
 
 if TYPE_CHECKING:
     from tfbackend.learning.models.saved.functional_models import (

@@ -71,6 +71,7 @@ class ModelCore(abc.ABC):
         needs_batch_size: Whether the model can predict only at the batch size of its spec.
         scales_loss: Whether gradients are taken with a `Tape` that scales the loss.
         resets_metrics: Whether clients start with empty metrics, whatever the model's own hold.
+        can_predict: Whether the weights are all that a prediction needs.
     """
 
     initial_weights: ModelWeights
@@ -81,6 +82,7 @@ class ModelCore(abc.ABC):
     needs_batch_size = False
     scales_loss = False
     resets_metrics = False
+    can_predict = True
 
     @property
     def variances(self) -> frozenset[int]:
@@ -95,6 +97,10 @@ class ModelCore(abc.ABC):
     @abc.abstractmethod
     def initial_local(self) -> Any:
         """The local state of a client that has seen nothing."""
+
+    def begin(self, weights: ModelWeights, dataset: Any) -> tuple[Any, Any]:
+        """The local state that a client's loop starts with, and the batches that it goes over."""
+        return self.initial_local(), dataset
 
     @abc.abstractmethod
     def run(
