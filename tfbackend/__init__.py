@@ -15,6 +15,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from tfbackend import (
         aggregators as aggregators,
+        analytics as analytics,
         backends as backends,
         framework as framework,
         learning as learning,
@@ -64,8 +65,8 @@ if TYPE_CHECKING:
 
 _namespaces.publish(
     __name__,
-    submodules="""aggregators backends framework learning program simulation structure templates
-        tensorflow test types""",
+    submodules="""aggregators analytics backends framework learning program simulation structure
+        templates tensorflow test types""",
     lazy={
         "tfbackend.language.computation": "Computation",
         "tfbackend.language.placements": "CLIENTS SERVER",

@@ -1,0 +1,5 @@
+"""Federated analytics."""
+
+from tfbackend import namespaces
+
+namespaces.publish(__name__)
