@@ -27,6 +27,10 @@ from tfbackend.aggregators.robust import (
     clipping_factory as clipping_factory,
     zeroing_factory as zeroing_factory,
 )
+from tfbackend.aggregators.rotations.factories import (
+    DiscreteFourierTransformFactory as DiscreteFourierTransformFactory,
+    HadamardTransformFactory as HadamardTransformFactory,
+)
 from tfbackend.aggregators.sampling import (
     UnweightedReservoirSamplingFactory as UnweightedReservoirSamplingFactory,
     federated_sample as federated_sample,
