@@ -13,8 +13,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend.aggregators import checks
+from tfbackend.aggregators.distributed.votes import mean_of_votes
 from tfbackend.aggregators.factory import UnweightedAggregationFactory
-from tfbackend.aggregators.noisy_mean import Mechanism, NoisyMean
+from tfbackend.aggregators.noisy_mean import Mechanism
 from tfbackend.aggregators.secure import SecureSumFactory
 from tfbackend.aggregators.sum import sum_by_default
 from tfbackend.language import types
@@ -70,9 +71,9 @@ ZEROING = QuantileQuery(initial_estimate=10.0, target_quantile=0.98, learning_ra
 class NoisyQuantile:
     """A query whose votes get noise. Its methods are traced in federated computations."""
 
-    def __init__(self, query: QuantileQuery, mechanism: Mechanism) -> None:
+    def __init__(self, query: QuantileQuery, mechanism: Mechanism, secure: bool = False) -> None:
         self.query = query
-        self._votes = NoisyMean(mechanism, types.TensorType(np.float32))
+        self._votes = mean_of_votes(mechanism, secure)
         self.first_memory = self._votes.first_memory
 
     def advance(self, state: Any, numbers: Any, memory: Any = None) -> tuple[Any, Any]:

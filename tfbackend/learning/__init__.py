@@ -1,6 +1,9 @@
 """Federated learning: models, optimizers, metrics, algorithms, and templates for your own."""
 
 from tfbackend import namespaces
+from tfbackend.aggregators.distributed.aggregator import (
+    ddp_secure_aggregator as ddp_secure_aggregator,
+)
 from tfbackend.learning import (
     algorithms as algorithms,
     metrics as metrics,

@@ -2,7 +2,8 @@
 
 A client's own values reach the server only through an aggregation, so every aggregation's result
 is *exposed*, as is a tree's stored noise, and so is whatever is computed from either. Only a marked
-clip, a plain sum and marked noise, in that order and with one bound, give a value that is not.
+clip, the sum that the noise's mark names, and that noise, in this order and with one bound, give a
+value that is not.
 
 An exposed output is listed. An exposed state, or an exposed input to the clip, is a leak: one
 client could then move what the others contribute, in this round or in a later one.
@@ -15,7 +16,7 @@ from collections.abc import Iterator, Sequence
 
 from tfbackend.compiler import dependence, plan
 from tfbackend.graphs import inspection
-from tfbackend.language import intrinsics, leaves, text, types
+from tfbackend.language import leaves, text, types
 from tfbackend.privacy import marks
 from tfbackend.privacy.claim import Privacy
 
@@ -111,21 +112,21 @@ class _Flow:
     def _faults(self, step: plan.Step, mark: marks.NoiseMark) -> Iterator[str]:
         """Why the noise of this step may not hide a client."""
         totals, bound = step.inputs[: mark.totals], step.inputs[mark.totals]
-        clip = self._clip_behind(totals)
+        clip = self._clip_behind(totals, mark.summed_by)
         if clip is None or clip.inputs[-1] is not bound:
-            yield f"{_name(step)} does not get a plain federated_sum of its clipped values"
+            yield f"{_name(step)} does not get a plain {mark.summed_by} of its clipped values"
         elif cause := next(filter(None, map(self.exposed.get, clip.inputs)), None):
             yield f"what each client gives to {_name(step)} depends on {cause}"
         if mark.is_seeded:
             yield f"{_name(step)} has a noise_seed, with which anyone can take the noise off again"
 
-    def _clip_behind(self, totals: Sequence[plan.Var]) -> plan.Step | None:
+    def _clip_behind(self, totals: Sequence[plan.Var], summed_by: str) -> plan.Step | None:
         """The marked clip, if the totals are the sums of its tensors."""
         summed = totals[0].step if totals else None
         if not isinstance(summed, plan.Aggregate) or summed.outputs != tuple(totals):
             return None
         clip = summed.values[0].step
-        is_sum = summed.intrinsic.intrinsic_def() is intrinsics.FEDERATED_SUM
+        is_sum = summed.intrinsic.uri == summed_by
         if is_sum and clip is not None and isinstance(self._mark(clip), marks.ClipMark):
             return clip if clip.outputs[:-1] == summed.values else None
         return None

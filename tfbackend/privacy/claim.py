@@ -25,11 +25,11 @@ class Tree:
 
 @dataclasses.dataclass(frozen=True)
 class Noise:
-    """One Gaussian mechanism over a round's cohort.
+    """One Gaussian mechanism over a round's cohort, or a mechanism that reveals no more than it.
 
     Attributes:
         multiplier: The deviation of its noise, over the most that one client can move its sum.
-        clients_per_round: What it divides the sum by.
+        clients_per_round: What it divides the sum by; 0 for a sum, which suits any cohort.
         tree: None if each round's noise is independent.
     """
 
@@ -73,8 +73,9 @@ class Privacy:
 
     @property
     def cohort_sizes(self) -> list[int]:
-        """The numbers of clients that the mechanisms were set up for. Most often there is one."""
-        return sorted({max(round(noise.clients_per_round), 1) for noise in self.noises})
+        """The numbers of clients that the mechanisms were set up for. Sums have none."""
+        divisors = filter(None, (noise.clients_per_round for noise in self.noises))
+        return sorted({max(round(divisor), 1) for divisor in divisors})
 
     @property
     def has_tree(self) -> bool:
@@ -91,7 +92,7 @@ class Privacy:
         """What `tfbackend describe` shows."""
         return {
             "noise_multipliers": list(self.noise_multipliers),
-            "clients_per_round": max(noise.clients_per_round for noise in self.noises),
+            "clients_per_round": max(noise.clients_per_round for noise in self.noises) or None,
             "has_tree": self.has_tree,
             "not_private": list(self.not_private),
             "leaks": list(self.leaks),

@@ -11,7 +11,7 @@ import json
 from typing import Any
 
 from tfbackend.graphs import bindings
-from tfbackend.language import blocks, walks
+from tfbackend.language import blocks, intrinsics, walks
 from tfbackend.language.computation import ConcreteComputation
 from tfbackend.privacy.claim import Noise
 
@@ -32,11 +32,14 @@ class NoiseMark:
         noise: The mechanism.
         totals: How many totals there are.
         is_seeded: Whether the noise follows from a seed that the program holds.
+        summed_by: The aggregation that must give the totals. Modular ones are sound only if the
+            graph reduces the noised totals by the same modulus.
     """
 
     noise: Noise
     totals: int
     is_seeded: bool
+    summed_by: str = intrinsics.FEDERATED_SUM.uri
 
 
 Mark = ClipMark | NoiseMark
@@ -47,7 +50,10 @@ def marked(computation: Any, mark: Mark) -> ConcreteComputation:
     block = computation.to_building_block()
     graph = bindings.read_graph(block)
     node = graph.graph_def.node.add(name=_NODE, op="NoOp")
-    node.attr[_ATTRIBUTE].s = json.dumps(dataclasses.asdict(mark)).encode()
+    # A default is left out, so that a new field changes no graph that does not use it.
+    defaults = {field.name: field.default for field in dataclasses.fields(mark)}
+    fields = {name: x for name, x in dataclasses.asdict(mark).items() if x != defaults[name]}
+    node.attr[_ATTRIBUTE].s = json.dumps(fields).encode()
     copy = bindings.write_graph(graph, block.type_signature, block.source_line)
     return ConcreteComputation.from_building_block(copy)
 

@@ -40,6 +40,7 @@ class Sampling:
             `clients_per_round` is then the expected size.
         populations: For those turns, the first round and the population of each set of data that
             the run has had. By default there is only the store.
+        is_sized_by_program: Whether the size is a private aggregator's, which no flag can change.
     """
 
     clients_per_round: int | None = None
@@ -49,6 +50,7 @@ class Sampling:
     of_held_out: bool = False
     is_cyclic: bool = False
     populations: tuple[tuple[int, int], ...] = ()
+    is_sized_by_program: bool = False
 
     @classmethod
     def for_program(
@@ -58,6 +60,8 @@ class Sampling:
         if privacy is None:
             return cls(size, seed, holdout=share)
         sizes = privacy.cohort_sizes
+        if not sizes:
+            return cls(size, seed, is_poisson=True, holdout=share)
         listed = " and ".join(f"{each:,}" for each in sizes)
         if size is None and len(sizes) > 1:
             raise errors.InputError(
@@ -71,7 +75,14 @@ class Sampling:
                 f"or build the aggregator with clients_per_round={size}."
             )
         has_tree = privacy.has_tree
-        return cls(size or sizes[0], seed, not has_tree, share, is_cyclic=has_tree)
+        return cls(
+            size or sizes[0],
+            seed,
+            not has_tree,
+            share,
+            is_cyclic=has_tree,
+            is_sized_by_program=True,
+        )
 
     def candidates(self, store: ClientStore) -> Indices:
         """The indices of the store's clients that may be in a cohort, in increasing order."""
@@ -92,7 +103,7 @@ class Sampling:
         if self.clients_per_round is not None and self.clients_per_round > population:
             beside = " beside those that are held out" * (self.holdout is not None)
             found = f"but the data has {plurals.count(population, 'client')}{beside}"
-            if self.is_poisson or self.is_cyclic:
+            if self.is_sized_by_program:
                 raise errors.InputError(
                     f"The private aggregator is set up for {self.clients_per_round:,} clients a "
                     f"round, {found}. Build it with a clients_per_round of at most {population:,}."

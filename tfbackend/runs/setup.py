@@ -222,7 +222,7 @@ def _check_flags(folder: RunFolder, started: settings.Settings, config: RunConfi
         was["initial_state"], now["initial_state"] = started.initial_state, config.initial_state
     if config.public_initial_state and not started.spent_before.has_public_start:
         raise _refusal(folder, "no --public_initial_state, and this launch has it")
-    if started.clients_per_round is None and config.package.privacy is not None:
+    if started.clients_per_round is None and config.sampling.is_sized_by_program:
         _check_everyone_is_a_cohort(folder, started, config)
         was["clients_per_round"] = now["clients_per_round"]
     for flags in (was, now):

@@ -25,6 +25,7 @@ _FAILURES_BY_OTHERS = (
     "with --max_failed_fraction, a client may be left out because of the others' data: the round "
     "has several stages, or an aggregation that can fail on what it holds already"
 )
+_CONTROL_FLOW = ("StatelessCase", "StatelessIf", "StatelessWhile")
 _SHORT_TAIL = 5.68  # No value of TensorFlow's own normal distribution is larger.
 
 
@@ -184,4 +185,8 @@ def _draws_at_server(package: Package) -> bool:
     """Whether the server draws random numbers, which may be noise that we know nothing about."""
     stages = package.staged.stages
     graphs = [graph for stage in stages for graph in (stage.prepare, stage.report)]
-    return any(map(inspection.is_random, [*graphs, package.staged.update]))
+    used = set().union(*map(inspection.operations, [*graphs, package.staged.update]))
+    # The clock alone is no noise, but it may seed some.
+    if not any(name.startswith("Stateless") and name not in _CONTROL_FLOW for name in used):
+        used.discard("Timestamp")
+    return not used.isdisjoint(inspection.RANDOM_OPERATIONS)

@@ -1,0 +1,1 @@
+"""Differential privacy over secure sums of integers, with discrete noise."""
