@@ -3,6 +3,9 @@
 from typing import TYPE_CHECKING
 
 from tfbackend import namespaces
+from tfbackend.aggregators.distributed.aggregator import (
+    ddp_secure_aggregator as ddp_secure_aggregator,
+)
 from tfbackend.learning import (
     algorithms as algorithms,
     metrics as metrics,
