@@ -141,3 +141,7 @@ class Shard:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def window(self, start: int, stop: int) -> Shard:
+        """Clients `start` to `stop`, sharing their memory."""
+        return Shard(self.ids[start:stop], [leaf.window(start, stop) for leaf in self.leaves])

@@ -131,6 +131,7 @@ class Round:
         stages, threads = self.program.runner.stages, self.parallelism.threads
         # All slices pass through the server between stages, so on Beam they hold only paths.
         room = _CARRIED_BYTES_IN_PROCESS * threads if self.parallelism.is_inline else 0
+        room //= self.parallelism.tasks  # What one task leaves in memory stays for the next stage.
 
         def wrap_carried(values: Sequence[npz.Value]) -> Spillable:
             nonlocal room  # No lock: threads overdraw it by a shard each at most.
@@ -142,6 +143,8 @@ class Round:
             failed = {failure.position for failure in folded.failures}
             counters = Counters(len(loaded.shard), loaded.rows, len(failed), tuple(folded.failures))
             if stage < len(stages) - 1:
+                if folded.is_unchanged and loaded.whole is not None:
+                    return _Outcome(counters, [loaded.whole])
                 return _Outcome(counters, [*loaded.survivors(failed, folded.carried, wrap_carried)])
             clients = [*loaded.survivors(failed, [], wrap_carried)] if self.may_start_again else []
             state, package = task.client_state, self.program.package
@@ -152,6 +155,12 @@ class Round:
             return _Outcome(counters, clients, (wrap_carried([entries]),))
 
         groups = [self._load(task, share) for share in slices.split(task.clients, threads)]
+        if stage < len(stages) - 1:
+            cuts = stages[stage].cuts
+            groups = [
+                (loaded.window(*cut) for loaded in group for cut in cuts(len(loaded.shard)))
+                for group in groups
+            ]
         accumulator, by_group = stages[stage].fold(
             task.message.open(), task.key, groups, keep, self.max_failed_fraction > 0
         )

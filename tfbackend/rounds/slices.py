@@ -39,43 +39,57 @@ class ClientSlice:
     def load(self, reader: ShardReader | None) -> Iterator[LoadedSlice]:
         """The clients' data, in parts of bounded size."""
         carried = self.carried.open() if self.carried else []
+        whole = self if self.carried else None
         if isinstance(self.source, Spillable):
             ids, *data = self.source.open()
             shard = Shard([client_id.decode() for client_id in ids], data)
-            yield LoadedSlice(shard, carried, _element_count(shard), None)
+            yield LoadedSlice(shard, carried, _element_count(shard), None, whole)
             return
         assert reader is not None
         shards = [reader.read(self.source)] if self.carried else reader.shards(self.source)
         start = 0
         for shard in shards:
             indices = self.source[start : start + len(shard)]
-            yield LoadedSlice(shard, carried, int(reader.store.row_counts(indices).sum()), indices)
+            rows = int(reader.store.row_counts(indices).sum())
+            yield LoadedSlice(shard, carried, rows, indices, whole)
             start += len(shard)
 
 
 @dataclasses.dataclass(frozen=True)
 class LoadedSlice:
-    """Some clients in memory. `indices` is None for those that come from no store."""
+    """Some clients in memory.
+
+    `indices` is None for those that come from no store. `whole` is the slice that an earlier stage
+    made, if these are all its clients.
+    """
 
     shard: Shard
     carried: list[Packed]
     rows: int
     indices: cohorts.Indices | None
+    whole: ClientSlice | None = None
+
+    def window(self, start: int, stop: int) -> LoadedSlice:
+        """Clients `start` to `stop`."""
+        count = len(self.shard)
+        if stop - start == count:
+            return self
+        return LoadedSlice(
+            self.shard.window(start, stop),
+            [leaf.window(start, stop) for leaf in self.carried],
+            self.rows * stop // count - self.rows * start // count,
+            None if self.indices is None else self.indices[start:stop],
+        )
 
     def with_state(self, batches: Iterable[Sequence[Packed]]) -> Iterator[LoadedSlice]:
         """These clients of a store, cut as their state comes, with its leaves before their data."""
         assert self.indices is not None
-        start, count = 0, len(self.shard)
+        start = 0
         for state in batches:
-            stop = start + len(state[0])
-            data = [leaf.window(start, stop) for leaf in self.shard.leaves]
-            yield LoadedSlice(
-                Shard(self.shard.ids[start:stop], [*state, *data]),
-                [leaf.window(start, stop) for leaf in self.carried],
-                self.rows * stop // count - self.rows * start // count,
-                self.indices[start:stop],
-            )
-            start = stop
+            part = self.window(start, start + len(state[0]))
+            shard = Shard(part.shard.ids, [*state, *part.shard.leaves])
+            yield dataclasses.replace(part, shard=shard)
+            start += len(shard)
 
     def survivors(
         self, failed: Collection[int], carried: Sequence[Packed], wrap: Wrap
@@ -86,8 +100,7 @@ class LoadedSlice:
         for dropped, stop in enumerate([*sorted(failed), count]):
             if start < stop:
                 if self.indices is None:
-                    data = [leaf.window(start, stop) for leaf in shard.leaves]
-                    source = ClientSlice.holding(Shard(shard.ids[start:stop], data), wrap).source
+                    source = ClientSlice.holding(shard.window(start, stop), wrap).source
                 else:
                     source = self.indices[start:stop]
                 kept = [leaf.window(start - dropped, stop - dropped) for leaf in carried]

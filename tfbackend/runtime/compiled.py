@@ -150,7 +150,8 @@ class _Numbers(Sequence[str]):
         return len(self._positions)
 
     def __getitem__(self, index: Any) -> Any:
-        return str(self._positions[index])
+        chosen = self._positions[index]
+        return _Numbers(chosen) if isinstance(index, slice) else str(chosen)
 
 
 def _costs(values: list[_ClientValues], count: int) -> np.ndarray:

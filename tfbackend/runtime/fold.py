@@ -10,6 +10,7 @@ one if `zero` is not neutral.
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
@@ -23,6 +24,9 @@ from tfbackend.language import arrays
 from tfbackend.runtime import additive, cores, heap
 from tfbackend.runtime.kernel import Folded, Kernel
 from tfbackend.runtime.server_function import Leaves, ServerFunction
+
+# Clients come in shards by the size of their data, but each may carry a whole model away.
+_CARRIED_BYTES = 32 << 20
 
 
 class Batch(Protocol):
@@ -55,6 +59,14 @@ class StageFold:
         self.report = ServerFunction(stage.report, config)
         self._load_kernel = functools.cache(functools.partial(Kernel, stage, index, config, xla))
         self._lock = threading.Lock()
+        signature: Any = stage.work.type_signature
+        self._carried_bytes = sizes.of_type(signature.result[1]).bytes
+
+    def cuts(self, count: int) -> list[tuple[int, int]]:
+        """Where to cut a batch of `count` clients, so that no part carries too much away."""
+        most = max(_CARRIED_BYTES // max(self._carried_bytes, 1), 1)
+        parts = max(-(-count // most), 1)
+        return list(itertools.pairwise(count * n // parts for n in range(parts + 1)))
 
     @property
     def kernel(self) -> Kernel:

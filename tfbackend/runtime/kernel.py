@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -29,11 +30,15 @@ _LOG = logging.getLogger(__name__)
 
 
 class Folded(NamedTuple):
-    """The result of folding a shard. `carried` has an entry for each client that did not fail."""
+    """The result of folding a shard. `carried` has an entry for each client that did not fail.
+
+    If it `is_unchanged`, it is just what those clients brought, and need not be stored again.
+    """
 
     accumulator: server_function.Leaves
     carried: list[columns.Packed]
     failures: list[errors.ClientError]
+    is_unchanged: bool
 
 
 class FastPath(NamedTuple):
@@ -149,10 +154,14 @@ class Kernel:
             self._fold_plainly(progress, done, len(shard), variant)
         if self._graph.carried_types and not progress.carried:
             self._fold_plainly(progress, 0, 0)
-        by_leaf = zip(*progress.carried, strict=True)
-        return Folded(
-            progress.accumulator, list(map(columns.concatenate, by_leaf)), progress.failures
-        )
+        written = map(columns.concatenate, zip(*progress.carried, strict=True))
+        passed, failures = self._graph.passed, progress.failures
+        carried_out = [
+            next(written) if place is None else _without(carried[place], failures)
+            for place in passed
+        ]
+        is_unchanged = not failures and passed == list(range(len(carried)))
+        return Folded(progress.accumulator, carried_out, failures, is_unchanged)
 
     def _fold_with_xla(self, progress: _Progress) -> int:
         """Folds on XLA while the graph and the shard allow. Returns how many clients are done."""
@@ -214,3 +223,8 @@ class Kernel:
         if not progress.skip_failures:
             raise failure
         progress.failures.append(failure)
+
+
+def _without(leaf: columns.Packed, failures: Sequence[errors.ClientError]) -> columns.Packed:
+    gaps = [-1, *sorted(failure.position for failure in failures), len(leaf)]
+    return columns.concatenate([leaf.window(gap + 1, end) for gap, end in itertools.pairwise(gaps)])

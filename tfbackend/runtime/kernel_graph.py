@@ -32,6 +32,8 @@ class KernelGraph:
 
     Attributes:
         client_types: The data's leaves, those carried in, and last, if `is_random`, the key.
+        passed: For each leaf that is carried out, its place among those carried in, if the stage
+            only hands it on. Such a leaf is not among `carried_types`.
         model_bytes: The size of the message or of an upload, whichever is larger.
         max_clients: How many clients the XLA graph has room for, in what they carry out.
     """
@@ -44,14 +46,20 @@ class KernelGraph:
         self.is_random = any(map(inspection.is_random, computations))
         self.has_loop = not inspection.operations(stage.work).isdisjoint(_LOOPS)
         self.client_types = [*data, *carried_in, *([KEY_TYPE] if self.is_random else [])]
-        self.carried_types = list(carried_out)
-        carried_bytes = sizes.of_type(carried_out).bytes
+        origins = inspection.passed_inputs(bindings.read_graph(stage.work))[len(upload) :]
+        places: dict[Any, int] = {(len(data) + n, leaf): n for n, leaf in enumerate(carried_in)}
+        self.passed = [places.get(pair) for pair in zip(origins, carried_out, strict=True)]
+        self.carried_types = self._written(list(carried_out))
+        carried_bytes = sum(sizes.of_type(leaf).bytes for leaf in self.carried_types)
         self.max_clients = min(max(_CARRIED_BYTES // max(carried_bytes, 1), 1), _MAX_CLIENTS)
         self.model_bytes = max(sizes.of_type(each).bytes for each in (message, upload))
         self._message_types = list(message)
         self._upload_size = len(upload)
         self._accumulator_types: Any = stage.accumulate.type_signature.result
         self._work, self._accumulate = map(purify.local_graph, computations)
+
+    def _written(self, carried: Sequence[Any]) -> list[Any]:
+        return [leaf for leaf, place in zip(carried, self.passed, strict=True) if place is None]
 
     @functools.cached_property
     def op_count(self) -> int:
@@ -117,7 +125,7 @@ class KernelGraph:
                 totals, builder.call(self._accumulate, arguments, rng), strict=True
             ):
                 cell.value = as_tensor(total)
-            for writer, value in zip(writers, carried, strict=True):
+            for writer, value in zip(writers, self._written(carried), strict=True):
                 writer.append(value)
 
         scope.repeat(count, one_client)
