@@ -6,6 +6,7 @@ from tfbackend.aggregators.adapters import (
     concat_factory as concat_factory,
 )
 from tfbackend.aggregators.calibration import noise_for_epsilon as noise_for_epsilon
+from tfbackend.aggregators.compression.encoded_sum import EncodedSumFactory as EncodedSumFactory
 from tfbackend.aggregators.differential_privacy import (
     DifferentiallyPrivateFactory as DifferentiallyPrivateFactory,
 )
@@ -23,6 +24,10 @@ from tfbackend.aggregators.quantile import (
     PrivateQuantileEstimationProcess as PrivateQuantileEstimationProcess,
 )
 from tfbackend.aggregators.quantized import secure_quantized_sum as secure_quantized_sum
+from tfbackend.aggregators.ranks.factories import (
+    MedianFactory as MedianFactory,
+    TrimmedMeanFactory as TrimmedMeanFactory,
+)
 from tfbackend.aggregators.robust import (
     clipping_factory as clipping_factory,
     zeroing_factory as zeroing_factory,

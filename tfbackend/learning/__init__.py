@@ -9,6 +9,7 @@ from tfbackend.learning import (
     templates as templates,
 )
 from tfbackend.learning.model_update_aggregator import (
+    compression_aggregator as compression_aggregator,
     dp_aggregator as dp_aggregator,
     robust_aggregator as robust_aggregator,
     secure_aggregator as secure_aggregator,

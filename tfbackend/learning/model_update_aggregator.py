@@ -1,8 +1,10 @@
 """Ready-made aggregators for model updates, with bounds that adapt by themselves."""
 
 from collections.abc import Callable
+from typing import Any
 
 from tfbackend.aggregators import quantile
+from tfbackend.aggregators.compression.encoded_sum import EncodedSumFactory
 from tfbackend.aggregators.differential_privacy import DifferentiallyPrivateFactory
 from tfbackend.aggregators.exact import ExactSecureSumFactory
 from tfbackend.aggregators.factory import (
@@ -15,6 +17,7 @@ from tfbackend.aggregators.private_zeroing import zeroing_private_mean
 from tfbackend.aggregators.quantile import PrivateQuantileEstimationProcess
 from tfbackend.aggregators.robust import clipping_factory, zeroing_factory
 from tfbackend.aggregators.secure import SecureSumFactory
+from tfbackend.aggregators.sum import SumFactory
 from tfbackend.aggregators.windowed import WindowedSecureSumFactory, within_window
 from tfbackend.templates.estimation import EstimationProcess
 
@@ -34,15 +37,26 @@ def robust_aggregator(
       weighted: Whether the mean takes weights.
       debug_measurements_fn: Wraps the mean, inside the zeroing and clipping, to measure it.
     """
-    mean: AggregationFactory = MeanFactory() if weighted else UnweightedMeanFactory()
-    if debug_measurements_fn is not None:
-        kind = WeightedAggregationFactory if weighted else UnweightedAggregationFactory
-        mean = debug_measurements_fn(mean)
-        if not isinstance(mean, kind):
-            raise TypeError(
-                f"With weighted={weighted}, debug_measurements_fn must return a factory of the "
-                f"kind {kind.__name__}; got {mean!r}."
-            )
+    mean = _mean(SumFactory(), weighted, debug_measurements_fn)
+    return _guarded(mean, zeroing=zeroing, clipping=clipping, secure=False)
+
+
+def compression_aggregator(
+    *,
+    zeroing: bool = True,
+    clipping: bool = True,
+    weighted: bool = True,
+    debug_measurements_fn: Callable[[AggregationFactory], AggregationFactory] | None = None,
+    **kwargs: Any,
+) -> AggregationFactory:
+    """Returns `robust_aggregator`, with tensors of over 20,000 entries rounded to 8 bits.
+
+    Each client rounds last, after the weighting. `kwargs` go to
+    `EncodedSumFactory.quantize_above_threshold`.
+    """
+    mean = _mean(
+        EncodedSumFactory.quantize_above_threshold(**kwargs), weighted, debug_measurements_fn
+    )
     return _guarded(mean, zeroing=zeroing, clipping=clipping, secure=False)
 
 
@@ -89,6 +103,25 @@ def nominal_secure_bound() -> EstimationProcess:
         multiplier=2.0,
         secure_estimation=True,
     )
+
+
+def _mean(
+    value_sum: UnweightedAggregationFactory,
+    weighted: bool,
+    debug_measurements_fn: Callable[[AggregationFactory], AggregationFactory] | None,
+) -> AggregationFactory:
+    mean: AggregationFactory = (
+        MeanFactory(value_sum) if weighted else UnweightedMeanFactory(value_sum)
+    )
+    if debug_measurements_fn is not None:
+        kind = WeightedAggregationFactory if weighted else UnweightedAggregationFactory
+        mean = debug_measurements_fn(mean)
+        if not isinstance(mean, kind):
+            raise TypeError(
+                f"With weighted={weighted}, debug_measurements_fn must return a factory of the "
+                f"kind {kind.__name__}; got {mean!r}."
+            )
+    return mean
 
 
 def _guarded(

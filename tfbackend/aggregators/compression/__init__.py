@@ -1,0 +1,1 @@
+"""Sums of values that each client compresses first."""
