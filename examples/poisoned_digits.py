@@ -2,7 +2,7 @@
 
     python examples/poisoned_digits.py
     tfbackend run examples/poisoned_digits.py:process --set aggregator=median \\
-        --data examples/poisoned_digits.py:train_clients --rounds 100 --out run
+        --data examples/poisoned_digits.py:train_clients --rounds 50 --out run
 
 A poisoned client trains like the others, and then tampers with its update.
 """
@@ -60,7 +60,7 @@ def process(aggregator: str = "median") -> Any:
     """Federated averaging, put together from its parts to let clients cheat."""
     templates, sgd = tff.learning.templates, tff.learning.optimizers.build_sgdm
     honest = templates.build_model_delta_client_work(
-        model_fn, sgd(0.1), tff.learning.ClientWeighting.UNIFORM
+        model_fn, sgd(0.3), tff.learning.ClientWeighting.UNIFORM
     )
     state_type, weights_type, _ = honest.next.type_signature.parameter
 
@@ -80,7 +80,7 @@ def process(aggregator: str = "median") -> Any:
         templates.build_broadcast_process(weights_type.member),
         templates.ClientWorkProcess(honest.initialize, work),
         factory.create(*work.type_signature.result.result.member),
-        templates.build_apply_optimizer_finalizer(sgd(1.0, momentum=0.8), weights_type.member),
+        templates.build_apply_optimizer_finalizer(sgd(1.0), weights_type.member),
     )
 
 
@@ -117,7 +117,7 @@ def accuracy(training: Any, clients: dict[str, Any], rounds: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Compares aggregators under attack.")
-    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--rounds", type=int, default=50)
     parser.add_argument("--seeds", type=int, default=5)
     args = parser.parse_args()
 
