@@ -123,7 +123,7 @@ def test_a_run_in_shards_takes_the_median_of_the_clients_models_whatever_their_w
     run = beam_pipelines.run_rounds(
         training, clients, 1, tmp_path, shards=3, pipeline_options=["--runner=inline"]
     )
-    found = run.package.get_model_weights(run.state()).trainable
+    found = run.package.get_model_weights(run.state())["trainable"]
     for weight, *own in zip(found, *alone, strict=True):
         np.testing.assert_allclose(weight, np.median(own, axis=0), atol=1e-6)
 

@@ -142,7 +142,7 @@ def test_results_stay_at_their_clients_under_xla(width):
     shard = columns.Shard(
         "abc", packing.pack_clients([[1], [0], [2]], local.type_signature.parameter)
     )
-    _, carried, (failure,) = fold_shard(engine.runner(block), shard, skip_failures=True)
+    _, carried, (failure,), _ = fold_shard(engine.runner(block), shard, skip_failures=True)
     assert failure.client_id == "b"
     assert {tuple(np.reshape(leaf.values, [2, -1])[:, 0]) for leaf in carried} == {(1, 0), (60, 30)}
 
