@@ -18,6 +18,7 @@ from tfbackend.learning.debug_measurements import (
     add_debug_measurements_with_mixed_dtype as add_debug_measurements_with_mixed_dtype,
 )
 from tfbackend.learning.model_update_aggregator import (
+    compression_aggregator as compression_aggregator,
     dp_aggregator as dp_aggregator,
     robust_aggregator as robust_aggregator,
     secure_aggregator as secure_aggregator,
