@@ -19,9 +19,9 @@ class HierarchicalHistogramDecoder:
       hierarchical_histogram: A round's `aggregated_hierarchical_histogram`, as it is or as a
         `tf.RaggedTensor`.
       lower_bound: Where the first leaf starts.
-      upper_bound: Where the last leaf ends. If `num_bins` was no power of `arity`, that is beyond
-        the process's `upper_bound`, by the width of the empty bins that filled the tree.
+      upper_bound: Where the last of `num_bins` leaves ends.
       use_efficient: Whether a node's count is estimated from the whole tree, for less noise.
+      num_bins: The process's, which the tree does not show unless it is a power of `arity`.
     """
 
     def __init__(
@@ -30,10 +30,16 @@ class HierarchicalHistogramDecoder:
         lower_bound: float,
         upper_bound: float,
         use_efficient: bool = False,
+        *,
+        num_bins: int | None = None,
     ) -> None:
         self._lower, self._upper = counting.checked_range(lower_bound, upper_bound)
         self._layers = _checked_layers(hierarchical_histogram)
         self._arity = len(self._layers[1]) if len(self._layers) > 1 else 2
+        leaves = len(self._layers[-1])
+        self._bins = leaves if num_bins is None else checks.count(num_bins, "num_bins")
+        if not leaves // self._arity < self._bins <= leaves:
+            raise ValueError(f"A tree with {leaves} leaves cannot be of num_bins={num_bins}.")
         self._answers = estimates.from_both_sides(self._layers) if use_efficient else self._layers
 
     def enforce_consistency(self) -> None:
@@ -85,7 +91,7 @@ class HierarchicalHistogramDecoder:
                 node = (node + 1) * len(self._layers[-1]) // len(layer) - 1
                 break
             remaining -= totals[child] - children[child]
-        width = (self._upper - self._lower) / len(self._layers[-1])
+        node, width = min(node, self._bins - 1), (self._upper - self._lower) / self._bins
         return self._lower + node * width, self._lower + (node + 1) * width
 
     @functools.cached_property
