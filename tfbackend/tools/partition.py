@@ -1,7 +1,7 @@
 """Group the rows of tables by client, into a store that rounds read quickly.
 
-Tables are CSV, TSV, JSON Lines, Parquet, TFRecord or TFF's SQLite datasets: files, globs or
-folders, local or in a bucket.
+Tables are CSV, TSV, JSON, Parquet, Feather, Excel, TFRecord or TFF's SQLite datasets: files, globs
+or folders, local or in a bucket.
 
 Example:
   tfbackend partition events.csv --client_column user --out events_store
