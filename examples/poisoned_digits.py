@@ -18,7 +18,7 @@ from sklearn.datasets import load_digits
 
 import tfbackend as tff
 
-HELD_OUT, CLIENTS, POISONED, BATCH, BOOST = 360, 20, 4, 12, 10.0
+HELD_OUT, CLIENTS, POISONED, BATCH, BOOST = 360, 10, 2, 12, 10.0
 AGGREGATORS = {
     "mean": tff.aggregators.UnweightedMeanFactory(),
     "median": tff.aggregators.MedianFactory(),
@@ -60,7 +60,7 @@ def process(aggregator: str = "median") -> Any:
     """Federated averaging, put together from its parts to let clients cheat."""
     templates, sgd = tff.learning.templates, tff.learning.optimizers.build_sgdm
     honest = templates.build_model_delta_client_work(
-        model_fn, sgd(0.3), tff.learning.ClientWeighting.UNIFORM
+        model_fn, sgd(0.1), tff.learning.ClientWeighting.UNIFORM
     )
     state_type, weights_type, _ = honest.next.type_signature.parameter
 
@@ -92,7 +92,7 @@ def _digits() -> tuple[np.ndarray, np.ndarray]:
 
 
 def train_clients(attack: str = "sign_flip", seed: int = 0) -> dict[str, Any]:
-    """Twenty clients with about 72 images each, dealt out at random. Four make the attack."""
+    """Ten clients with about 144 images each, dealt out at random. Two make the attack."""
     pixels, labels = (column[HELD_OUT:] for column in _digits())
     shares = np.array_split(np.random.default_rng(seed).permutation(len(labels)), CLIENTS)
     clients = {}
