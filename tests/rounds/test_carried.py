@@ -9,8 +9,9 @@ import tensorflow as tf
 import tfbackend as tff
 from tests.rounds import programs
 from tests.rounds.test_round import round_of
+from tfbackend.graphs import columns
 from tfbackend.rounds.parallelism import Parallelism
-from tfbackend.runtime import fold, kernel, staged_runner
+from tfbackend.runtime import compiled, fold, kernel, staged_runner
 
 CLIENTS = programs.numbers(7)
 SUMS = np.array([sum(values) for values in CLIENTS.values()])
@@ -68,3 +69,22 @@ def test_a_round_cuts_its_slices_and_writes_each_once(tmp_path):
     assert [len(each.open()[0]) for each in stored[0]] == [1, 2, 2, 2]
     assert stored[1] == stored[0]
     assert this_round.finish(server).output == [EXPECTED]
+
+
+def test_a_client_that_fails_is_dropped_from_what_a_stage_hands_on():
+    @tff.tensorflow.computation(np.int64, np.int64)
+    def checked(own, total):
+        tf.debugging.assert_none_equal(own, np.int64(3))
+        return total
+
+    @tff.federated_computation(tff.FederatedType(np.int64, tff.CLIENTS))
+    def program(values):
+        own = tff.federated_map(tff.tensorflow.computation(lambda x: x + 1), values)
+        total = tff.federated_broadcast(tff.federated_sum(own))
+        return tff.federated_sum(tff.federated_map(checked, (own, total))), own
+
+    stage = compiled.CompiledEngine().runner(program.to_building_block()).stages[1]
+    own, message = columns.Column(np.array([3, 1, 3, 2])), [np.array(9)]
+    shard = columns.Shard("abcd", [columns.Column(own.values - 1)])
+    folded = stage.kernel.fold(message, shard, [own], b"", stage.zero(message), True)
+    assert folded.carried[0].values.tolist() == [1, 2] and not folded.is_unchanged

@@ -74,7 +74,7 @@ def _by_coordinate(
         return keys.from_floats(vector), tf.cast(~tf.math.is_nan(vector), tf.int32)
 
     def split(*vectors: tf.Tensor) -> Any:
-        found = {}
+        found: dict[int, tf.Tensor] = {}
         for vector, positions in zip(vectors, groups.values(), strict=True):
             shapes = [leaf_types[n].shape for n in positions]
             pieces = tf.split(vector, [math.prod(shape) for shape in shapes])
