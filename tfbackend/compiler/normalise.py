@@ -148,10 +148,10 @@ class _Normaliser:
         if uri in _EVALS:
             return (yield self.call(argument, None, site.inside(result)))
         if uri in SELECTS:
-            keys, max_key, source, pick = argument
+            keys, _, source, pick = argument
             self.downloads.append(plan.Use(uri, _flatten(source), site.source_line))
             function = yield self._function(pick, parameter[3], site.inside(result))
-            return sequence_steps.select(function, keys, max_key, _flatten(source))
+            return sequence_steps.select(function, keys, _flatten(source))
 
         kind = intrinsic.intrinsic_def().aggregation_kind
         if kind is None:

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfbackend.compiler import local_steps, plan, totals
-from tfbackend.graphs import boundary, components, flat_tracing, purify, specs
+from tfbackend.graphs import boundary, components, purify, specs
 from tfbackend.language import leaves, placements, types
 
 _no_autograph = tf.autograph.experimental.do_not_convert
@@ -71,23 +71,17 @@ def sum_elements(
     return local_steps.apply(summed, [sequence], leaf_types, placement)
 
 
-def select(
-    function: plan.Function, keys: plan.Var, max_key: plan.Var, source: Sequence[plan.Var]
-) -> plan.Var:
+def select(function: plan.Function, keys: plan.Var, source: Sequence[plan.Var]) -> plan.Var:
     """Each client picks its own slices from the whole value: one operator holds all the data."""
     element_type = function.computation.type_signature.result
 
     def selected(tensors: Tensors) -> Tensors:
-        own_keys, limit, *rest = tensors
+        own_keys, *rest = tensors
         whole, call = rest[: len(source)], _bound(function, rest[len(source) :])
-        in_range = tf.reduce_all((own_keys >= 0) & (own_keys <= tf.cast(limit, own_keys.dtype)))
-        flat_tracing.require(
-            in_range, "The keys of federated_select must be 0 to", limit, "not", own_keys
-        )
         dataset = tf.data.Dataset.from_tensor_slices(own_keys)
         return [_map(dataset, lambda key: call([*whole, key]), element_type)]
 
-    arguments = [keys, max_key, *source, *function.captured]
+    arguments = [keys, *source, *function.captured]
     result_types = [types.SequenceType(element_type)]
     return local_steps.apply(selected, arguments, result_types, placements.CLIENTS)[0]
 

@@ -215,7 +215,7 @@ def federated_select(client_keys: Any, max_key: Any, server_val: Any, select_fn:
     """Gives each client the sequence of `select_fn(server_val, key)` for each of its keys.
 
     `client_keys` is an int32 vector of known length at the clients. `max_key`, an int32 at the
-    server, is a bound on the keys.
+    server, is a hint at the largest key. As in TFF it is not enforced: `select_fn` gets every key.
     """
     return _select(intrinsics.FEDERATED_SELECT, client_keys, max_key, server_val, select_fn)
 
