@@ -101,7 +101,9 @@ def _make_callable(graph: bindings.Graph, config: Any, is_serial: bool) -> Any:
     with private.own_thread_pools() if is_serial else contextlib.nullcontext():
         session = tf.compat.v1.Session(graph=imported, config=session_config)
     options = private.config_pb2.CallableOptions(feed=graph.inputs, fetch=graph.outputs)
-    return session._make_callable_from_options(options)
+    run = session._make_callable_from_options(options)
+    run.__class__ = private.SessionOwner
+    return run
 
 
 @functools.cache

@@ -25,6 +25,13 @@ from tensorflow.python.trackable import resource as resource
 _POOL_LOCK = threading.Lock()
 
 
+class SessionOwner(tf.compat.v1.Session._Callable):
+    """A callable that is its session's only user, so that deleting the session releases it."""
+
+    def __del__(self) -> None:
+        """TensorFlow's own prints a traceback if the interpreter has begun to clear modules."""
+
+
 @contextlib.contextmanager
 def own_thread_pools() -> Iterator[None]:
     """Sessions made inside obey `intra_op_parallelism_threads`, where TensorFlow's build allows.
