@@ -22,7 +22,7 @@ from tfbackend.runtime.server_function import ServerFunction
 
 # Raise this with any change that gives some program other graphs or another initial state. Runs
 # that were started before it then resume after a trial: see `runs/same_program.py`.
-_REVISION = 5
+_REVISION = 6
 
 
 def fingerprint(
