@@ -46,7 +46,7 @@ def adapt(
         return names
     adapted = list(names)
     for index, leaf in enumerate(leaves.leaf_types(bound_type)):
-        if not isinstance(leaf, types.SequenceType) or len(orders := _orders(leaf.element)) == 1:
+        if not isinstance(leaf, types.SequenceType) or len(orders := orders_of(leaf.element)) == 1:
             continue
         name, ours = names[index], orders[0]
         leaf_specs = list(map(specs.leaf_spec, leaves.leaf_types(leaf.element)))
@@ -75,7 +75,7 @@ def is_blind(graph_def: Any) -> bool:
     return not graph_def.library.function and all(node.op in _BLIND for node in graph_def.node)
 
 
-def _orders(element_type: types.Type) -> list[Order]:
+def orders_of(element_type: types.Type) -> list[Order]:
     """The leaf in each component, for each choice of containers. That of dicts comes first."""
 
     def choices(_: types.StructType, fields: Sequence[tuple[Any, list[Order]]]) -> list[Order]:

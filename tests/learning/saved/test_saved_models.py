@@ -152,3 +152,29 @@ def test_what_cannot_be_saved_or_loaded_is_named(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(ValueError, match="left as it is"):
         models.save(linear_keras(), tmp_path)
+
+
+def test_reads_a_variable_model_of_the_first_version():
+    """It holds `Linear`."""
+    loaded = models.load(Path(__file__).parent / "released" / "variable_model_v1")
+    weights, metrics = one_round(fed_avg(lambda: loaded), cohort())
+    assert_close(weights.trainable, linear_fed_avg(cohort()))
+    assert metrics["client_work"]["train"] == {"examples": 8, "batches": 5}
+
+
+@pytest.mark.parametrize(("container", "width"), [(Pair, 2), (OrderedDict, 2), (Pair, 1)])
+def test_unsorted_predictions_in_tffs_file_are_told_by_shape_or_refused(tmp_path, container, width):
+    model = Linear()
+    model.forward_pass = lambda batch, training: models.BatchOutput(
+        0.0, model.predict_on_batch(batch[0], training), 1
+    )
+    model.predict_on_batch = lambda x, training: container(kernel=x[:, :1], bias=-x[:, :width])
+    models.save(model, tmp_path)
+    (tmp_path / "assets.extra" / "model.json").unlink()  # TFF writes the rest.
+    if width == 1:
+        with pytest.raises(ValueError, match="could be swapped"):
+            models.load(tmp_path)
+        return
+    loaded, (x, y) = models.load(tmp_path), client(0, 2)[0]
+    for got in loaded.predict_on_batch(x), loaded.forward_pass((x, y)).predictions:
+        assert_close([got["kernel"], got["bias"]], [x[:, :1], -x])
