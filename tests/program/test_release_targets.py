@@ -2,7 +2,9 @@ import asyncio
 import collections
 import datetime
 import types
+from pathlib import Path
 
+import attrs
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -110,3 +112,18 @@ def test_the_simulation_loop_writes_to_tensorboard(tmp_path):
     board = program.TensorBoardReleaseManager(tmp_path)
     tff.simulation.run_training_process(process, lambda k: k, 3, metrics_managers=[board])
     assert charts(tmp_path)["n"] == [(1, 1), (2, 3), (3, 6)]
+
+
+def test_a_filter_sees_the_fields_of_an_attrs_class():
+    memory, record = program.MemoryReleaseManager(), attrs.make_class("Record", ["open", "secret"])
+    manager = program.FilteringReleaseManager(memory, lambda path: "secret" not in path)
+    release(manager, record({"secret": 1, "size": 2}, ()), 0)
+    assert memory.values() == {0: record({"size": 2}, ())}
+    with pytest.raises(program.NotFilterableError, match=r"drops \['secret'\]"):
+        release(manager, record(1, 2), 1)
+
+
+def test_reads_a_value_that_the_first_version_released():
+    manager = program.SavedModelFileReleaseManager(Path(__file__).parent / "released", "value-")
+    value = asyncio.run(manager.get_value("v1"))
+    assert (value["name"], value["weights"][0].tolist()) == (b"a", [1, 2])

@@ -13,14 +13,14 @@ _DROPPED = object()
 
 
 class NotFilterableError(Exception):
-    """A filter keeps some fields of a named tuple, and drops others."""
+    """A filter keeps some fields of a named tuple or an attrs class, and drops others."""
 
 
 class FilteringReleaseManager(ReleaseManager[_Value, _Key]):
     """Releases the leaves that a filter keeps. The references among the others are never read.
 
-    Mappings, lists and tuples are entered, and anything else is a leaf. A container with nothing
-    left is dropped too. If that is the whole value, nothing is released.
+    Mappings, lists, tuples and attrs classes are entered, and anything else is a leaf. A container
+    with nothing left is dropped too. If that is the whole value, nothing is released.
 
     Args:
       release_manager: Where the filtered values go.
@@ -47,15 +47,16 @@ class FilteringReleaseManager(ReleaseManager[_Value, _Key]):
         kept = {name: result for name, result in results if result is not _DROPPED}
         if not kept:
             return _DROPPED
-        if not hasattr(value, "_fields"):
+        if not (hasattr(value, "_fields") or _is_attrs(value)):
             return containers.build(type(value), list(kept.items()))
         # A field with no leaves has lost nothing, like the `()` in a learning process's state.
         if lost := [name for name, part in fields if name not in kept and _has_leaves(part)]:
             raise NotFilterableError(
-                f"The filter drops {lost} from the {type(value).__name__} at {path}, and a named "
-                "tuple needs all its fields. Keep all or none, or release its `_asdict()`."
+                f"The filter drops {lost} from the {type(value).__name__} at {path}, which "
+                "needs all its fields. Keep all or none, or release it as a dict."
             )
-        return type(value)(*(kept.get(name, part) for name, part in fields))
+        whole = [(name, kept.get(name, part)) for name, part in fields]
+        return containers.build(type(value), whole)
 
 
 def _fields(value: Any) -> list[tuple[Any, Any]] | None:
@@ -63,7 +64,11 @@ def _fields(value: Any) -> list[tuple[Any, Any]] | None:
         return list(value.items())
     if isinstance(value, list | tuple):
         return list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
-    return None
+    return list(containers.fields(value) or ()) if _is_attrs(value) else None
+
+
+def _is_attrs(value: Any) -> bool:
+    return hasattr(type(value), "__attrs_attrs__")
 
 
 def _has_leaves(value: Any) -> bool:
