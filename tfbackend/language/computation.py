@@ -79,6 +79,10 @@ class ConcreteComputation(Computation):
         """The computation's tree."""
         return self._block
 
+    def to_compiled_building_block(self) -> blocks.Node:
+        """The same. Only a TensorFlow computation's tree is a `CompiledComputation` here."""
+        return self._block
+
     @property
     def type_signature(self) -> types.FunctionType:
         return self._type
