@@ -13,6 +13,7 @@ from tests.kernels import Summed, assert_same
 from tests.rewrites import rounds
 from tfbackend import errors
 from tfbackend.graphs.rewrites import dimensions
+from tfbackend.learning.optimizers import from_keras
 from tfbackend.mapreduce.row_predictions import RowPredictor
 from tfbackend.runtime import compiled
 
@@ -216,3 +217,62 @@ def test_each_strategy_starts_afresh_and_a_sample_keeps_its_clients_rows_togethe
     assert_same(metrics["baseline_metrics"]["total"], 9 * counts)
     for name in strategies:
         assert_same(list(metrics[name].values()), [72 * counts, 2 * counts])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.5)),
+        lambda: keras.optimizers.SGD(0.5, loss_scale_factor=128),
+    ],
+)
+def test_a_keras_optimizer_does_not_unscale_gradients_that_were_never_scaled(make):
+    weights = [tf.constant([1.0])]
+    optimizer = from_keras.as_optimizer(make, "optimizer_fn", weights)
+    step = tf.function(lambda: optimizer.next(optimizer.initialize(None), weights, weights)[1])
+    assert step()[0].numpy() == 0.5
+
+
+def test_exclusions_from_weight_decay_are_refused():
+    optimizer = keras.optimizers.AdamW()
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    with pytest.raises(ValueError, match="`client_optimizer_fn` uses `exclude_from_weight_decay`"):
+        algorithms.build_fed_recon(own_bias, loss_fn=MSE, client_optimizer_fn=lambda: optimizer)
+
+
+@pytest.mark.slow
+def test_the_errors_lead_from_a_personalisation_to_a_program_that_runs(tmp_path):
+    def model_fn():
+        network = keras.Sequential([keras.Input([1]), keras.layers.Dense(1, use_bias=False)])
+        return tff.learning.models.from_keras_model(network, MSE(), SPEC)
+
+    def measure(model, dataset):
+        for batch in dataset.batch(4):
+            model.forward_pass(batch, training=False)
+        return {"total": model.report_local_unfinalized_metrics()["loss"][0]}
+
+    def run(program):
+        clients = {"only": [(np.float32([x]), np.float32([0])) for x in (1, 2, 3)]}
+        return beam_pipelines.run_rounds(
+            program, clients, rounds=1, out=tmp_path / "run", pipeline_options=["--runner=inline"]
+        )
+
+    def process(step, data_type):
+        weights = tff.learning.models.ModelWeights([np.float32([[2]])], [])
+        return tff.templates.IterativeProcess(
+            tff.federated_computation(lambda: tff.federated_value(weights, tff.SERVER)),
+            tff.federated_computation(lambda w, data: (w, step(w, data)), weights_type, data_type),
+        )
+
+    compare = algorithms.build_personalization_eval_computation(model_fn, {}, measure)
+    weights_type, data_type = compare.type_signature.parameter
+    with pytest.raises(TypeError, match="IterativeProcess"):
+        run(compare)
+    with pytest.raises(errors.InputError, match="take one and divide it"):
+        run(process(compare, data_type))
+    divide = tff.tensorflow.computation(
+        lambda rows: {"train_data": rows.take(1), "test_data": rows.skip(1)}
+    )
+    rows_type = tff.FederatedType(data_type.member[0], tff.CLIENTS)
+    done = run(process(lambda w, rows: compare(w, tff.federated_map(divide, rows)), rows_type))
+    assert done.records[-1]["output"]["baseline_metrics"]["total"] == [4**2 + 6**2]

@@ -87,7 +87,9 @@ def declared(client_type: types.Type, batch_size: int | None) -> list[Field]:
             raise errors.InputError(
                 f"Clients of type {client_type} cannot be read from data. Change the program to "
                 "take one client value: a sequence of records of tensors (the client's rows), "
-                "one such record (its only row), or a string (its id)."
+                "one such record (its only row), or a string (its id). For several datasets, "
+                "such as `train_data` and `test_data`, take one and divide it with "
+                "`tff.federated_map` of a TensorFlow computation that uses `take` and `skip`."
             )
         field = Field(path, leaf, leaf.shape)
         if batch_size is not None and leaf.shape is not None:

@@ -122,7 +122,10 @@ def _client_member(data: types.Type) -> types.Type:
             raise TypeError(
                 "Beside its state, a round takes only data that each client has its own of, "
                 f"{{D}}@CLIENTS, but this one takes {types.brief(leaf)}. Put server values in the "
-                "state of a tff.templates.IterativeProcess, and package that."
+                "state of a tff.templates.IterativeProcess, and package that: its `initialize` "
+                "returns `tff.federated_value(value, tff.SERVER)`, and its `next` is "
+                "`lambda value, data: (value, computation(value, data))`, with the computation's "
+                "parameter types."
             )
     return member_type(data)
 

@@ -132,7 +132,7 @@ class _WeightedByMetrics(Training):
         self._weigh = weigh
 
     def client_result(
-        self, update: Any, weights: ModelWeights, outcome: Outcome
+        self, update: Any, weights: ModelWeights, outcome: Outcome, also_sent: Any = ()
     ) -> tuple[parts.ClientResult, Any, tf.Tensor]:
         weight = tf.cast(callbacks.call(self._weigh, outcome.metrics), tf.float32)
         if weight.shape.rank != 0:
@@ -141,7 +141,7 @@ class _WeightedByMetrics(Training):
                 "metric that it is given is a list of totals."
             )
         *sent, rejected = super().client_result(
-            update, weights, outcome._replace(num_examples=weight)
+            update, weights, outcome._replace(num_examples=weight), also_sent
         )
         has_weight = tf.math.is_finite(weight)
         result, metrics = finite.zeros_unless(has_weight, sent)

@@ -9,6 +9,8 @@ from tfbackend.learning.models import core
 from tfbackend.learning.models.variable_core import Method
 from tfbackend.learning.optimizers.base import Optimizer
 
+_EXCLUSIONS = ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern")
+
 
 def as_optimizer(optimizer_fn: Any, argument: str, weights: Any) -> Optimizer:
     """Takes an `Optimizer`, or a function that returns a Keras optimizer, for arrays like these."""
@@ -23,6 +25,16 @@ def as_optimizer(optimizer_fn: Any, argument: str, weights: Any) -> Optimizer:
         )
     if made.built:
         raise ValueError(f"`{argument}` must return a new Keras optimizer each time it is called.")
+    # The model scales its own loss, so these gradients must not be scaled back a second time.
+    if isinstance(made, keras.optimizers.LossScaleOptimizer):
+        made = made.inner_optimizer
+    made.loss_scale_factor = None
+    if any(getattr(made, name, None) for name in _EXCLUSIONS):
+        raise ValueError(
+            f"`{argument}` uses `exclude_from_weight_decay`, which would have no effect, because "
+            "the optimizer sees only the weights' values. Give a regulariser to the layers that "
+            "should decay instead."
+        )
     return _FromKeras(made, weights)
 
 
