@@ -114,3 +114,38 @@ def test_the_clipping_factory_counts_by_default_and_a_long_key_is_refused():
 def test_settings_that_cannot_work_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_zero_bytes_at_the_end_do_not_let_one_client_pass_for_two():
+    find = iblt.build_iblt_computation(capacity=10, k_anonymity=2)
+    found = find([[[b"a", b"a\0", b"\xe6", b"\xe6\0\0", b"b\0\n"]], [[b"b\0\n\0"]]])
+    assert list(found.heavy_hitters) == [b"b\0\n"]
+
+    inner = tff.analytics.IbltFactory(
+        capacity=10, string_max_bytes=3, encoding=BINARY, repetitions=3
+    )
+    clipping = iblt.ClippingIbltFactory(inner, string_max_bytes=3)
+    assert (clipping.inner_iblt_agg, clipping.string_max_bytes) == (inner, 3)
+    process = clipping.create(STRINGS)
+    result = process.next(process.initialize(), [[[b"a", b"a\0"]]]).result
+    assert sorted(result.output_strings) == [b"a", b"a\0"]
+
+
+def test_a_round_reads_two_strings_that_a_large_coupled_sketch_puts_in_the_same_cells():
+    pair, capacity = [b"103317", b"122335"], 100_000
+    cells = iblt.IbltEncoder(capacity, 6).cells_of(tf.constant(pair))
+    assert np.array_equal(*cells)
+    found = iblt.build_iblt_computation(capacity=capacity, string_max_bytes=6)([[pair]])
+    assert sorted(found.heavy_hitters) == pair
+
+
+def test_sketches_work_in_a_function_that_autograph_converts(monkeypatch):
+    monkeypatch.setenv("AUTOGRAPH_STRICT_CONVERSION", "1")
+
+    @tf.function
+    def round_trip(strings):
+        return iblt.decode_iblt_tf(iblt.IbltEncoder(10, 3).compute_iblt(strings), 10, 3)[0]
+
+    assert round_trip(tf.constant(["a"])).numpy().tolist() == [b"a"]
+    with pytest.raises(TypeError, match="seed must be an integer"):
+        iblt.build_iblt_computation(seed=None)

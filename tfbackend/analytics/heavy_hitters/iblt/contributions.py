@@ -14,12 +14,17 @@ BATCHES_OF_STRINGS = types.SequenceType(types.TensorType(np.str_, [None]))
 
 @dataclasses.dataclass(frozen=True)
 class Contribution:
-    """The limits on one client, as `build_iblt_computation` describes them."""
+    """The limits on one client, as `build_iblt_computation` describes them.
+
+    A sketch of text drops the zero bytes at a string's end. With `is_text`, strings that differ
+    only in those are one already here, or a single client could pass for several.
+    """
 
     max_words_per_user: int | None
     multi_contribution: bool
     batch_size: int
     string_max_bytes: int
+    is_text: bool = True
 
     def __post_init__(self) -> None:
         checks.count(self.batch_size, "batch_size")
@@ -44,4 +49,7 @@ class Contribution:
             )
         else:
             strings, counts = data_processing.get_top_elements_with_counts(batches, cap, width)
+        if self.is_text:
+            strings, which = tf.unique(tf.strings.regex_replace(strings, r"\x00+$", ""))
+            counts = tf.math.unsorted_segment_sum(counts, which, tf.size(strings))
         return strings, counts if self.multi_contribution else tf.ones_like(counts)

@@ -28,7 +28,8 @@ class _Decoder(layout.Layout):
 
     def _by_cell(self, tables: Any, cell_shape: Sequence[int], name: str) -> tf.Tensor:
         tensor = tf.convert_to_tensor(tables, dtype_hint=tf.int64)
-        if not tensor.shape.is_compatible_with(shape := (*self.iblt_shape[:2], *cell_shape)):
+        shape = (*self.iblt_shape[:2], *cell_shape)
+        if not tensor.shape.is_compatible_with(shape):
             raise ValueError(
                 f"{name} has the shape {tensor.shape}, but these settings give {shape}. "
                 "Give the decoder those of the encoder."

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfbackend.aggregators import checks
-from tfbackend.analytics.heavy_hitters.iblt import decoders, summing
+from tfbackend.analytics.heavy_hitters.iblt import decoders, layout, summing
 from tfbackend.analytics.heavy_hitters.iblt.contributions import BATCHES_OF_STRINGS, Contribution
 from tfbackend.analytics.heavy_hitters.iblt.encoders import IbltTensorEncoder
 from tfbackend.language import types
@@ -91,6 +91,8 @@ def build_iblt_computation(
         "repetitions": repetitions,
         "seed": seed,
     }
+    if decode_iblt_fn is None:
+        settings |= layout.SUREST_HASHING
     add_up = _adder(IbltTensorEncoder(**settings), secure_sum_bitwidth)
 
     @tensorflow_computation(BATCHES_OF_STRINGS)

@@ -18,7 +18,7 @@ from tfbackend.analytics.heavy_hitters.iblt import decoders
 from tfbackend.analytics.heavy_hitters.iblt.chunkers import CharacterEncoding
 from tfbackend.analytics.heavy_hitters.iblt.contributions import BATCHES_OF_STRINGS, Contribution
 from tfbackend.analytics.heavy_hitters.iblt.encoders import IbltTensorEncoder
-from tfbackend.analytics.heavy_hitters.iblt.layout import Layout
+from tfbackend.analytics.heavy_hitters.iblt.layout import SUREST_HASHING, Layout
 from tfbackend.graphs import flat_tracing
 from tfbackend.language import types
 from tfbackend.templates.aggregation import AggregationProcess
@@ -67,6 +67,7 @@ class IbltFactory(UnweightedAggregationFactory):
             "encoding": encoding,
             "repetitions": repetitions,
             "seed": seed,
+            **SUREST_HASHING,
         }
         self._max_bytes = Layout(**self._settings).string_max_bytes
         self._sketch_sum = sum_by_default(sketch_agg_factory, "sketch_agg_factory")
@@ -89,7 +90,7 @@ class IbltFactory(UnweightedAggregationFactory):
             flat_tracing.require(
                 tf.reduce_all(tf.strings.length(keys) <= self._max_bytes),
                 f"A key is longer than string_max_bytes={self._max_bytes}. Raise that, or cut the "
-                "keys, as ClippingIbltFactory does.",
+                "keys, as a ClippingIbltFactory with the same string_max_bytes does.",
             )
             return IbltTensorEncoder(**settings).compute_iblt(keys, values)
 
@@ -136,11 +137,22 @@ class ClippingIbltFactory(UnweightedAggregationFactory):
         string_max_bytes: int = 10,
         unique_counts: bool = False,
     ) -> None:
-        self._inner = check_unweighted(inner_iblt_agg, "inner_iblt_agg")
-        self._contribution = Contribution(
-            max_words_per_user, multi_contribution, batch_size, string_max_bytes
+        self.inner_iblt_agg = check_unweighted(inner_iblt_agg, "inner_iblt_agg")
+        self.max_words_per_user, self.multi_contribution = max_words_per_user, multi_contribution
+        self.batch_size, self.string_max_bytes = batch_size, string_max_bytes
+        self.unique_counts = unique_counts
+        self._contribution()
+
+    def _contribution(self) -> Contribution:
+        inner = self.inner_iblt_agg
+        return Contribution(
+            self.max_words_per_user,
+            self.multi_contribution,
+            self.batch_size,
+            self.string_max_bytes,
+            isinstance(inner, IbltFactory)
+            and inner._settings["encoding"] is CharacterEncoding.UTF8,
         )
-        self._unique_counts = unique_counts
 
     def create(self, value_type: types.Type) -> AggregationProcess:
         if not BATCHES_OF_STRINGS.is_assignable_from(value_type):
@@ -151,12 +163,12 @@ class ClippingIbltFactory(UnweightedAggregationFactory):
 
         @tensorflow_computation(value_type)
         def pairs(batches: tf.data.Dataset) -> tf.data.Dataset:
-            strings, counts = self._contribution.of(batches)
-            columns = [counts, tf.ones_like(counts)] if self._unique_counts else [counts]
+            strings, counts = self._contribution().of(batches)
+            columns = [counts, tf.ones_like(counts)] if self.unique_counts else [counts]
             rows = OrderedDict(key=strings, value=tf.stack(columns, axis=1))
             return tf.data.Dataset.from_tensor_slices(rows)
 
-        inner = self._inner.create(pairs.type_signature.result)
+        inner = self.inner_iblt_agg.create(pairs.type_signature.result)
 
         def step(state: Any, client_data: Any) -> tuple[Any, Any, Any]:
             output = inner.next(state, operators.federated_map(pairs, client_data))

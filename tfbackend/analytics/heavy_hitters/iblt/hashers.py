@@ -1,6 +1,7 @@
 """Which cell of each of an IBLT's tables a string goes to. The salts are part of TFF's format."""
 
 import abc
+import numbers
 
 import tensorflow as tf
 
@@ -11,6 +12,8 @@ class HyperEdgeHasher(abc.ABC):
     """Gives each string one place in each of `repetitions` tables of `table_size` cells."""
 
     def __init__(self, seed: int, table_size: int, repetitions: int) -> None:
+        if not isinstance(seed, numbers.Integral):
+            raise TypeError(f"seed must be an integer; got {seed!r}.")
         self._table_size = checks.count(table_size, "table_size")
         self._salts = [f"{seed + table};" for table in range(checked_repetitions(repetitions))]
 
@@ -49,6 +52,10 @@ class CoupledHyperEdgeHasher(HyperEdgeHasher):
                 f"rescale_factor must be at most table_size - 1, which is {table_size - 1}; "
                 f"got {rescale_factor}."
             )
+
+    def get_hash_indices_tf(self, data_strings: tf.Tensor) -> tf.Tensor:
+        """As in `RandomHyperEdgeHasher`. TFF gives the argument another name here."""
+        return super().get_hash_indices_tf(data_strings)
 
     def places(self, strings: tf.Tensor) -> tf.Tensor:
         centres = _fraction(strings[:, tf.newaxis]) * self._windows + 0.5

@@ -19,6 +19,10 @@ DEFAULT_REPETITIONS = 3
 DEFAULT_FIELD_SIZE = 2**31 - 1
 COUNT = -2  # The count's place in a cell.
 
+# For a sketch that no code of the user's reads. From a capacity of 100,000 the format's default is
+# "coupled", whose tables are no smaller, and far more often give two strings the same cells.
+SUREST_HASHING = {"hash_family": "random"}
+
 HashParameters = Mapping[str, Any] | None
 
 # By the number of tables, the cells for each string below which reading fails.
@@ -55,7 +59,8 @@ class Layout:
         self.num_cells = self.repetitions * self.table_size
         self.num_chunks = self.chunker.get_num_chunks()
         self.iblt_shape = (self.repetitions, self.table_size, self.num_chunks + 2)
-        if (size := 8 * self.num_cells * (self.num_chunks + 2)) > _MAX_BYTES:
+        size = 8 * self.num_cells * (self.num_chunks + 2)
+        if size > _MAX_BYTES:
             raise ValueError(
                 f"A sketch may take 1 GiB, and this one would take {size / 2**30:.1f}. "
                 "Lower capacity or string_max_bytes."
