@@ -1,8 +1,8 @@
 """Which cell of each of an IBLT's tables a string goes to. The salts are part of TFF's format."""
 
 import abc
-import numbers
 
+import numpy as np
 import tensorflow as tf
 
 from tfbackend.aggregators import checks
@@ -12,7 +12,7 @@ class HyperEdgeHasher(abc.ABC):
     """Gives each string one place in each of `repetitions` tables of `table_size` cells."""
 
     def __init__(self, seed: int, table_size: int, repetitions: int) -> None:
-        if not isinstance(seed, numbers.Integral):
+        if not isinstance(seed, int | np.integer):
             raise TypeError(f"seed must be an integer; got {seed!r}.")
         self._table_size = checks.count(table_size, "table_size")
         self._salts = [f"{seed + table};" for table in range(checked_repetitions(repetitions))]
