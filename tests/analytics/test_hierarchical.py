@@ -83,7 +83,7 @@ def test_a_noisy_tree_becomes_its_least_squares_fit():
         ({"arity": 1}, "arity"),
         ({"clip_mechanism": "first"}, "'sub-sampling', 'distinct'"),
         ({"dp_mechanism": DISTRIBUTED, "enable_secure_sum": False}, "needs enable_secure_sum"),
-        ({"dp_mechanism": DISTRIBUTED, "bits": 7}, "needs 7.6 bits"),
+        ({"dp_mechanism": DISTRIBUTED, "bits": 7}, "needs 8 bits"),
     ],
 )
 def test_bad_options_are_refused(options, message):
@@ -101,3 +101,25 @@ def test_the_analytic_deviation_just_meets_delta(epsilon, delta):
     sigma = tff.analytics.differential_privacy.analytic_gauss_stddev(epsilon, delta, 2.0) / 2
     near, far = stats.norm.logcdf(np.array([0.5, -0.5]) / sigma - epsilon * sigma)
     assert 1 - 1e-6 < (np.exp(near) - np.exp(epsilon + far)) / delta <= 1
+
+
+def test_noise_that_is_small_beside_the_counts_is_still_made_consistent():
+    tree = tf.ragged.constant([[1e6 + 3], [5e5, 5e5]])
+    decoder = tff.analytics.HierarchicalHistogramDecoder(tree, 0, 1)
+    decoder.enforce_consistency()
+    assert (decoder.node_query(0, 0), decoder.node_query(1, 0)) == (1e6 + 2, 5e5 + 1)
+
+
+def test_bits_in_which_the_expected_count_just_wraps_are_refused():
+    with pytest.raises(ValueError, match="needs 4 bits"):
+        tff.analytics.build_hierarchical_histogram_process(
+            0, 1, 2, 2, "sub-sampling", 4, "distributed-discrete-gaussian", 0.0, 1, bits=3
+        )
+
+
+@pytest.mark.parametrize("arity", [2, 3, 4, 8])
+def test_efficient_counts_are_less_noisy_than_the_tree_s_own(arity):
+    tree = Tree(arity**2, arity)
+    decoders = [Decoder(tree.ragged(unit), 0, 1, use_efficient=True) for unit in np.eye(tree.size)]
+    for layer in range(3):
+        assert sum(decoder.node_query(layer, 0) ** 2 for decoder in decoders) < 1

@@ -47,7 +47,8 @@ class HierarchicalHistogramDecoder:
 
         No unbiased estimate is less noisy, so this replaces `use_efficient`.
         """
-        if not self._is_consistent:
+        # Beside large counts, noise would pass for rounding.
+        if not estimates.is_consistent(self._layers, exactly=True):
             self._layers = estimates.least_squares(self._layers)
         self._answers, self._is_consistent = self._layers, True
 

@@ -9,11 +9,14 @@ import numpy as np
 
 Layers = list[np.ndarray]
 
+_WIDEST_THAT_GAINS = 3
 
-def is_consistent(layers: Layers) -> bool:
-    """Whether every node is the sum of its children."""
+
+def is_consistent(layers: Layers, *, exactly: bool = False) -> bool:
+    """Whether every node is the sum of its children; unless `exactly`, but for rounding."""
+    agree = np.array_equal if exactly else np.allclose
     pairs = itertools.pairwise(layers)
-    return all(np.allclose(upper, _sums(lower, len(upper))) for upper, lower in pairs)
+    return all(agree(upper, _sums(lower, len(upper))) for upper, lower in pairs)
 
 
 def least_squares(layers: Layers) -> Layers:
@@ -38,9 +41,12 @@ def from_both_sides(layers: Layers) -> Layers:
     """Each node mixed from its subtree, and from its parent less its siblings.
 
     See Honaker (2015), "Efficient Use of Differentially Private Binary Trees". The weights are
-    those that give TFF's answers. They are unbiased, but noisier than `least_squares`.
+    those that give TFF's answers. They are unbiased, but noisier than `least_squares`, which
+    takes their place where they would add noise to the leaves.
     """
     arity = len(layers[1]) if len(layers) > 1 else 2
+    if arity > _WIDEST_THAT_GAINS:
+        return least_squares(layers)
     below = [layers[-1]]
     for layer in reversed(layers[:-1]):
         below.insert(0, _mixed(arity / (arity + 1), layer, _sums(below[0], len(layer))))

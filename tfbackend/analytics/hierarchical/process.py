@@ -135,9 +135,9 @@ def _check_distributed(
             f"{_DISTRIBUTED!r} needs enable_secure_sum=True. For a plain sum, use {_CENTRAL!r}."
         )
     reach = clients * summing.limit + 4 * math.sqrt(clients) * multiplier * summing.sensitivity
-    if reach > 2 ** (bits - 1):
+    if reach >= 2 ** (bits - 1):
         raise ValueError(
-            f"With {clients:,} clients and this noise, a count needs {math.log2(reach) + 1:.1f} "
+            f"With {clients:,} clients and this noise, a count needs {int(math.log2(reach)) + 2} "
             f"bits, and would wrap around in bits={bits}. Raise bits, up to {_MAX_BITS}, lower "
             f"max_records_per_user, or use {_CENTRAL!r}, which never wraps."
         )
