@@ -123,3 +123,11 @@ def test_efficient_counts_are_less_noisy_than_the_tree_s_own(arity):
     decoders = [Decoder(tree.ragged(unit), 0, 1, use_efficient=True) for unit in np.eye(tree.size)]
     for layer in range(3):
         assert sum(decoder.node_query(layer, 0) ** 2 for decoder in decoders) < 1
+
+
+def test_quantiles_follow_num_bins_where_empty_bins_fill_the_tree():
+    tree = tf.ragged.constant([[5], [2, 3], [1, 1, 3, 0]])
+    decoder = Decoder(tree, 0, 30, num_bins=3)
+    assert [decoder.quantile_query(q) for q in (0.1, 0.9, 1)] == [(0, 10), (20, 30), (20, 30)]
+    with pytest.raises(ValueError, match="cannot be of num_bins=2"):
+        Decoder(tree, 0, 30, num_bins=2)

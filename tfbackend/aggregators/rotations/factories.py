@@ -20,6 +20,7 @@ from tfbackend.tracing import operators
 from tfbackend.tracing.tensorflow import tensorflow_computation
 
 _SEED = types.TensorType(np.int64, [2])  # A key, and how many rotations it has given.
+_FIRST_KEY = 0x5EED
 
 
 class _RotationFactory(UnweightedAggregationFactory):
@@ -53,7 +54,8 @@ class _RotationFactory(UnweightedAggregationFactory):
 
         @tensorflow_computation
         def first_seed() -> tf.Tensor:
-            return tf.stack([tf.random.uniform([], 0, 2**62, tf.int64), 0])
+            # A rotation is no secret, and a seeded run must repeat it.
+            return tf.constant([_FIRST_KEY, 0], tf.int64)
 
         @tensorflow_computation(_SEED)
         def next_seed(seed: tf.Tensor) -> tf.Tensor:

@@ -114,7 +114,8 @@ def _tables_in(folder: str, notes: list[str]) -> dict[str, storage.FileStat]:
     logged_tables.refuse(folder, stats, tables)
     others = sorted(set(visible) - set(tables))
     if unnamed := [name for name in others if not is_named_as_table(name)]:
-        notes.append(f"{folder}: skipped {names.listed(unnamed)}, which are not named as tables.")
+        why = "are not named as tables" if len(unnamed) > 1 else "is not named as a table"
+        notes.append(f"{folder}: skipped {names.listed(unnamed)}, which {why}.")
     if doubtful := list(filter(is_named_as_table, others)):
         notes.append(
             f"{folder}: skipped {names.listed(doubtful)}, which may copy or describe the other "

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +11,9 @@ from tfbackend.analytics.heavy_hitters.iblt import layout, peeling
 
 
 class _Decoder(layout.Layout):
-    def __init__(self, iblt: Any, capacity: int, string_max_bytes: int, **settings: Any) -> None:
+    def __init__(
+        self, iblt: Any, capacity: int, string_max_bytes: int, **settings: Unpack[layout.Keywords]
+    ) -> None:
         super().__init__(capacity, string_max_bytes, **settings)
         self.iblt = iblt
 
@@ -77,7 +79,7 @@ class IbltTensorDecoder(_Decoder):
 
 
 def decode_iblt_tf(
-    iblt: Any, capacity: int, string_max_bytes: int, **settings: Any
+    iblt: Any, capacity: int, string_max_bytes: int, **settings: Unpack[layout.Keywords]
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Returns `get_freq_estimates_tf()` of the `IbltDecoder` with these arguments."""
     return IbltDecoder(iblt, capacity, string_max_bytes, **settings).get_freq_estimates_tf()
@@ -89,7 +91,7 @@ def decode_iblt_tensor_tf(
     capacity: int,
     string_max_bytes: int,
     value_shape: Sequence[int] | None,
-    **settings: Any,
+    **settings: Unpack[layout.Keywords],
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]:
     """Returns `get_freq_estimates_tf()` of the `IbltTensorDecoder` with these arguments."""
     decoder = IbltTensorDecoder(

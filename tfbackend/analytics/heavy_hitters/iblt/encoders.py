@@ -1,7 +1,7 @@
 """Writes strings into an IBLT, with a count or a tensor for each."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import tensorflow as tf
 
@@ -16,7 +16,7 @@ class _Encoder(layout.Layout):
         string_max_bytes: int,
         *,
         drop_strings_above_max_length: bool = False,
-        **settings: Any,
+        **settings: Unpack[layout.Keywords],
     ) -> None:
         super().__init__(capacity, string_max_bytes, **settings)
         self.drop_strings_above_max_length = drop_strings_above_max_length

@@ -6,7 +6,7 @@ the sketch of both sets of strings.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import tensorflow as tf
@@ -29,6 +29,17 @@ HashParameters = Mapping[str, Any] | None
 _CELLS_PER_STRING = {3: 1.222, 4: 1.295, 5: 1.425, 6: 1.570}
 _COUPLED_FROM_CAPACITY = 100_000
 _MAX_BYTES = 2**30
+
+
+class Keywords(TypedDict, total=False):
+    """The optional arguments of every encoder and decoder."""
+
+    encoding: chunkers.CharacterEncoding
+    seed: int
+    repetitions: int
+    hash_family: str | None
+    hash_family_params: HashParameters
+    field_size: int
 
 
 class Layout:
