@@ -8,7 +8,7 @@ import tfbackend as tff
 from tests.kernels import Summed, assert_same
 from tfbackend import errors
 from tfbackend.graphs import column_tensors, columns, private
-from tfbackend.runtime import packing
+from tfbackend.runtime.arguments import packing
 
 BATCHES = tff.SequenceType(((np.float32, [None, 3]), (np.int32, [None])))
 WEIGHTS = np.arange(12, dtype=np.float32).reshape(3, 4) / 10 - 0.5

@@ -28,7 +28,7 @@ from tfbackend.mapreduce.model_use import client_sample
 from tfbackend.rounds import worker_cache
 from tfbackend.runs import weights
 from tfbackend.runs.spread import sample, summary
-from tfbackend.runtime import packing
+from tfbackend.runtime.arguments import packing
 from tfbackend.runtime.staged_runner import StagedRunner
 
 templates = tff.learning.templates

@@ -16,7 +16,8 @@ from tests.privacy.programs import DP, FLOAT, SPEC
 from tfbackend.aggregators import noise
 from tfbackend.graphs import columns
 from tfbackend.rounds import worker_cache
-from tfbackend.runtime import keys, packing
+from tfbackend.runtime import keys
+from tfbackend.runtime.arguments import packing
 from tfbackend.runtime.staged_runner import StagedRunner
 
 SIZE, TRIALS, RISK = 15, 500, 0.005

@@ -10,7 +10,8 @@ import tfbackend as tff
 from tests.runtime.engines import engine, on_both_engines  # noqa: F401
 from tfbackend import errors
 from tfbackend.beam_pipelines import partition
-from tfbackend.runtime import draining, endings, endless
+from tfbackend.runtime import endings, endless
+from tfbackend.runtime.arguments import draining
 from tfbackend.runtime.endings import Ending
 
 Dataset = tf.data.Dataset

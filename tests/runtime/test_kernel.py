@@ -12,7 +12,8 @@ from tests.kernels import Summed, assert_same, fold_shard
 from tfbackend import errors
 from tfbackend.compiler import staging
 from tfbackend.graphs import columns
-from tfbackend.runtime import compiled, packing, staged_runner
+from tfbackend.runtime import compiled, staged_runner
+from tfbackend.runtime.arguments import packing
 
 OD = collections.OrderedDict
 

@@ -19,7 +19,8 @@ from tfbackend.language import containers, structure, types
 from tfbackend.rounds.messages import Counters, PendingServer, Task
 from tfbackend.rounds.round import Round
 from tfbackend.rounds.slices import ClientSlice
-from tfbackend.runtime import endings, packing
+from tfbackend.runtime import endings
+from tfbackend.runtime.arguments import packing
 
 _BATCH_BYTES = 16 << 20
 _CLIENT_OVERHEAD_BYTES = 4 << 10

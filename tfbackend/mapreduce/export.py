@@ -22,7 +22,7 @@ from tfbackend.mapreduce import package_contents, secure_uploads, signature_func
 from tfbackend.mapreduce.named_tensors import NamedTensors
 from tfbackend.mapreduce.package import Package
 from tfbackend.mapreduce.row_predictions import raw_signature
-from tfbackend.runtime import packing
+from tfbackend.runtime.arguments import packing
 from tfbackend.runtime.server_function import ServerFunction
 
 _LOGGER = logging.getLogger(__name__)

@@ -15,7 +15,8 @@ import tensorflow as tf
 from tfbackend.compiler import normalise, plan, staged, staging
 from tfbackend.graphs import columns, grappler, sizes
 from tfbackend.language import arrays, blocks, leaves, placements, types
-from tfbackend.runtime import cores, keys, packing, row_blocks, staged_runner
+from tfbackend.runtime import cores, keys, staged_runner
+from tfbackend.runtime.arguments import packing, row_blocks
 from tfbackend.runtime.server_function import Leaves
 
 # Clients are packed a few at a time: that bounds memory.

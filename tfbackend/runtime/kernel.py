@@ -20,11 +20,11 @@ from tfbackend.runtime import (
     kernel_graph,
     keys,
     plain_kernel,
-    row_blocks,
     server_function,
     xla_choice,
     xla_kernel,
 )
+from tfbackend.runtime.arguments import row_blocks
 
 _LOG = logging.getLogger(__name__)
 

@@ -15,7 +15,8 @@ import numpy as np
 
 from tfbackend.graphs import column_tensors, columns, grappler, loading
 from tfbackend.language.arrays import aligned_bytes
-from tfbackend.runtime import kernel_graph, row_blocks
+from tfbackend.runtime import kernel_graph
+from tfbackend.runtime.arguments import row_blocks
 
 _LOG = logging.getLogger("tfbackend.runtime.kernel")
 _BUFFER_BYTES = 8 << 20  # Small enough to be in the processor's cache when the kernel reads it.

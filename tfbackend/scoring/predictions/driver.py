@@ -17,7 +17,8 @@ from tfbackend.data.options import DataOptions
 from tfbackend.data.readers.read_context import TableFile
 from tfbackend.rounds import arguments, worker_cache
 from tfbackend.runs.reader import Run, load_run
-from tfbackend.runtime import cores, packing
+from tfbackend.runtime import cores
+from tfbackend.runtime.arguments import packing
 from tfbackend.scoring import paths, table_files
 from tfbackend.scoring.predictions import outputs
 from tfbackend.scoring.predictions.features import FeatureReader

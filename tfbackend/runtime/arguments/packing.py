@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from tfbackend.graphs import columns
 from tfbackend.language import arrays, leaves, types
-from tfbackend.runtime import draining, endings, row_blocks
+from tfbackend.runtime import endings
+from tfbackend.runtime.arguments import draining, row_blocks
 
 
 def pack_clients(

@@ -16,6 +16,7 @@ from tfbackend.graphs.lowering import sequences
 from tfbackend.graphs.lowering.scope import Scope
 from tfbackend.language import leaves, types
 from tfbackend.runtime import endings, endless
+from tfbackend.runtime.arguments import bulk_reading
 
 
 def drain(
@@ -28,14 +29,18 @@ def drain(
             raise plan.CannotStage(column_tensors.ENDLESS_MESSAGE)
         limits = endings.Ending.UNKNOWN in ending
         variants = tf.stack(_variants(datasets, sequence_type.element, path))
+        read, blocks = _reader(sequence_type, limits)
         try:
-            tensors = _reader(sequence_type, limits)(variants, tf.constant(list(map(bool, ending))))
+            tensors = read(variants, tf.constant(list(map(bool, ending))))
         except tf.errors.OpError as error:
             if endings.TOO_LONG in error.message:
                 raise errors.InputError(endings.TOO_LONG) from None
             raise errors.RunError(f"Reading a dataset failed: {loading.cause_of(error)}") from None
     # `_numpy` shares the tensor's memory, where `numpy` would copy it.
-    return column_tensors.from_arrays(sequence_type, (tensor._numpy() for tensor in tensors))
+    arrays = (tensor._numpy() for tensor in tensors)
+    if blocks is None:
+        return column_tensors.from_arrays(sequence_type, arrays)
+    return blocks.split(column_tensors.from_arrays(types.SequenceType(blocks.element_type), arrays))
 
 
 def _variants(
@@ -56,8 +61,13 @@ def _variants(
 
 
 @functools.lru_cache(maxsize=64)
-def _reader(sequence_type: types.SequenceType, has_limits: bool) -> Any:
+def _reader(
+    sequence_type: types.SequenceType, has_limits: bool
+) -> tuple[Any, bulk_reading.Blocks | None]:
+    """The function that reads, and the blocks that it gives in place of the elements, if any."""
+    blocks = None if has_limits else bulk_reading.blocks_of(sequence_type.element)
     element_type = sequence_type.element
+    written_type = sequence_type if blocks is None else types.SequenceType(blocks.element_type)
     leaf_specs = [specs.leaf_spec(leaf) for leaf in leaves.leaf_types(element_type)]
     signature = [tf.TensorSpec([None], tf.variant), tf.TensorSpec([None], tf.bool)]
 
@@ -65,12 +75,14 @@ def _reader(sequence_type: types.SequenceType, has_limits: bool) -> Any:
     @tf.function(input_signature=signature, autograph=False)
     def read(variants: tf.Tensor, may_not_end: tf.Tensor) -> list[tf.Tensor]:
         scope = Scope()
-        writer = column_tensors.Writer(scope, sequence_type)
+        writer = column_tensors.Writer(scope, written_type)
 
         def read_one(index: tf.Tensor) -> None:
             dataset = sequences.of_variant(
                 scope, components.from_leaves(leaf_specs, element_type), tf.gather(variants, index)
             )
+            if blocks is not None:
+                dataset = blocks.joined(dataset)
             if has_limits:
                 dataset = _limited(dataset, tf.gather(may_not_end, index))
             writer.append(dataclasses.replace(dataset, is_finite=True))
@@ -78,7 +90,7 @@ def _reader(sequence_type: types.SequenceType, has_limits: bool) -> Any:
         scope.repeat(tf.size(variants, tf.int64), read_one)
         return writer.finish()
 
-    return read.get_concrete_function()
+    return read.get_concrete_function(), blocks
 
 
 def _limited(dataset: sequences.Dataset, applies: tf.Tensor) -> sequences.Dataset:

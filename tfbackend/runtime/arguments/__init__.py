@@ -1,0 +1,1 @@
+"""Users' values and datasets as the arrays that the kernel takes."""
