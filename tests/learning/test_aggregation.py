@@ -10,6 +10,7 @@ KEPT = np.vstack([clipped(ROWS[:2], 1.0), np.zeros((2, 3))])
 
 @pytest.mark.parametrize("build", [tff.learning.robust_aggregator, tff.learning.secure_aggregator])
 @pytest.mark.parametrize("weights", [None, [1.0, 2.0, 3.0, 4.0]])
+@pytest.mark.slow
 def test_outliers_are_zeroed_and_the_rest_clipped(build, weights):
     if weights is None:
         output = first_round(build(weighted=False).create(UPDATE), updates(ROWS))

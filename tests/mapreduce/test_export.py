@@ -277,6 +277,7 @@ def expected_predictions(folder):
     return [network(batch.astype(np.float32)).numpy() for batch in BATCHES]
 
 
+@pytest.mark.slow
 def test_the_driver_in_the_manual_gets_beams_state(folder, found):
     names = structure(folder / "round")["state"]
     state = tf.nest.map_structure(lambda name: np.array(found["state"][name]), names)

@@ -145,6 +145,7 @@ class TestWhatRuns:
         assert (RELEASED / f"version_{package_files.FORMAT.version}").is_dir()
 
 
+@pytest.mark.slow
 def test_a_package_runs_in_a_clean_process_without_its_source_or_vocabulary(tmp_path):
     source, vocabulary = tmp_path / "source", tmp_path / "source" / "words.txt"
     source.mkdir()

@@ -62,6 +62,7 @@ def measured_epsilon(package, rounds):
 
 
 @pytest.mark.parametrize("name", AGGREGATORS)
+@pytest.mark.slow
 def test_the_audit_stays_below_the_claim_and_finds_halved_noise(name, tmp_path, monkeypatch):
     build, rounds = AGGREGATORS[name]
     package = Package.from_process(programs.process(build().create(FLOAT)))

@@ -275,6 +275,7 @@ def test_checkpoints_are_thinned_and_the_outputs_stay(launch, tmp_path):
 
 
 @pytest.mark.parametrize("options", [INLINE, None], ids=["inline", "embedded"])
+@pytest.mark.slow
 def test_a_run_works_in_a_bucket_that_has_no_rename(launch, whole, options, s3):
     out, arguments = s3.new_folder(), {"data": programs.numbers(), "pipeline_options": options}
     launch(out, rounds=2, **arguments)

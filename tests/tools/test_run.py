@@ -215,6 +215,7 @@ def test_bad_flags_exit_with_2_and_write_nothing(totals, capsys, flags, message)
         pytest.param(signal.SIGINT, "inline", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_signal_stops_the_run_cleanly_and_says_how_to_go_on(totals, stop, runner):
     with running(f"{TOTALS} --rounds 100000 --runner={runner} --json") as process:
         assert standing(describe.describe("run")) == ("running", 100000)

@@ -95,6 +95,7 @@ def test_random_values_are_told_from_the_others():
     )
 
 
+@pytest.mark.slow
 def test_a_keras_model_with_dropout_verifies():
     clients = dict(zip("abc", small_models.cohort(), strict=True))
     found = verify(programs.keras_fed_avg(), clients)
