@@ -48,9 +48,14 @@ class Doubled(layers.Layer):
 
 
 def network():
-    first = layers.Dense(3, kernel_constraint="unit_norm", kernel_regularizer="l2")
+    start = keras.initializers.GlorotUniform(seed=0)
+    first = layers.Dense(
+        3, kernel_initializer=start, kernel_constraint="unit_norm", kernel_regularizer="l2"
+    )
     inner = [layers.Dropout(0.3), layers.BatchNormalization(), Doubled(), layers.Dropout(0.3)]
-    return keras.Sequential([keras.Input([2]), first, *inner, layers.Dense(1)])
+    return keras.Sequential(
+        [keras.Input([2]), first, *inner, layers.Dense(1, kernel_initializer=start)]
+    )
 
 
 @pytest.mark.slow
@@ -66,7 +71,8 @@ def test_keras_models_train_and_evaluate_alike_in_a_fresh_process(tmp_path):
     printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=600).stdout
     for got, original in zip(json.loads(printed), (lambda: model, pure), strict=True):
         expected = numbers(original)
-        assert_close(got.pop("values"), expected.pop("values"), rtol=1e-5)
+        # Normalising a batch of three magnifies rounding.
+        assert_close(got.pop("values"), expected.pop("values"), rtol=1e-3)
         assert got == expected
     with pytest.raises(ValueError, match="would lose"):
         models.model_from_functional(models.load_functional_model(tmp_path / "b"))
