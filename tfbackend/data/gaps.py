@@ -32,7 +32,7 @@ def emptied(cells: pa.Array, missing: Sequence[str], decimal_mark: str | None = 
         return cells
     if not schemas.is_list(cells.type):
         marked = _marked(cells, missing, decimal_mark)
-        return pc.if_else(marked, None, cells) if marked and marked.true_count else cells
+        return schemas.blanked(cells, marked) if marked and marked.true_count else cells
     items = cells.flatten()
     kept = emptied(items, missing)
     if kept is items:
@@ -102,7 +102,8 @@ def _marked_text(text: pa.Array, missing: Sequence[str], decimal_mark: str | Non
     is_number = pc.and_not(
         pc.match_substring_regex(text, _SPELLED_NUMBER), pc.match_substring_regex(text, thousands)
     )
-    values = pc.replace_substring(pc.if_else(is_number, text, None), ",", ".").cast(pa.float64())
+    spelled = schemas.blanked(text, pc.invert(is_number))
+    values = pc.replace_substring(spelled, ",", ".").cast(pa.float64())
     return pc.or_(marked, pc.is_in(values, pa.array(numbers)))
 
 

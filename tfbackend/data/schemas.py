@@ -216,3 +216,8 @@ def _type_clash(name: str, first: pa.DataType, second: pa.DataType) -> errors.In
         f"Column {name!r} holds {type_name(first)} in some rows and {type_name(second)} in others, "
         "and no type keeps both exactly. Save it with one type throughout."
     )
+
+
+def blanked(cells: pa.Array, mask: pa.Array) -> pa.Array:
+    """The cells, with nulls where the mask is true. Arrow 21 garbles sliced text for a scalar."""
+    return pc.if_else(mask, pa.nulls(len(cells), cells.type), cells)

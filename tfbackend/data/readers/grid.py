@@ -122,7 +122,7 @@ class Grid:
 
 def _blanks_as_nulls(cells: pa.Array) -> pa.Array:
     blank = pc.or_(pc.equal(pc.binary_length(cells), 0), pc.utf8_is_space(cells))
-    return pc.if_else(blank, None, cells) if blank.true_count else cells
+    return schemas.blanked(cells, blank) if blank.true_count else cells
 
 
 def _without_blanks(rows: pa.RecordBatch) -> pa.RecordBatch:
