@@ -46,9 +46,11 @@ class KernelGraph:
         self.is_random = any(map(inspection.is_random, computations))
         self.has_loop = not inspection.operations(stage.work).isdisjoint(_LOOPS)
         self.client_types = [*data, *carried_in, *([KEY_TYPE] if self.is_random else [])]
-        origins = inspection.passed_inputs(bindings.read_graph(stage.work))[len(upload) :]
-        places: dict[Any, int] = {(len(data) + n, leaf): n for n, leaf in enumerate(carried_in)}
-        self.passed = [places.get(pair) for pair in zip(origins, carried_out, strict=True)]
+        self.passed: list[int | None] = [None] * len(carried_out)
+        if len(carried_in) and len(carried_out):  # Reading a graph that holds a model is costly.
+            origins = inspection.passed_inputs(bindings.read_graph(stage.work))[len(upload) :]
+            places: dict[Any, int] = {(len(data) + n, leaf): n for n, leaf in enumerate(carried_in)}
+            self.passed = [places.get(pair) for pair in zip(origins, carried_out, strict=True)]
         self.carried_types = self._written(list(carried_out))
         carried_bytes = sum(sizes.of_type(leaf).bytes for leaf in self.carried_types)
         self.max_clients = min(max(_CARRIED_BYTES // max(carried_bytes, 1), 1), _MAX_CLIENTS)
