@@ -81,6 +81,17 @@ class FolderKind:
                 raise errors.InputError(f"Cannot write {path}: {error}") from None
             raise
 
+    @contextlib.contextmanager
+    def on_disk(self, path: storage.Path) -> Iterator[str]:
+        """Yields the folder itself or, if it is in a bucket, a local copy of its files."""
+        if storage.is_local(path):
+            yield os.fspath(path)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            for name in filter(self.files.fullmatch, storage.file_sizes(path)):
+                storage.copy_file(storage.join(path, name), storage.join(folder, name))
+            yield folder
+
     def _foreign_names(self, path: storage.Path) -> list[str]:
         names = _published(storage.file_sizes(path))
         foreign = [name for name in names if not self.files.fullmatch(name)]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tfbackend.integer_arguments import count as count
 from tfbackend.language import dtypes, leaves, types
 from tfbackend.language.placements import CLIENTS, SERVER
 from tfbackend.templates.estimation import EstimationProcess
@@ -132,12 +133,3 @@ def probability(value: object, name: str) -> float:
     if not 0 <= result <= 1:
         raise ValueError(f"{name} must be from 0 to 1; got {value}.")
     return result
-
-
-def count(value: object, name: str) -> int:
-    """Returns an integer that is one or more."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer; got {value!r}.")
-    if int(value) < 1:
-        raise ValueError(f"{name} must be at least 1; got {value}.")
-    return int(value)

@@ -1,7 +1,7 @@
 """The noise that one release of a sum needs."""
 
-from tfbackend import namespaces as _namespaces
-from tfbackend.aggregators import checks as _checks
+from tfbackend import namespaces
+from tfbackend.aggregators import checks
 
 
 def analytic_gauss_stddev(
@@ -19,12 +19,12 @@ def analytic_gauss_stddev(
     """
     import dp_accounting  # It imports SciPy, which is slow.
 
-    epsilon, tol = _checks.positive(epsilon, "epsilon"), _checks.positive(tol, "tol")
-    norm_bound = _checks.positive(norm_bound, "norm_bound")
-    if not 0 < _checks.number(delta, "delta") < 1:
+    epsilon, tol = checks.positive(epsilon, "epsilon"), checks.positive(tol, "tol")
+    norm_bound = checks.positive(norm_bound, "norm_bound")
+    if not 0 < checks.number(delta, "delta") < 1:
         raise ValueError(f"delta must lie between 0 and 1, such as 1e-5; got {delta}.")
     # The search may end on either side of the answer, and only more noise is safe.
     return norm_bound * float(dp_accounting.get_sigma_gaussian(epsilon, delta, tol / 2) + tol / 2)
 
 
-_namespaces.publish(__name__)
+namespaces.publish(__name__)

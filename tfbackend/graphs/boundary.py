@@ -15,7 +15,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfbackend.graphs import bindings, specs
-from tfbackend.graphs.components import from_leaves, to_leaves
+from tfbackend.graphs.components import from_leaves, specs_of, to_leaves
 from tfbackend.language import containers, leaves, structure, type_checks, types
 
 _no_autograph = tf.autograph.experimental.do_not_convert
@@ -23,8 +23,7 @@ _no_autograph = tf.autograph.experimental.do_not_convert
 
 def components(variant: tf.Tensor, element_type: types.Type) -> tf.data.Dataset:
     """The dataset in a variant, with each element a flat tuple in component order."""
-    spec = tuple(map(specs.leaf_spec, from_leaves(leaves.leaf_types(element_type), element_type)))
-    return tf.data.experimental.from_variant(variant, spec)
+    return tf.data.experimental.from_variant(variant, tuple(specs_of(element_type)))
 
 
 def from_variant(variant: tf.Tensor, element_type: types.Type) -> tf.data.Dataset:

@@ -115,7 +115,7 @@ def read(
     length = tf.gather(packed.offsets, index + 1) - start
     view = sequences.View(length, pick, pick if is_stacked else None)
     bound = sequences.unbounded if bounds is None else bounds.longest
-    dataset = sequences.of_view(scope, _component_specs(leaf_type), view, bound)
+    dataset = sequences.of_view(scope, components.specs_of(leaf_type.element), view, bound)
     if {Layout.of(part_type) for part_type in part_types} != {Layout.ROWS}:
         return dataset
     unbatched = sequences.Unbatched(
@@ -192,11 +192,6 @@ def _tensor_at(
     return rows
 
 
-def _component_specs(sequence_type: types.SequenceType) -> list[tf.TensorSpec]:
-    leaf_specs = [specs.leaf_spec(part) for part in column_types(sequence_type)]
-    return components.from_leaves(leaf_specs, sequence_type.element)
-
-
 class Writer:
     """Gathers values of one leaf type, in a loop, into that leaf's tensors."""
 
@@ -212,7 +207,7 @@ class Writer:
             self._columns[0].append(as_tensor(value))
             return
         element_type = self._type.element
-        dataset = sequences.of_variant(self._scope, _component_specs(self._type), value)
+        dataset = sequences.of_variant(self._scope, components.specs_of(element_type), value)
         if not dataset.is_finite:
             cardinality = tf.raw_ops.DatasetCardinality(input_dataset=dataset.tensor())
             self._scope.check(cardinality != tf.data.INFINITE_CARDINALITY, ENDLESS_MESSAGE)

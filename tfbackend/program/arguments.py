@@ -4,14 +4,7 @@ import datetime
 import numbers
 from typing import Any
 
-
-def count(value: Any, name: str, least: int = 1) -> int:
-    """Returns the argument called `name`, which must be an integer of `least` or more."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer; got {value!r:.80}.")
-    if int(value) < least:
-        raise ValueError(f"{name} must be at least {least}; got {value}.")
-    return int(value)
+from tfbackend.integer_arguments import count as count
 
 
 def period(value: Any, name: str, may_be_zero: bool = False) -> int | datetime.timedelta:

@@ -146,7 +146,7 @@ def _calls_python(graph: bytes) -> bool:
     from tfbackend.graphs import inspection
 
     operations = inspection.graph_operations(tf.compat.v1.GraphDef.FromString(graph))
-    return any("PyFunc" in operation for operation in operations)
+    return not operations.isdisjoint(inspection.PYTHON_OPERATIONS)
 
 
 def _have_same_elements(one: Any, other: Any) -> bool:

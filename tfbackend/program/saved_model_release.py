@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -121,11 +120,6 @@ def _spell(path: Path) -> str:
 def _read(path: str) -> Any:
     if not storage.is_file(storage.join(path, _FOLDER.seal)):
         raise ReleasedValueNotFoundError(f"No value was released under that key: {path} has none.")
-    if storage.is_local(path):
-        value = tf.saved_model.load(path)()
-    else:
-        with tempfile.TemporaryDirectory() as local:
-            for name in storage.file_sizes(path):
-                storage.copy_file(storage.join(path, name), storage.join(local, name))
-            value = tf.saved_model.load(local)()
+    with _FOLDER.on_disk(path) as folder:
+        value = tf.saved_model.load(folder)()
     return tf.nest.map_structure(lambda x: x.numpy() if isinstance(x, tf.Tensor) else x, value)

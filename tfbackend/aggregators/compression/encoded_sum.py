@@ -1,7 +1,6 @@
 """A sum in which each tensor passes through an encoder of its own."""
 
 import math
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -58,9 +57,7 @@ class EncodedSumFactory(UnweightedAggregationFactory):
           **kwargs: `min_max=[low, high]` fixes the levels, and clips to them. `stochastic=False`
             rounds to the nearest level.
         """
-        if isinstance(threshold, bool) or not isinstance(threshold, numbers.Integral):
-            raise TypeError(f"threshold must be an integer; got {threshold!r}.")
-        checks.not_negative(threshold, "threshold")
+        checks.count(threshold, "threshold", 0)
         quantizer = UniformQuantizer(
             quantization_bits, kwargs.pop("min_max", None), kwargs.pop("stochastic", True)
         )

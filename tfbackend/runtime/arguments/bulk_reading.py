@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfbackend.graphs import boundary, columns, components, specs
+from tfbackend.graphs import boundary, columns, components
 from tfbackend.graphs.lowering import sequences
 from tfbackend.language import leaves, types
 
@@ -51,15 +51,9 @@ def blocks_of(element_type: types.Type) -> Blocks | None:
     def joined(rows: sequences.Dataset) -> sequences.Dataset:
         batches = boundary.components(rows.tensor(), element_type).batch(_BLOCK)
         variant = tf.data.experimental.to_variant(batches)
-        return sequences.of_variant(rows.scope, _specs(block_type), variant)
+        return sequences.of_variant(rows.scope, components.specs_of(block_type), variant)
 
     return Blocks(block_type, joined, _split_rows)
-
-
-def _specs(element_type: types.Type) -> list[tf.TensorSpec]:
-    return components.from_leaves(
-        list(map(specs.leaf_spec, leaves.leaf_types(element_type))), element_type
-    )
 
 
 def _split_rows(blocks: columns.Sequences) -> columns.Sequences:
@@ -87,7 +81,7 @@ def _joined_strings(vectors: sequences.Dataset) -> sequences.Dataset:
         source = blocks.read(mode)
         return lambda visit, proceed: source(lambda block: visit(taken_apart(block)), proceed)
 
-    return dataclasses.replace(blocks, specs=_specs(_STRING_BLOCK), reader=reader)
+    return dataclasses.replace(blocks, specs=components.specs_of(_STRING_BLOCK), reader=reader)
 
 
 def _split_strings(blocks: columns.Sequences) -> columns.Sequences:

@@ -11,10 +11,10 @@ import tensorflow as tf
 
 from tfbackend import errors
 from tfbackend.compiler import plan
-from tfbackend.graphs import boundary, column_tensors, columns, components, loading, private, specs
+from tfbackend.graphs import boundary, column_tensors, columns, components, loading, private
 from tfbackend.graphs.lowering import sequences
 from tfbackend.graphs.lowering.scope import Scope
-from tfbackend.language import leaves, types
+from tfbackend.language import types
 from tfbackend.runtime import endings, endless
 from tfbackend.runtime.arguments import bulk_reading
 
@@ -68,7 +68,6 @@ def _reader(
     blocks = None if has_limits else bulk_reading.blocks_of(sequence_type.element)
     element_type = sequence_type.element
     written_type = sequence_type if blocks is None else types.SequenceType(blocks.element_type)
-    leaf_specs = [specs.leaf_spec(leaf) for leaf in leaves.leaf_types(element_type)]
     signature = [tf.TensorSpec([None], tf.variant), tf.TensorSpec([None], tf.bool)]
 
     # A function rather than a `LoadedGraph`, because a session cannot be fed a dataset.
@@ -79,7 +78,7 @@ def _reader(
 
         def read_one(index: tf.Tensor) -> None:
             dataset = sequences.of_variant(
-                scope, components.from_leaves(leaf_specs, element_type), tf.gather(variants, index)
+                scope, components.specs_of(element_type), tf.gather(variants, index)
             )
             if blocks is not None:
                 dataset = blocks.joined(dataset)

@@ -1,10 +1,8 @@
 """The folder: a SavedModel, and a JSON file of notes that one written by TFF lacks."""
 
-import contextlib
 import os
 import re
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -88,7 +86,7 @@ class Reader:
             )
         self.notes: dict[str, Any] = {}
         advice = "Save the model again."
-        with _on_disk(path) as folder:
+        with _FOLDER.on_disk(path) as folder:
             if storage.is_file(storage.join(folder, _NOTES)):
                 self.notes = _FORMAT.read_json(folder, _NOTES, dict, advice)
             try:
@@ -139,14 +137,3 @@ def _refuse_python(name: str, operations: set[str]) -> None:
             f"The model cannot be saved, because its `{name}` calls Python ({found[0]}), which a "
             "SavedModel does not hold. Replace `tf.py_function` or `tf.numpy_function` with ops."
         )
-
-
-@contextlib.contextmanager
-def _on_disk(path: storage.Path) -> Iterator[str]:
-    if storage.is_local(path):
-        yield os.fspath(path)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        for name in filter(_FOLDER.files.fullmatch, storage.file_sizes(path)):
-            storage.copy_file(storage.join(path, name), storage.join(folder, name))
-        yield folder
